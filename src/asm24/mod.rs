@@ -1,0 +1,1 @@
+//! The ASM24xx bridge driver.

@@ -1,0 +1,3 @@
+//! The `usbpci` tool.
+
+fn main() {}

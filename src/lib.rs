@@ -1,0 +1,20 @@
+//! Drive a GPU or any other PCIe card through an ASMedia ASM2464PD USB bridge.
+
+pub mod asm24;
+mod clock;
+pub mod device;
+pub mod dma;
+mod error;
+pub mod flash;
+pub mod native;
+pub mod pci;
+pub mod remote;
+#[cfg(feature = "sim")]
+pub mod sim;
+mod sync;
+pub mod text;
+pub mod usb;
+
+pub use clock::{Clock, TimeSource};
+pub use device::{Caching, DmaBuffer, DmaRequest, DmaUse, PciDevice, PciDeviceExt, Region};
+pub use error::{Error, ErrorKind, Layer, Result};

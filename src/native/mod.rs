@@ -1,0 +1,1 @@
+//! Cards in this machine, through sysfs or VFIO.

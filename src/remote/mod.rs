@@ -1,0 +1,1 @@
+//! Cards on another machine, and the server for them.

@@ -1,0 +1,273 @@
+//! Deadlines, counting and error reports on top of any [`Transport`].
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::{Buffer, DeviceInfo, Fault, Operation, Pipe, Request, Setup, Speed, Transport};
+use crate::{Clock, Error, ErrorKind, Layer, Result};
+
+/// How long the host controller has to hand back cancelled transfers.
+const CANCEL_GRACE: Duration = Duration::from_millis(500);
+const SPARE_BUFFERS: usize = 16;
+
+/// USB traffic since a bridge was opened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Control and bulk transfers started.
+    pub transfers: u64,
+    /// Times that the caller blocked on USB.
+    pub waits: u64,
+    /// Transfers that failed, timed out or came up short.
+    pub errors: u64,
+}
+
+struct Flight {
+    request: Request,
+    length: usize,
+    timeout: Duration,
+}
+
+/// A transport whose every wait ends, and whose failures are [`Error`]s.
+pub(crate) struct Port {
+    transport: Box<dyn Transport>,
+    clock: Clock,
+    flights: [VecDeque<Flight>; 3],
+    spare: Vec<Buffer>,
+    counters: Counters,
+    /// Set once the OS has kept a cancelled transfer: later completions would be that one's.
+    stuck: bool,
+}
+
+impl Port {
+    pub fn new(transport: Box<dyn Transport>) -> Self {
+        Self {
+            clock: transport.clock(),
+            transport,
+            flights: Default::default(),
+            spare: Vec::new(),
+            counters: Counters::default(),
+            stuck: false,
+        }
+    }
+
+    pub fn info(&self) -> &DeviceInfo {
+        self.transport.info()
+    }
+
+    pub fn speed(&self) -> Speed {
+        self.info().speed
+    }
+
+    pub fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.counters
+    }
+
+    pub fn in_flight(&self, pipe: Pipe) -> usize {
+        self.flights[pipe as usize].len()
+    }
+
+    /// Carries out a standard operation, first dropping whatever is in flight.
+    pub fn perform(&mut self, operation: Operation) -> Result<()> {
+        for pipe in [Pipe::Control, Pipe::BulkOut, Pipe::BulkIn] {
+            self.abandon(pipe);
+        }
+        self.check_alive()?;
+        self.transport.perform(operation)
+    }
+
+    /// A long-lived buffer, zero-copy where the OS has them.
+    pub fn allocate(&mut self, capacity: usize) -> Buffer {
+        self.transport.allocate(capacity)
+    }
+
+    /// An empty buffer for one transfer; hand it back with [`recycle`](Self::recycle).
+    pub fn spare_buffer(&mut self) -> Buffer {
+        self.spare.pop().unwrap_or_default()
+    }
+
+    pub fn recycle(&mut self, mut buffer: Buffer) {
+        if self.spare.len() < SPARE_BUFFERS {
+            buffer.clear();
+            self.spare.push(buffer);
+        }
+    }
+
+    /// Queues a transfer. `timeout` runs from when [`finish`](Self::finish) starts to wait for it.
+    pub fn start(&mut self, request: Request, buffer: Buffer, timeout: Duration) -> Result<()> {
+        self.check_alive()?;
+        let length = match request {
+            Request::Control { setup, .. } => setup.length.into(),
+            Request::BulkOut => buffer.len(),
+            Request::BulkIn { length } => length,
+        };
+        if length == 0 && request.pipe() != Pipe::Control {
+            // The field firmware takes an empty packet for 65,536 dwords.
+            return Err(Error::invalid(Layer::Usb, "a bulk transfer must not be empty"));
+        }
+        tracing::trace!("submit {request:x?}, {length} bytes");
+        self.counters.transfers += 1;
+        self.flights[request.pipe() as usize].push_back(Flight { request, length, timeout });
+        self.transport.submit(request, buffer);
+        Ok(())
+    }
+
+    /// Waits for the oldest transfer on `pipe`. An IN transfer may come up short.
+    /// After a failure the pipe is empty: the transfers queued behind it are dropped.
+    pub fn finish(&mut self, pipe: Pipe) -> Result<Buffer> {
+        if let Some(buffer) = self.try_finish(pipe)? {
+            return Ok(buffer);
+        }
+        let Some(flight) = self.flights[pipe as usize].front() else {
+            return Err(Error::invalid(Layer::Usb, format!("no transfer is queued on {pipe:?}")));
+        };
+        self.counters.waits += 1;
+        let completion = self.transport.reap(pipe, flight.timeout);
+        self.settle(pipe, completion)
+    }
+
+    /// As [`finish`](Self::finish), but gives `None` instead of blocking.
+    pub fn try_finish(&mut self, pipe: Pipe) -> Result<Option<Buffer>> {
+        self.check_alive()?;
+        if self.in_flight(pipe) == 0 {
+            return Ok(None);
+        }
+        let completion = self.transport.reap(pipe, Duration::ZERO);
+        completion.map(|completion| self.settle(pipe, Some(completion))).transpose()
+    }
+
+    /// Cancels and discards everything in flight on `pipe`.
+    pub fn abandon(&mut self, pipe: Pipe) {
+        let count = self.in_flight(pipe);
+        self.flights[pipe as usize].clear();
+        if count == 0 || self.stuck {
+            return;
+        }
+        self.transport.cancel(pipe);
+        let deadline = self.clock.now() + CANCEL_GRACE;
+        self.stuck = !(0..count).all(|_| {
+            let left = deadline.saturating_sub(self.clock.now());
+            self.transport.reap(pipe, left).is_some()
+        });
+    }
+
+    /// A blocking control read of up to `data.len()` bytes; returns how many came.
+    pub fn control_in(
+        &mut self,
+        setup: Setup,
+        data: &mut [u8],
+        timeout: Duration,
+    ) -> Result<usize> {
+        self.read(Request::Control { setup, timeout }, data, timeout)
+    }
+
+    pub fn control_out(&mut self, setup: Setup, data: &[u8], timeout: Duration) -> Result<()> {
+        self.write(Request::Control { setup, timeout }, data, timeout)
+    }
+
+    /// A blocking bulk read of up to `data.len()` bytes; returns how many came.
+    pub fn bulk_in(&mut self, data: &mut [u8], timeout: Duration) -> Result<usize> {
+        self.read(Request::BulkIn { length: data.len() }, data, timeout)
+    }
+
+    pub fn bulk_out(&mut self, data: &[u8], timeout: Duration) -> Result<()> {
+        self.write(Request::BulkOut, data, timeout)
+    }
+
+    /// Fails, and counts an error, if a read that had to be whole came up short.
+    pub fn require_whole(&mut self, received: usize, wanted: usize) -> Result<()> {
+        if received == wanted {
+            return Ok(());
+        }
+        self.counters.errors += 1;
+        let message = format!("{} sent {received} of {wanted} bytes", self.info().location);
+        Err(Error::new(Layer::Usb, ErrorKind::Io, message).advise(TRY_ANOTHER_CABLE))
+    }
+
+    fn read(&mut self, request: Request, data: &mut [u8], timeout: Duration) -> Result<usize> {
+        let buffer = self.spare_buffer();
+        let buffer = self.transfer(request, buffer, timeout)?;
+        let received = buffer.len().min(data.len());
+        data[..received].copy_from_slice(&buffer[..received]);
+        self.recycle(buffer);
+        Ok(received)
+    }
+
+    fn write(&mut self, request: Request, data: &[u8], timeout: Duration) -> Result<()> {
+        let mut buffer = self.spare_buffer();
+        buffer.extend_from_slice(data);
+        let buffer = self.transfer(request, buffer, timeout)?;
+        self.recycle(buffer);
+        Ok(())
+    }
+
+    fn transfer(&mut self, request: Request, buffer: Buffer, timeout: Duration) -> Result<Buffer> {
+        debug_assert_eq!(self.in_flight(request.pipe()), 0, "a blocking call on a busy pipe");
+        self.start(request, buffer, timeout)?;
+        self.finish(request.pipe())
+    }
+
+    /// Turns the end of the oldest flight, or its absence after the timeout, into a result.
+    fn settle(&mut self, pipe: Pipe, completion: Option<super::Completion>) -> Result<Buffer> {
+        let queue = &mut self.flights[pipe as usize];
+        let Flight { request, length, timeout } = queue[0];
+        let is_out = match request {
+            Request::Control { setup, .. } => !setup.is_in(),
+            other => other == Request::BulkOut,
+        };
+        let fault = match completion {
+            None => Fault::Cancelled,
+            Some(done) => {
+                queue.pop_front();
+                match done.status {
+                    Ok(()) if is_out && done.transferred != length => Fault::Io,
+                    Ok(()) if done.buffer.len() > length => Fault::Overflow,
+                    Ok(()) => return Ok(done.buffer),
+                    Err(fault) => fault,
+                }
+            }
+        };
+        self.counters.errors += 1;
+        self.abandon(pipe);
+        let what = match request {
+            Request::Control { setup, .. } => format!("control request {:02X}", setup.request),
+            _ => format!("{length}-byte transfer on endpoint {:02x}", pipe.endpoint()),
+        };
+        let error = self.check_alive().err().unwrap_or_else(|| explain(fault, timeout));
+        Err(error.context(format_args!("{what} to {}", self.info().location)))
+    }
+
+    fn check_alive(&self) -> Result<()> {
+        if !self.stuck {
+            return Ok(());
+        }
+        let message = "the host controller completes no transfers, not even cancelled ones";
+        Err(Error::new(Layer::Usb, ErrorKind::Timeout, message)
+            .advise("replug the dock; if other USB devices are dead too, restart the computer"))
+    }
+}
+
+const TRY_ANOTHER_CABLE: &str = "if this keeps happening, try a shorter cable or another port";
+
+fn explain(fault: Fault, timeout: Duration) -> Error {
+    let (kind, message, advice) = match fault {
+        Fault::Cancelled => (
+            ErrorKind::Timeout,
+            format!("no answer within {timeout:?}"),
+            "run `usbpci doctor`; if the bridge stays silent, remove all its power",
+        ),
+        Fault::Stall => (ErrorKind::Device, "stalled".into(), "run `usbpci doctor`"),
+        Fault::Disconnected => (
+            ErrorKind::Disconnected,
+            "the bridge was disconnected".into(),
+            "plug it in and open it again",
+        ),
+        Fault::Overflow => (ErrorKind::Io, "too much data came".into(), TRY_ANOTHER_CABLE),
+        Fault::Io => (ErrorKind::Io, "I/O error".into(), TRY_ANOTHER_CABLE),
+    };
+    Error::new(Layer::Usb, kind, message).advise(advice)
+}
