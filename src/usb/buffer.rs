@@ -2,42 +2,141 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use nusb::transfer::Buffer as OsBuffer;
+
+/// Linux gives all programs together 16 MiB for mapped buffers and for transfers in flight.
+/// Taking half at most leaves room for our copied transfers and for other programs.
+const MAPPED_LIMIT: usize = 8 << 20;
+static MAPPED: AtomicUsize = AtomicUsize::new(0);
+
+/// A share of this process's allowance of mapped memory, returned on drop.
+pub(super) struct Lease(usize);
+
+impl Lease {
+    pub fn take(bytes: usize) -> Option<Self> {
+        let grow = |used: usize| used.checked_add(bytes).filter(|&total| total <= MAPPED_LIMIT);
+        MAPPED.fetch_update(Relaxed, Relaxed, grow).ok().map(|_| Self(bytes))
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        MAPPED.fetch_sub(self.0, Relaxed);
+    }
+}
+
+enum Memory {
+    Heap(Vec<u8>),
+    Mapped(OsBuffer, Lease),
+}
 
 /// The bytes of one transfer. Get one from [`Transport::allocate`](super::Transport::allocate)
 /// to avoid a copy in the kernel, and reuse it.
-#[derive(Default)]
-pub struct Buffer(Vec<u8>);
+pub struct Buffer(Memory);
 
 impl Buffer {
     /// An empty heap buffer with room for `capacity` bytes.
     pub fn with_capacity(capacity: usize) -> Self {
-        Self(Vec::with_capacity(capacity))
+        Self(Memory::Heap(Vec::with_capacity(capacity)))
     }
 
     /// How many bytes fit. Growing past this moves the buffer to the heap.
     pub fn capacity(&self) -> usize {
-        self.0.capacity()
+        match &self.0 {
+            Memory::Heap(bytes) => bytes.capacity(),
+            Memory::Mapped(bytes, _) => bytes.capacity(),
+        }
+    }
+
+    /// Whether the host controller reads and writes this memory directly.
+    pub fn is_zero_copy(&self) -> bool {
+        matches!(self.0, Memory::Mapped(..))
     }
 
     /// Empties the buffer and keeps its memory.
     pub fn clear(&mut self) {
-        self.0.clear();
+        match &mut self.0 {
+            Memory::Heap(bytes) => bytes.clear(),
+            Memory::Mapped(bytes, _) => bytes.clear(),
+        }
     }
 
     /// Sets the length, filling any growth with zeros.
     pub fn resize(&mut self, len: usize) {
-        self.0.resize(len, 0);
+        self.make_room(len);
+        match &mut self.0 {
+            Memory::Heap(bytes) => bytes.resize(len, 0),
+            Memory::Mapped(bytes, _) if len >= bytes.len() => {
+                bytes.extend_fill(len - bytes.len(), 0);
+            }
+            Memory::Mapped(bytes, _) => {
+                // nusb's buffer can be emptied but not shortened.
+                let kept = bytes[..len].to_vec();
+                bytes.clear();
+                bytes.extend_from_slice(&kept);
+            }
+        }
     }
 
     /// Appends `bytes`.
     pub fn extend_from_slice(&mut self, bytes: &[u8]) {
-        self.0.extend_from_slice(bytes);
+        self.make_room(self.len() + bytes.len());
+        match &mut self.0 {
+            Memory::Heap(ours) => ours.extend_from_slice(bytes),
+            Memory::Mapped(ours, _) => ours.extend_from_slice(bytes),
+        }
+    }
+
+    /// Makes the capacity at least `capacity`.
+    pub(super) fn make_room(&mut self, capacity: usize) {
+        if capacity > self.capacity() {
+            let mut bytes = std::mem::take(self).into_vec();
+            bytes.reserve(capacity - bytes.len());
+            self.0 = Memory::Heap(bytes);
+        }
+    }
+
+    /// Copies only if the memory is mapped.
+    pub(super) fn into_vec(self) -> Vec<u8> {
+        match self.0 {
+            Memory::Heap(bytes) => bytes,
+            Memory::Mapped(bytes, _) => bytes.into_vec(),
+        }
+    }
+
+    /// Lends the memory to nusb, without a copy. [`from_os`](Self::from_os) takes it back.
+    pub(super) fn into_os(self) -> (OsBuffer, Option<Lease>) {
+        match self.0 {
+            Memory::Heap(bytes) => (bytes.into(), None),
+            Memory::Mapped(bytes, lease) => (bytes, Some(lease)),
+        }
+    }
+
+    pub(super) fn from_os(bytes: OsBuffer, lease: Option<Lease>) -> Self {
+        Self(match lease {
+            Some(lease) if bytes.is_zero_copy() => Memory::Mapped(bytes, lease),
+            _ => Memory::Heap(bytes.into_vec()),
+        })
+    }
+}
+
+impl Default for Buffer {
+    fn default() -> Self {
+        Self::with_capacity(0)
     }
 }
 
 impl From<&[u8]> for Buffer {
     fn from(bytes: &[u8]) -> Self {
-        Self(bytes.to_vec())
+        bytes.to_vec().into()
+    }
+}
+
+impl From<Vec<u8>> for Buffer {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self(Memory::Heap(bytes))
     }
 }
 
@@ -45,18 +144,52 @@ impl Deref for Buffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.0
+        match &self.0 {
+            Memory::Heap(bytes) => bytes,
+            Memory::Mapped(bytes, _) => bytes,
+        }
     }
 }
 
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.0
+        match &mut self.0 {
+            Memory::Heap(bytes) => bytes,
+            Memory::Mapped(bytes, _) => bytes,
+        }
     }
 }
 
 impl fmt::Debug for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Buffer({} bytes)", self.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_heap_buffer_goes_to_the_os_and_back_in_place() {
+        let buffer = Buffer::from(vec![1, 2, 3]);
+        let address = buffer.as_ptr();
+        let (bytes, lease) = buffer.into_os();
+        let buffer = Buffer::from_os(bytes, lease);
+        assert_eq!((buffer.as_ptr(), &buffer[..]), (address, &[1, 2, 3][..]));
+    }
+
+    #[test]
+    fn mapped_memory_is_rationed_and_outgrown() {
+        let lease = Lease::take(MAPPED_LIMIT).unwrap();
+        let mut buffer = Buffer(Memory::Mapped(OsBuffer::new(4), lease));
+        assert!(Lease::take(1).is_none());
+        buffer.extend_from_slice(&[1, 2, 3]);
+        buffer.resize(2);
+        buffer.resize(4);
+        assert!(buffer.is_zero_copy());
+        buffer.extend_from_slice(&[5]);
+        assert_eq!((buffer.is_zero_copy(), &buffer[..]), (false, &[1, 2, 0, 0, 5][..]));
+        assert!(Lease::take(MAPPED_LIMIT).is_some());
     }
 }

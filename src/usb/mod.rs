@@ -1,12 +1,19 @@
 //! USB transports: the seam between the bridge driver and a USB stack.
 
 mod buffer;
+mod capture;
+mod host;
 mod port;
 mod transport;
 
 pub use buffer::Buffer;
+pub use capture::Capture;
+pub use host::{Stack, list, open};
 pub use port::Counters;
 pub(crate) use port::Port;
 pub use transport::{
     Completion, DeviceInfo, Fault, Operation, Pipe, Request, Setup, Speed, Transport,
 };
+
+/// The longest bulk transfer that a transport must carry: eight times the bridge's SRAM.
+const MAX_TRANSFER: usize = 4 << 20;

@@ -100,11 +100,7 @@ impl Port {
     /// Queues a transfer. `timeout` runs from when [`finish`](Self::finish) starts to wait for it.
     pub fn start(&mut self, request: Request, buffer: Buffer, timeout: Duration) -> Result<()> {
         self.check_alive()?;
-        let length = match request {
-            Request::Control { setup, .. } => setup.length.into(),
-            Request::BulkOut => buffer.len(),
-            Request::BulkIn { length } => length,
-        };
+        let length = request.length(&buffer);
         if length == 0 && request.pipe() != Pipe::Control {
             // The field firmware takes an empty packet for 65,536 dwords.
             return Err(Error::invalid(Layer::Usb, "a bulk transfer must not be empty"));
@@ -215,10 +211,7 @@ impl Port {
     fn settle(&mut self, pipe: Pipe, completion: Option<super::Completion>) -> Result<Buffer> {
         let queue = &mut self.flights[pipe as usize];
         let Flight { request, length, timeout } = queue[0];
-        let is_out = match request {
-            Request::Control { setup, .. } => !setup.is_in(),
-            other => other == Request::BulkOut,
-        };
+        let is_out = !request.is_in();
         let fault = match completion {
             None => Fault::Cancelled,
             Some(done) => {

@@ -123,6 +123,23 @@ impl Request {
             Self::BulkIn { .. } => Pipe::BulkIn,
         }
     }
+
+    /// Whether the data runs from the device to the host.
+    pub(crate) fn is_in(&self) -> bool {
+        match self {
+            Self::Control { setup, .. } => setup.is_in(),
+            other => *other != Self::BulkOut,
+        }
+    }
+
+    /// The most bytes that this transfer moves when it is submitted with `buffer`.
+    pub(crate) fn length(&self, buffer: &[u8]) -> usize {
+        match *self {
+            Self::Control { setup, .. } => setup.length.into(),
+            Self::BulkOut => buffer.len(),
+            Self::BulkIn { length } => length,
+        }
+    }
 }
 
 /// A finished transfer.
@@ -134,6 +151,13 @@ pub struct Completion {
     pub transferred: usize,
     /// How it ended.
     pub status: Result<(), Fault>,
+}
+
+impl Completion {
+    /// A transfer that moved nothing.
+    pub(crate) fn failed(buffer: Buffer, fault: Fault) -> Self {
+        Self { buffer, transferred: 0, status: Err(fault) }
+    }
 }
 
 /// Why a transfer failed.
@@ -169,6 +193,21 @@ pub enum Operation {
     ClearHalt(Pipe),
     /// Resets the port and finds the device again, keeping the claim. Unsupported on Windows.
     Reset,
+}
+
+impl Operation {
+    /// Names this operation on the device at `location`, for an error message.
+    pub(crate) fn describe(self, location: &str) -> String {
+        match self {
+            Self::Claim | Self::DetachAndClaim => format!("claiming {location}"),
+            Self::Configure => format!("configuring {location}"),
+            Self::SelectSetting => format!("selecting setting 0 of {location}"),
+            Self::ClearHalt(pipe) => {
+                format!("clearing endpoint {:02x} of {location}", pipe.endpoint())
+            }
+            Self::Reset => format!("resetting {location}"),
+        }
+    }
 }
 
 /// The signalling rate of the USB link.
