@@ -21,6 +21,27 @@ pub enum BarKind {
 }
 
 impl BarKind {
+    /// Decodes a BAR's low bits. The last register has no upper half, whatever it claims.
+    pub(super) fn of(register: u32, is_last: bool) -> Self {
+        match (register & 0b110 == 0b100 && !is_last, register & 0b1000 != 0) {
+            _ if register & 1 != 0 => Self::Io,
+            (false, false) => Self::Mem32,
+            (false, true) => Self::Mem32Pref,
+            (true, false) => Self::Mem64,
+            (true, true) => Self::Mem64Pref,
+        }
+    }
+
+    /// The address bits of the first register.
+    pub(super) fn address_mask(self) -> u32 {
+        if self == Self::Io { !0x3 } else { !0xf }
+    }
+
+    /// How many registers the BAR takes.
+    pub(super) fn registers(self) -> u8 {
+        1 + u8::from(self.is_64_bit())
+    }
+
     /// Whether the BAR also takes the next register.
     pub fn is_64_bit(self) -> bool {
         matches!(self, Self::Mem64 | Self::Mem64Pref)

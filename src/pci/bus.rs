@@ -1,7 +1,12 @@
 //! The access to configuration space that enumeration runs on.
 
-use super::Address;
-use crate::{Clock, Result};
+use std::time::Duration;
+
+use super::{Address, registers};
+use crate::{Clock, Error, ErrorKind, Layer, Result};
+
+/// What a port that turns retry status into data returns for the IDs.
+const RETRY_ID: u32 = 0xffff_0001;
 
 /// How a configuration request completed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,4 +28,90 @@ pub(crate) trait ConfigBus {
     fn write(&mut self, function: Address, offset: u16, data: &[u8]) -> Result<ConfigReply>;
 
     fn clock(&self) -> Clock;
+}
+
+/// A [`ConfigBus`] that repeats what a function asks to have repeated, and names what fails.
+pub(super) struct Config<'a> {
+    bus: &'a mut dyn ConfigBus,
+    pub clock: Clock,
+    pub timeout: Duration,
+}
+
+impl<'a> Config<'a> {
+    pub fn new(bus: &'a mut dyn ConfigBus, timeout: Duration) -> Self {
+        Self { clock: bus.clock(), bus, timeout }
+    }
+
+    /// The IDs of the function at `at`, if there is one.
+    pub fn probe(&mut self, at: Address) -> Result<Option<u32>> {
+        let id = self.request(at, |bus| match bus.read(at, registers::ID)? {
+            ConfigReply::Done(RETRY_ID) => Ok(ConfigReply::Retry),
+            reply => Ok(reply),
+        })?;
+        Ok(id.filter(|&id| registers::is_valid_id(id)))
+    }
+
+    /// As `probe`, for a function that must be there: its link may still be training.
+    pub fn wait_for(&mut self, at: Address) -> Result<u32> {
+        let timeout = self.timeout;
+        self.clock.clone().poll(timeout, || self.probe(at))?.ok_or_else(|| {
+            let message = format!("nothing answers at {at} after {timeout:?}");
+            Error::new(Layer::Pcie, ErrorKind::NotFound, message)
+                .advise("check that the card is seated and powered, then run `usbpci up --force`")
+        })
+    }
+
+    pub fn read(&mut self, at: Address, offset: u16) -> Result<u32> {
+        self.request(at, |bus| bus.read(at, offset))?.ok_or_else(|| vanished(at, offset))
+    }
+
+    pub fn read_u16(&mut self, at: Address, offset: u16) -> Result<u16> {
+        Ok((self.read(at, offset & !3)? >> (8 * (offset & 2))) as u16)
+    }
+
+    /// A reader for the decoders. Extended space that cannot be reached reads as all ones.
+    pub fn reader(&mut self, at: Address) -> impl FnMut(u16) -> Result<u32> {
+        move |offset| match offset {
+            ..0x100 => self.read(at, offset),
+            _ => Ok(self.request(at, |bus| bus.read(at, offset))?.unwrap_or(u32::MAX)),
+        }
+    }
+
+    pub fn write(&mut self, at: Address, offset: u16, data: &[u8]) -> Result<()> {
+        let done = self.request(at, |bus| bus.write(at, offset, data))?;
+        done.map(drop).ok_or_else(|| vanished(at, offset))
+    }
+
+    pub fn write_u16(&mut self, at: Address, offset: u16, value: u16) -> Result<()> {
+        self.write(at, offset, &value.to_le_bytes())
+    }
+
+    pub fn write_u32(&mut self, at: Address, offset: u16, value: u32) -> Result<()> {
+        self.write(at, offset, &value.to_le_bytes())
+    }
+
+    fn request(
+        &mut self,
+        at: Address,
+        mut send: impl FnMut(&mut dyn ConfigBus) -> Result<ConfigReply>,
+    ) -> Result<Option<u32>> {
+        let reply = self.clock.poll(self.timeout, || {
+            Ok(match send(self.bus)? {
+                ConfigReply::Done(value) => Some(Some(value)),
+                ConfigReply::Absent => Some(None),
+                ConfigReply::Retry => None,
+            })
+        })?;
+        reply.ok_or_else(|| {
+            let message = format!("{at} is still initialising after {:?}", self.timeout);
+            Error::new(Layer::Pcie, ErrorKind::Timeout, message)
+                .advise("allow more time, or check the card's power cables and power-cycle it")
+        })
+    }
+}
+
+fn vanished(at: Address, offset: u16) -> Error {
+    let message = format!("{at} stopped answering, at config offset {offset:#x}");
+    Error::new(Layer::Pcie, ErrorKind::NotFound, message)
+        .advise("check the card's power, then run `usbpci up --force`")
 }
