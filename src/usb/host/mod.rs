@@ -4,6 +4,10 @@
 //! from its calls, and `Host` adds the queues and the deadlines.
 
 mod discovery;
+#[cfg(feature = "libusb")]
+mod libusb_ffi;
+#[cfg(feature = "libusb")]
+mod libusb_handle;
 mod nusb_handle;
 mod session;
 mod transport;
@@ -57,6 +61,9 @@ impl fmt::Display for Stack {
 pub fn open(device: &DeviceInfo, stack: Stack) -> Result<Box<dyn Transport>> {
     match stack {
         Stack::Nusb => Ok(Box::new(Host::<nusb_handle::NusbHandle>::open(device)?)),
+        #[cfg(feature = "libusb")]
+        Stack::Libusb => Ok(Box::new(Host::<libusb_handle::LibusbHandle>::open(device)?)),
+        #[cfg(not(feature = "libusb"))]
         Stack::Libusb => Err(Error::unsupported(Layer::Usb, "this build has no libusb support")
             .advise("use nusb, or build with `--features libusb`")),
     }
