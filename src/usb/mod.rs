@@ -4,6 +4,8 @@ mod buffer;
 mod capture;
 mod host;
 mod port;
+#[cfg(unix)]
+pub(crate) mod redir;
 mod transport;
 
 pub use buffer::Buffer;
@@ -11,6 +13,8 @@ pub use capture::Capture;
 pub use host::{Stack, list, open};
 pub use port::Counters;
 pub(crate) use port::Port;
+#[cfg(unix)]
+pub use redir::{connect_redir, set_redir_plugged};
 pub use transport::{
     Completion, DeviceInfo, Fault, Operation, Pipe, Request, Setup, Speed, Transport,
 };
