@@ -43,7 +43,7 @@ fn scanned(vendor: u16, chip_bars: &[Need], card: Vec<Node>) -> Vec<Function> {
         let (mut bars, mut resizable) = (Vec::new(), Vec::new());
         for (index, &(kind, size, largest)) in (0..).step_by(2).zip(&node.bars) {
             bars.push(Bar::new(index, kind, None, size));
-            let offered = 2 * largest - size;
+            let offered = largest - size + largest;
             resizable.extend((largest > size).then_some(ResizableBar {
                 index,
                 control: 0x208,
@@ -204,7 +204,7 @@ proptest! {
     fn a_damaged_layout_is_refused_or_still_consistent(
         functions in cards(22, 22),
         place in any::<prop::sample::Index>(),
-        number in prop_oneof![0..40u64, Just(u64::MAX), (0..64).prop_map(|shift| 1 << shift)],
+        number in prop_oneof![0..40u64, Just(u64::MAX), (0..64).prop_map(|n| 1u64 << n)],
     ) {
         let layout = plan(functions, &policy()).unwrap();
         let mut text = serde_json::to_string(&layout).unwrap();
