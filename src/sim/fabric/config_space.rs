@@ -1,0 +1,210 @@
+//! A function's configuration registers: their power-on values and which bits can change.
+
+use std::collections::BTreeMap;
+
+use super::spec::{
+    BarKind, BarSpec, ERROR_REPORTING, FunctionSpec, RESIZABLE_BAR, Role, VENDOR_SPECIFIC,
+};
+
+pub(super) const COMMAND: u16 = 0x04;
+pub(super) const IO_ENABLE: u32 = 1;
+pub(super) const MEMORY_ENABLE: u32 = 2;
+pub(super) const BUS_MASTER: u32 = 4;
+pub(super) const BUS_NUMBERS: u16 = 0x18;
+pub(super) const MEMORY_WINDOW: u16 = 0x20;
+pub(super) const PREFETCHABLE_WINDOW: u16 = 0x24;
+pub(super) const PREFETCHABLE_BASE_HIGH: u16 = 0x28;
+pub(super) const PREFETCHABLE_LIMIT_HIGH: u16 = 0x2c;
+/// The dword whose upper half is the bridge control register.
+pub(super) const BRIDGE_CONTROL: u16 = 0x3c;
+pub(super) const SECONDARY_RESET: u32 = 1 << 22;
+
+const POWER: u16 = 0x50;
+const EXPRESS: u16 = 0x64;
+const MSI: u16 = 0xa0;
+pub(super) const POWER_CONTROL: u16 = POWER + 4;
+pub(super) const DEVICE_CONTROL: u16 = EXPRESS + 8;
+pub(super) const START_FLR: u32 = 1 << 15;
+/// In the dword of the device control register.
+pub(super) const UNSUPPORTED_REQUEST_SEEN: u32 = 1 << 19;
+pub(super) const LINK_CONTROL: u16 = EXPRESS + 0x10;
+/// In the dword of the link control register.
+pub(super) const LINK_ACTIVE: u32 = 1 << 29;
+
+#[derive(Clone, Copy, Default)]
+struct Register {
+    value: u32,
+    writable: u32,
+    write_one_to_clear: u32,
+}
+
+/// Dwords by offset. One that is not listed reads 0.
+#[derive(Default)]
+pub(super) struct ConfigSpace(BTreeMap<u16, Register>);
+
+impl ConfigSpace {
+    /// The registers as a reset leaves them.
+    pub fn new(spec: &FunctionSpec) -> Self {
+        let mut space = Self::default();
+        space.add_header(spec);
+        space.add_capabilities(spec);
+        space.add_extended_capabilities(spec);
+        space
+    }
+
+    pub fn read(&self, offset: u16) -> u32 {
+        self.0.get(&offset).map_or(0, |register| register.value)
+    }
+
+    /// A write from the host to the bytes in `lanes`.
+    pub fn write(&mut self, offset: u16, data: u32, lanes: u32) {
+        if let Some(register) = self.0.get_mut(&offset) {
+            let written = register.writable & lanes;
+            let cleared = register.write_one_to_clear & lanes & data;
+            register.value = (register.value & !written | data & written) & !cleared;
+        }
+    }
+
+    /// A change that the function makes itself, read-only bits included.
+    pub fn set(&mut self, offset: u16, bits: u32, value: u32) {
+        let register = self.0.entry(offset).or_default();
+        register.value = register.value & !bits | value & bits;
+    }
+
+    /// Makes `bar` decode `size` bytes, keeping the address bits that remain.
+    pub fn size_bar(&mut self, bar: &BarSpec, size: u64) {
+        let mask = !(size - 1);
+        let low = bar.register();
+        self.define(low, self.read(low) & mask as u32 | bar.kind.flags(), mask as u32, 0);
+        if bar.kind.is_64_bit() {
+            let mask = (mask >> 32) as u32;
+            self.define(low + 4, self.read(low + 4) & mask, mask, 0);
+        }
+    }
+
+    /// The address and present size of `bar`.
+    pub fn bar(&self, bar: &BarSpec) -> (u64, u64) {
+        let register = |offset| self.0.get(&offset).copied().unwrap_or_default();
+        let low = register(bar.register());
+        let high = match bar.kind.is_64_bit() {
+            true => register(bar.register() + 4),
+            false => Register { writable: !0, ..Register::default() },
+        };
+        let mask = u64::from(high.writable) << 32 | u64::from(low.writable);
+        ((u64::from(high.value) << 32 | u64::from(low.value)) & mask, mask.wrapping_neg())
+    }
+
+    fn define(&mut self, offset: u16, value: u32, writable: u32, write_one_to_clear: u32) {
+        self.0.insert(offset, Register { value, writable, write_one_to_clear });
+    }
+
+    fn fix(&mut self, offset: u16, value: u32) {
+        self.define(offset, value, 0, 0);
+    }
+
+    fn add_header(&mut self, spec: &FunctionSpec) {
+        const STATUS_ERRORS: u32 = 0xf900_0000;
+        let pair = |(low, high): (u16, u16)| u32::from(high) << 16 | u32::from(low);
+        let has_io = spec.is_bridge() || spec.bars.iter().any(|bar| bar.kind == BarKind::Io);
+        let header_type = u32::from(spec.multi_function) << 7 | u32::from(spec.is_bridge());
+        self.fix(0x00, pair(spec.id));
+        self.define(COMMAND, 0x0010_0000, 0x0546 | u32::from(has_io), STATUS_ERRORS);
+        self.fix(0x08, spec.class << 8 | u32::from(spec.revision));
+        self.define(0x0c, header_type << 16, 0xff, 0);
+        for bar in &spec.bars {
+            self.size_bar(bar, bar.size);
+        }
+        if let Some(size) = spec.rom_size {
+            self.define(rom_register(spec), 0, !(size as u32 - 1) | 1, 0);
+        }
+        self.fix(0x34, POWER.into());
+        if !spec.is_bridge() {
+            let pin = spec.path.last().map_or(0, |position| position.function % 4) + 1;
+            self.fix(0x2c, pair(spec.subsystem));
+            self.define(0x3c, u32::from(pin) << 8, 0xff, 0);
+            return;
+        }
+        self.define(BUS_NUMBERS, 0, 0x00ff_ffff, 0);
+        self.define(0x1c, 0x0101, 0xf0f0, STATUS_ERRORS);
+        self.define(MEMORY_WINDOW, 0, 0xfff0_fff0, 0);
+        if spec.prefetchable_bits == 64 {
+            self.define(PREFETCHABLE_WINDOW, 0x0001_0001, 0xfff0_fff0, 0);
+            self.define(PREFETCHABLE_BASE_HIGH, 0, !0, 0);
+            self.define(PREFETCHABLE_LIMIT_HIGH, 0, !0, 0);
+        } else if spec.prefetchable_bits == 32 {
+            self.define(PREFETCHABLE_WINDOW, 0, 0xfff0_fff0, 0);
+        }
+        self.define(0x30, 0, !0, 0);
+        self.define(BRIDGE_CONTROL, 0, 0x005f_00ff, 0);
+    }
+
+    fn add_capabilities(&mut self, spec: &FunctionSpec) {
+        let header = |id: u32, next: u16, flags: u32| flags << 16 | u32::from(next) << 8 | id;
+        // Version 3, with no soft reset on the way back from D3hot.
+        self.fix(POWER, header(0x01, EXPRESS, 0x0003));
+        self.define(POWER_CONTROL, 0x0008, 0x0103, 0x8000);
+
+        let downstream = spec.role == Role::DownstreamPort;
+        self.fix(EXPRESS, header(0x10, MSI, (spec.role as u32) << 4 | 2));
+        // 256-byte payloads, extended tags and role-based errors.
+        self.fix(EXPRESS + 0x04, u32::from(spec.flr) << 28 | 0x8021);
+        self.define(DEVICE_CONTROL, 0x2810, 0x79ff, 0x000f_0000);
+        // The chip's ports offer 8 GT/s x4 and a card 16 GT/s x16; the dock trains at 8 GT/s x2.
+        let (speed, width) = if spec.path.is_empty() { (3, 4) } else { (4, 16) };
+        let in_slot = spec.path.len() <= 1;
+        let trained = if in_slot { 2 << 4 | 3 } else { width << 4 | speed };
+        let reports_activity = u32::from(downstream) << 20;
+        self.fix(EXPRESS + 0x0c, 1 << 22 | reports_activity | width << 4 | speed);
+        self.define(LINK_CONTROL, (0x1000 | trained) << 16, 0x00c3, 0);
+        self.fix(EXPRESS + 0x24, if spec.is_bridge() { 0 } else { 0x1f });
+        self.define(EXPRESS + 0x28, 0, if spec.is_bridge() { 0 } else { 0x1f }, 0);
+        self.fix(EXPRESS + 0x2c, (2 << speed) - 2);
+        self.define(EXPRESS + 0x30, speed, 0xf, 0);
+
+        let after_msi = if spec.cyclic_capabilities { POWER } else { 0 };
+        self.define(MSI, header(0x05, after_msi, 0x0080), 0x0071_0000, 0);
+        self.define(MSI + 0x4, 0, !3, 0);
+        self.define(MSI + 0x8, 0, !0, 0);
+        self.define(MSI + 0xc, 0, 0xffff, 0);
+    }
+
+    fn add_extended_capabilities(&mut self, spec: &FunctionSpec) {
+        const UNCORRECTABLE: u32 = 0x001f_f030;
+        const CORRECTABLE: u32 = 0x31c1;
+        let after_last = if spec.cyclic_capabilities { 0x100 } else { 0 };
+        for (n, capability) in spec.extended.iter().enumerate() {
+            let at = capability.offset;
+            let next = spec.extended.get(n + 1).map_or(after_last, |next| next.offset);
+            self.fix(at, u32::from(next) << 20 | 1 << 16 | u32::from(capability.id));
+            match capability.id {
+                ERROR_REPORTING => {
+                    self.define(at + 0x04, 0, 0, UNCORRECTABLE);
+                    self.define(at + 0x08, 0, UNCORRECTABLE, 0);
+                    self.define(at + 0x0c, 0x0006_2030, UNCORRECTABLE, 0);
+                    self.define(at + 0x10, 0, 0, CORRECTABLE);
+                    self.define(at + 0x14, 0x2000, CORRECTABLE, 0);
+                }
+                VENDOR_SPECIFIC => self.fix(at + 4, 0x0081_0001),
+                RESIZABLE_BAR => self.add_resizable_bars(at, spec),
+                _ => {}
+            }
+        }
+    }
+
+    fn add_resizable_bars(&mut self, at: u16, spec: &FunctionSpec) {
+        let count = spec.resizable_bars().count() as u32;
+        for (entry, bar) in (0..).zip(spec.resizable_bars()) {
+            let Some(sizes) = &bar.resizable else { continue };
+            // Bit 4 stands for 1 MiB, and only the first entry carries the count.
+            let offered = ((2 * sizes.end() - sizes.start()) >> 16) as u32;
+            let count = if entry == 0 { count } else { 0 };
+            let control = (bar.size.ilog2() - 20) << 8 | count << 5 | u32::from(bar.index);
+            self.fix(at + 4 + 8 * entry, offered);
+            self.define(at + 8 + 8 * entry, control, 0x3f00, 0);
+        }
+    }
+}
+
+pub(super) fn rom_register(spec: &FunctionSpec) -> u16 {
+    if spec.is_bridge() { 0x38 } else { 0x30 }
+}
