@@ -25,6 +25,8 @@ mod reset;
 mod resizable;
 mod scan;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 
 pub use address::Address;
 pub use bar::{Bar, BarKind};
