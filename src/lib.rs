@@ -7,6 +7,7 @@ pub mod dma;
 mod error;
 pub mod flash;
 pub mod native;
+pub mod nvme;
 pub mod pci;
 pub mod remote;
 #[cfg(feature = "sim")]

@@ -1,1 +1,25 @@
-//! The ASM24xx bridge driver.
+//! The driver for ASMedia's ASM24xx USB-to-PCIe bridge.
+//!
+//! [`Bridge`] is the chip: power, link, memory and bring-up. [`Bridge::device`] hands out the
+//! card behind it as a [`PciDevice`](crate::PciDevice).
+
+mod access;
+mod bridge;
+mod card;
+mod combiner;
+mod config;
+mod identity;
+mod layout_cache;
+mod link;
+mod options;
+pub(crate) mod protocol;
+mod session;
+mod sram;
+mod tlp;
+
+pub use bridge::{Bridge, Monitor};
+pub use identity::{Firmware, identify};
+pub use link::{Link, LinkState, Telemetry};
+pub use options::Options;
+pub use protocol::Bank;
+pub use sram::SRAM_SIZE;

@@ -1,1 +1,5 @@
 //! DMA allocators and streams.
+
+mod bump;
+
+pub(crate) use bump::{Bump, End};

@@ -1,0 +1,184 @@
+//! The public handles to a bridge.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use super::card::Card;
+use super::link::{self, Link, Telemetry};
+use super::protocol::{self, Bank, Protocol};
+use super::session::{Session, Shared};
+use super::{Firmware, Options};
+use crate::device::{Identity, check_range};
+use crate::pci::{Address, Layout};
+use crate::sync::lock;
+use crate::usb::{Counters, DeviceInfo, Port, Transport};
+use crate::{Clock, ErrorKind, Layer, PciDevice, Result};
+
+const XDATA_SIZE: u64 = 1 << 16;
+const CPU_RESTART: u16 = 0xcc31;
+
+/// An open bridge, of which this process is the only owner.
+///
+/// Clones share it, as do the devices, regions and buffers that come from it. It is closed when
+/// the last of them is dropped, which leaves the card running.
+#[derive(Clone)]
+pub struct Bridge {
+    session: Shared,
+    info: Arc<DeviceInfo>,
+    firmware: Firmware,
+    clock: Clock,
+}
+
+impl Bridge {
+    /// Claims the bridge. This does not touch the card.
+    pub fn open(transport: Box<dyn Transport>, options: Options) -> Result<Self> {
+        let port = Port::new(transport);
+        Ok(Self {
+            info: Arc::new(port.info().clone()),
+            firmware: protocol::firmware_at(&port)?,
+            clock: port.clock().clone(),
+            session: Arc::new(Mutex::new(Session::new(protocol::claim(port, &options)?, &options))),
+        })
+    }
+
+    /// The bridge as a USB device.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    /// What runs on it.
+    pub fn firmware(&self) -> Firmware {
+        self.firmware
+    }
+
+    /// The clock that its delays and deadlines run on.
+    pub fn clock(&self) -> Clock {
+        self.clock.clone()
+    }
+
+    /// Its USB traffic so far.
+    pub fn counters(&self) -> Counters {
+        lock(&self.session).protocol.port().counters()
+    }
+
+    /// Powers the slot if need be, waits for the link, numbers the buses and places the BARs.
+    ///
+    /// A card that is already up with the remembered layout is only read, so it keeps running.
+    pub fn up(&self) -> Result<Layout> {
+        lock(&self.session).up(false)
+    }
+
+    /// As [`up`](Self::up), but always sizes and places the BARs anew, which voids all regions.
+    pub fn up_afresh(&self) -> Result<Layout> {
+        lock(&self.session).up(true)
+    }
+
+    /// The function at `address`, or the card's main one. Brings the card up first if need be.
+    pub fn device(&self, address: Option<Address>) -> Result<Box<dyn PciDevice>> {
+        let mut session = lock(&self.session);
+        if session.layout.is_none() {
+            session.up(false)?;
+        }
+        let function = session.function(address)?;
+        let location = self.info.location.clone();
+        let identity = Identity::new(
+            location,
+            function.address,
+            function.vendor,
+            function.device,
+            function.class,
+        );
+        Ok(Box::new(Card { session: self.session.clone(), identity, clock: self.clock() }))
+    }
+
+    /// Switches the slot on, unless its link is running, and waits for the link or says why it
+    /// stays down. See [`Options::link_timeout`].
+    pub fn power_on(&self) -> Result<Link> {
+        lock(&self.session).power_on()
+    }
+
+    /// Switches the slot off. The card loses its state and regions become void.
+    pub fn power_off(&self) -> Result<()> {
+        lock(&self.session).power_off()
+    }
+
+    /// The state of the link, without waiting.
+    pub fn link(&self) -> Result<Link> {
+        self.with_protocol(link::probe)
+    }
+
+    /// The supply's readings, if the firmware reports them.
+    pub fn telemetry(&self) -> Result<Option<Telemetry>> {
+        self.with_protocol(|protocol| protocol.telemetry())
+    }
+
+    /// Reads the chip's own memory and registers.
+    pub fn read_xdata(&self, bank: Bank, address: u16, data: &mut [u8]) -> Result<()> {
+        check_range(Layer::Bridge, "XDATA", address.into(), data.len() as u64, XDATA_SIZE)?;
+        self.with_protocol(|protocol| protocol.read_xdata(bank, address, data))
+    }
+
+    /// Writes the chip's own memory and registers. A wrong byte can hang it until a power cycle.
+    pub fn write_xdata(&self, bank: Bank, address: u16, data: &[u8]) -> Result<()> {
+        check_range(Layer::Bridge, "XDATA", address.into(), data.len() as u64, XDATA_SIZE)?;
+        self.with_protocol(|protocol| protocol.write_xdata(bank, address, data))
+    }
+
+    /// Reads from the first 4 KiB of the SRAM, which is all that the host can see without the
+    /// card's help. Drivers use [`DmaBuffer`](crate::DmaBuffer)s instead.
+    pub fn read_sram(&self, offset: usize, data: &mut [u8]) -> Result<()> {
+        lock(&self.session).peek_sram(offset, data)
+    }
+
+    /// Writes the SRAM while no DMA buffer lives in it. A write that reaches past the first 4 KiB
+    /// must start on a 16 KiB slot, and is padded with zeros to a 512-byte sector.
+    pub fn write_sram(&self, offset: usize, data: &[u8]) -> Result<()> {
+        lock(&self.session).poke_sram(offset, data)
+    }
+
+    /// Restarts the bridge's CPU, which resets the card. The bridge leaves the bus, and must be
+    /// opened again once it is back.
+    ///
+    /// This rests on reverse-engineering notes: a dock may stay away until its power is cycled.
+    pub fn restart(self) -> Result<()> {
+        let mut session = lock(&self.session);
+        session.before_reset();
+        match session.protocol.write_xdata(Bank::Main, CPU_RESTART, &[1]) {
+            // The CPU stops before it can acknowledge the request.
+            Err(error) if error.layer() == Layer::Usb && error.kind() != ErrorKind::Busy => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    fn with_protocol<T>(&self, run: impl FnOnce(&mut dyn Protocol) -> Result<T>) -> Result<T> {
+        let mut session = lock(&self.session);
+        session.drain()?;
+        run(&mut *session.protocol)
+    }
+}
+
+impl fmt::Debug for Bridge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Bridge({}, {})", self.info.location, self.firmware)
+    }
+}
+
+/// A view of a bridge's link and supply that works while another process owns the bridge.
+pub struct Monitor(Box<dyn Protocol>);
+
+impl Monitor {
+    /// Opens the bridge without claiming it.
+    pub fn open(transport: Box<dyn Transport>) -> Result<Self> {
+        protocol::observe(Port::new(transport)).map(Self)
+    }
+
+    /// The state of the link, without waiting.
+    pub fn link(&mut self) -> Result<Link> {
+        link::probe(&mut *self.0)
+    }
+
+    /// The supply's readings, if the firmware reports them.
+    pub fn telemetry(&mut self) -> Result<Option<Telemetry>> {
+        self.0.telemetry()
+    }
+}

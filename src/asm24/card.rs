@@ -1,0 +1,122 @@
+//! A function behind the bridge, as a [`PciDevice`].
+
+use std::sync::Arc;
+
+use super::access::Mapping;
+use super::session::Shared;
+use super::sram::{self, SLOT, SRAM_SIZE};
+use crate::device::{Features, Identity, RegionAccess, Reset, check_config_range};
+use crate::pci::Bar;
+use crate::sync::lock;
+use crate::{
+    Caching, Clock, DmaBuffer, DmaRequest, Error, ErrorKind, Layer, PciDevice, PciDeviceExt,
+    Region, Result,
+};
+
+pub(super) struct Card {
+    pub session: Shared,
+    pub identity: Identity,
+    pub clock: Clock,
+}
+
+impl PciDevice for Card {
+    fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    fn features(&self) -> Features {
+        let has_dma = lock(&self.session).protocol.sram().is_some();
+        Features {
+            dma_capacity: Some(if has_dma { SRAM_SIZE } else { 0 }),
+            read_needs_completion: true,
+            dma_write_block: Some(SLOT),
+            ..Features::default()
+        }
+    }
+
+    fn clock(&self) -> Clock {
+        self.clock.clone()
+    }
+
+    fn read_config(&self, offset: u16, data: &mut [u8]) -> Result<()> {
+        check_config_range(offset, data.len())?;
+        lock(&self.session).read_config(self.identity.address, offset, data)
+    }
+
+    fn write_config(&self, offset: u16, data: &[u8]) -> Result<()> {
+        check_config_range(offset, data.len())?;
+        lock(&self.session).write_config(self.identity.address, offset, data)
+    }
+
+    fn bars(&self) -> Result<Vec<Bar>> {
+        Ok(lock(&self.session).function(Some(self.identity.address))?.bars.clone())
+    }
+
+    fn resize_bar(&self, index: u8, size: u64) -> Result<()> {
+        lock(&self.session).resize_bar(self.identity.address, index, size)
+    }
+
+    fn map_bar(&self, index: u8, caching: Caching) -> Result<Region> {
+        // Taken first: if another thread moves the BARs meanwhile, the mapping is born void.
+        let generation = lock(&self.session).generation;
+        let function = self.identity.address;
+        let bar = self.memory_bar(index)?;
+        let base = bar.address.ok_or_else(|| {
+            Error::new(
+                Layer::Pcie,
+                ErrorKind::Device,
+                format!("BAR {index} of {function} has no address"),
+            )
+            .advise("run `usbpci up --force`")
+        })?;
+        let mapping = Mapping { function, bar: index, base, generation };
+        let access = MappedBar { session: self.session.clone(), mapping, caching };
+        Ok(Region::new(index, bar.size, Arc::new(access)))
+    }
+
+    fn alloc_dma(&self, request: DmaRequest) -> Result<DmaBuffer> {
+        sram::allocate(&self.session, request)
+    }
+
+    fn flush(&self) -> Result<()> {
+        lock(&self.session).flush()
+    }
+
+    fn reset(&self, kind: Reset) -> Result<()> {
+        lock(&self.session).reset(self.identity.address, kind)
+    }
+}
+
+impl Drop for Card {
+    fn drop(&mut self) {
+        lock(&self.session).send_or_defer();
+    }
+}
+
+struct MappedBar {
+    session: Shared,
+    mapping: Mapping,
+    caching: Caching,
+}
+
+impl RegionAccess for MappedBar {
+    fn read(&self, offset: u64, data: &mut [u8]) -> Result<()> {
+        lock(&self.session).read_bar(&self.mapping, offset, data)
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
+        lock(&self.session).write_bar(&self.mapping, self.caching, offset, data)
+    }
+
+    fn flush(&self) -> Result<()> {
+        lock(&self.session).flush()
+    }
+}
+
+impl Drop for MappedBar {
+    fn drop(&mut self) {
+        if self.caching == Caching::WriteCombining {
+            lock(&self.session).send_or_defer();
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! How to open a bridge.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Settings for [`Bridge::open`](super::Bridge::open). Start from `Options::default()`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Options {
+    /// The pause after each TLP request and write stream on the field firmware; 50 µs by default.
+    ///
+    /// That firmware has only ever been driven at Python's pace, and may lose a request or a
+    /// packet that follows more quickly.
+    pub gap: Duration,
+    /// How long bring-up waits for the link; 15 s by default, since a cold GPU can take 9 s.
+    /// With zero it only looks, and does not switch the slot on.
+    pub link_timeout: Duration,
+    /// Where bus layouts are remembered, so that a running card need not be disturbed by the
+    /// next open. By default in the user's cache directory.
+    pub layout_cache: Option<PathBuf>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            gap: Duration::from_micros(50),
+            link_timeout: Duration::from_secs(15),
+            layout_cache: dirs::cache_dir().map(|dir| dir.join("usbpci/layouts")),
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! What the host can ask of a bridge's firmware, with one implementation for each firmware.
+
+mod field;
+mod sram_engine;
+
+pub(crate) use field::Field;
+
+use super::tlp::{Reply, Tlp};
+use super::{Firmware, Options, Telemetry};
+use crate::text::printable;
+use crate::usb::Port;
+use crate::{Error, Layer, Result};
+
+/// A plane of the bridge CPU's external memory (XDATA).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Bank {
+    /// RAM, buffers and most registers.
+    #[default]
+    Main,
+    /// The PCIe switch and PHY.
+    Switch,
+}
+
+/// One firmware's way to reach the chip. Callers have checked every range.
+///
+/// A firmware may hold posted writes back until [`send`](Self::send) or any other call.
+pub(crate) trait Protocol: Send {
+    fn port(&mut self) -> &mut Port;
+
+    fn read_xdata(&mut self, bank: Bank, address: u16, data: &mut [u8]) -> Result<()>;
+
+    fn write_xdata(&mut self, bank: Bank, address: u16, data: &[u8]) -> Result<()>;
+
+    /// Sends a memory write.
+    fn post(&mut self, tlp: Tlp) -> Result<()>;
+
+    /// Sends a read or a configuration write, once, and fetches its completion.
+    fn request(&mut self, tlp: Tlp) -> Result<Reply>;
+
+    /// Writes whole, aligned dwords.
+    fn write_dwords(&mut self, address: u64, data: &[u8]) -> Result<()> {
+        write_singly(self, address, data)
+    }
+
+    /// Reads whole, aligned dwords.
+    fn read_dwords(&mut self, address: u64, data: &mut [u8]) -> Result<()> {
+        read_singly(self, address, data)
+    }
+
+    /// Sends whatever has been held back.
+    fn send(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Switches the slot. Switching on resets the card, and may return before the link is up.
+    fn set_power(&mut self, on: bool) -> Result<()>;
+
+    /// Whether this value of the link's state machine means that TLPs flow.
+    fn is_link_up(&self, ltssm: u8) -> bool {
+        ltssm == super::link::LTSSM_UP
+    }
+
+    /// The supply's readings, if this firmware reports them.
+    fn telemetry(&mut self) -> Result<Option<Telemetry>> {
+        Ok(None)
+    }
+
+    /// The path between USB and the SRAM, if this firmware has one.
+    fn sram(&mut self) -> Option<&mut dyn SramEngine> {
+        None
+    }
+}
+
+/// The chip's engine that moves whole sectors between USB and the SRAM, one transfer at a time.
+pub(crate) trait SramEngine {
+    /// Stores `data` from the start of `slot`, and returns once it has arrived.
+    fn upload(&mut self, slot: u8, data: &[u8]) -> Result<()>;
+
+    /// Readies the first `len` bytes of the SRAM to be released by the card's next completion.
+    fn arm_download(&mut self, len: usize) -> Result<()>;
+
+    /// Fetches the armed download, whose length `data` has.
+    fn download(&mut self, data: &mut [u8]) -> Result<()>;
+
+    /// Gives up an armed download.
+    fn disarm(&mut self);
+}
+
+fn write_singly(protocol: &mut (impl Protocol + ?Sized), address: u64, data: &[u8]) -> Result<()> {
+    let mut dwords = data.chunks(4).zip((address..).step_by(4));
+    dwords.try_for_each(|(dword, at)| protocol.post(Tlp::memory_write(at, dword)))
+}
+
+fn read_singly(
+    protocol: &mut (impl Protocol + ?Sized),
+    address: u64,
+    data: &mut [u8],
+) -> Result<()> {
+    data.chunks_mut(4).zip((address..).step_by(4)).try_for_each(|(dword, at)| {
+        let tlp = Tlp::memory_read(at, 4);
+        tlp.take(protocol.request(tlp)?, dword)
+    })
+}
+
+/// What runs on the device at `port`, or an error if it is no bridge.
+pub(crate) fn firmware_at(port: &Port) -> Result<Firmware> {
+    let info = port.info();
+    Firmware::of(info).ok_or_else(|| {
+        let message =
+            format!("{} (\"{}\") is no ASM24xx bridge", info.location, printable(&info.product));
+        Error::unsupported(Layer::Bridge, message).advise("`usbpci list` shows the bridges")
+    })
+}
+
+/// Becomes the owner of the bridge and picks the protocol that its firmware speaks.
+pub(crate) fn claim(port: Port, options: &Options) -> Result<Box<dyn Protocol>> {
+    match firmware_at(&port)? {
+        Firmware::Field => Ok(Box::new(Field::claim(port, options.gap)?)),
+        firmware => Err(cannot_drive(&port, firmware)),
+    }
+}
+
+/// A protocol for reading the chip's state while another process may own it.
+pub(crate) fn observe(port: Port) -> Result<Box<dyn Protocol>> {
+    match firmware_at(&port)? {
+        Firmware::Field => Ok(Box::new(Field::observe(port))),
+        firmware => Err(cannot_drive(&port, firmware)),
+    }
+}
+
+fn cannot_drive(port: &Port, firmware: Firmware) -> Error {
+    let location = &port.info().location;
+    if firmware == Firmware::Asm236x {
+        return Error::unsupported(Layer::Bridge, format!("{location} is an ASM236x"))
+            .advise("that chip is not supported; use an ASM2464PD");
+    }
+    Error::unsupported(Layer::Bridge, format!("{location} runs the {firmware}"))
+        .advise("flash the field firmware with `usbpci firmware flash`")
+}

@@ -1,0 +1,131 @@
+//! One allocation of the chip's DMA memory.
+
+use std::ops::Range;
+use std::sync::Mutex;
+
+use super::SRAM_BUS;
+use super::transfer::engine;
+use crate::asm24::session::Shared;
+use crate::device::{DmaMemory, Segment};
+use crate::sync::lock;
+use crate::{DmaBuffer, DmaRequest, DmaUse, Error, Layer, Result};
+
+/// How far the last `prepare_read` has come. Ranges are offsets in the SRAM.
+enum Readback {
+    None,
+    Armed(Range<usize>),
+    Fetched(Range<usize>),
+}
+
+struct ChipMemory {
+    session: Shared,
+    bus: u64,
+    usage: DmaUse,
+    /// Locked before the session.
+    readback: Mutex<Readback>,
+}
+
+pub(in crate::asm24) fn allocate(session: &Shared, request: DmaRequest) -> Result<DmaBuffer> {
+    request.validate()?;
+    let bus = {
+        let mut session = lock(session);
+        engine(&mut *session.protocol)?;
+        session.sram.pools.take(request)?
+    };
+    let readback = Mutex::new(Readback::None);
+    let memory = ChipMemory { session: session.clone(), bus, usage: request.usage, readback };
+    if memory.is_polled() {
+        memory.zero(request.len)?;
+    }
+    Ok(DmaBuffer::new(vec![Segment { address: bus, len: request.len }], Box::new(memory)))
+}
+
+impl ChipMemory {
+    fn is_polled(&self) -> bool {
+        matches!(self.usage, DmaUse::Polled | DmaUse::Completion)
+    }
+
+    fn in_sram(&self, offset: usize, len: usize) -> Range<usize> {
+        let start = (self.bus - SRAM_BUS) as usize + offset;
+        start..start + len
+    }
+
+    /// A write costs a transfer for each byte, so only the bytes that need it are written.
+    fn zero(&self, len: usize) -> Result<()> {
+        let mut old = vec![0; len];
+        self.read(0, &mut old)?;
+        (0..len).filter(|&at| old[at] != 0).try_for_each(|at| self.write(at, &[0]))
+    }
+
+    fn wrong_way(&self, verb: &str) -> Error {
+        let message =
+            format!("the host cannot {verb} the {:?} buffer at {:#x}", self.usage, self.bus);
+        Error::unsupported(Layer::Dma, message).advise("allocate it as `DmaUse::Bidirectional`")
+    }
+}
+
+impl DmaMemory for ChipMemory {
+    fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
+        match self.usage {
+            DmaUse::FromCard => Err(self.wrong_way("write")),
+            _ if self.is_polled() => {
+                lock(&self.session).write_window(self.bus + offset as u64, data)
+            }
+            _ => lock(&self.session).upload(self.in_sram(offset, 0).start, data),
+        }
+    }
+
+    fn prepare_read(&self, offset: usize, len: usize) -> Result<()> {
+        match self.usage {
+            DmaUse::ToCard => return Err(self.wrong_way("fetch")),
+            _ if self.is_polled() => return Ok(()),
+            _ => {}
+        }
+        let mut readback = lock(&self.readback);
+        let mut session = lock(&self.session);
+        if let Readback::Armed(_) = std::mem::replace(&mut *readback, Readback::None) {
+            session.disarm();
+        }
+        session.arm_download(self.in_sram(offset, len))?;
+        *readback = Readback::Armed(self.in_sram(offset, len));
+        Ok(())
+    }
+
+    fn read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
+        let mut readback = lock(&self.readback);
+        let mut session = lock(&self.session);
+        if self.is_polled() {
+            return session.read_window(self.bus + offset as u64, data);
+        }
+        let wanted = self.in_sram(offset, data.len());
+        let covers = |range: &Range<usize>| range.start <= wanted.start && wanted.end <= range.end;
+        match &*readback {
+            _ if self.usage == DmaUse::ToCard => {}
+            Readback::Fetched(range) if covers(range) => {}
+            Readback::Armed(range) if covers(range) => {
+                let range = range.clone();
+                *readback = Readback::None;
+                session.download().inspect_err(|_| session.disarm())?;
+                *readback = Readback::Fetched(range);
+            }
+            _ => {
+                session.read_window(self.bus + offset as u64, data)?;
+                session.sram.shadow()[wanted].copy_from_slice(data);
+                return Ok(());
+            }
+        }
+        data.copy_from_slice(&session.sram.shadow()[wanted]);
+        Ok(())
+    }
+}
+
+impl Drop for ChipMemory {
+    fn drop(&mut self) {
+        let is_armed = matches!(*lock(&self.readback), Readback::Armed(_));
+        let mut session = lock(&self.session);
+        if is_armed {
+            session.disarm();
+        }
+        session.sram.pools.release(self.bus);
+    }
+}

@@ -1,0 +1,136 @@
+//! Moving bytes between the host and the chip's DMA memory.
+
+use std::ops::Range;
+
+use super::placement::Pools;
+use super::{FRONT_PAGE, SECTOR, SLOT, SRAM_BUS, SRAM_SIZE, xdata_address};
+use crate::asm24::protocol::{Bank, Protocol, SramEngine};
+use crate::asm24::session::Session;
+use crate::device::check_range;
+use crate::{Error, ErrorKind, Layer, Result};
+
+/// The allocations and the host's copy of the SRAM.
+#[derive(Default)]
+pub(in crate::asm24) struct Sram {
+    pub(super) pools: Pools,
+    /// What the host last wrote or fetched. It fills an upload out to its slot and sector.
+    shadow: Vec<u8>,
+    /// The part of the SRAM for which a download is armed.
+    armed: Option<Range<usize>>,
+}
+
+impl Sram {
+    pub(super) fn shadow(&mut self) -> &mut [u8] {
+        self.shadow.resize(SRAM_SIZE, 0);
+        &mut self.shadow
+    }
+
+    fn require_unarmed(&self) -> Result<()> {
+        let Some(armed) = &self.armed else { return Ok(()) };
+        let message = format!(
+            "the read prepared at {:#x} holds the SRAM engine",
+            SRAM_BUS + armed.start as u64
+        );
+        Err(Error::new(Layer::Dma, ErrorKind::Busy, message)
+            .advise("write buffers before `prepare_read`, and finish one read before the next"))
+    }
+}
+
+pub(super) fn engine(protocol: &mut dyn Protocol) -> Result<&mut dyn SramEngine> {
+    protocol.sram().ok_or_else(|| {
+        Error::unsupported(Layer::Dma, "this firmware has no DMA path to the SRAM")
+            .advise("DMA needs the field firmware; see `usbpci firmware flash --help`")
+    })
+}
+
+impl Session {
+    /// Stores `data` at `offset`, sending the rest of its first slot and last sector along.
+    pub(super) fn upload(&mut self, offset: usize, data: &[u8]) -> Result<()> {
+        self.drain()?;
+        self.sram.require_unarmed()?;
+        let (slot, end) = (offset / SLOT, offset + data.len());
+        let shadow = self.sram.shadow();
+        shadow[offset..end].copy_from_slice(data);
+        engine(&mut *self.protocol)?
+            .upload(slot as u8, &shadow[slot * SLOT..end.next_multiple_of(SECTOR)])
+            .map_err(|error| error.context(format_args!("uploading to SRAM offset {offset:#x}")))
+    }
+
+    pub(super) fn arm_download(&mut self, range: Range<usize>) -> Result<()> {
+        self.drain()?;
+        self.sram.require_unarmed()?;
+        engine(&mut *self.protocol)?.arm_download(range.end.next_multiple_of(SECTOR))?;
+        self.sram.armed = Some(range);
+        Ok(())
+    }
+
+    /// Brings the armed range into the shadow.
+    pub(super) fn download(&mut self) -> Result<()> {
+        self.drain()?;
+        let Some(Range { start, end }) = self.sram.armed.take() else { return Ok(()) };
+        engine(&mut *self.protocol)?
+            .download(&mut self.sram.shadow()[..end.next_multiple_of(SECTOR)])
+            .map_err(|error| error.context(format_args!("downloading SRAM offset {start:#x}")))
+    }
+
+    pub(super) fn disarm(&mut self) {
+        if let Some((_, engine)) = self.sram.armed.take().zip(self.protocol.sram()) {
+            engine.disarm();
+        }
+    }
+
+    /// Reads memory that one of the CPU's windows shows.
+    pub(super) fn read_window(&mut self, bus: u64, data: &mut [u8]) -> Result<()> {
+        let address = window_address(bus, data.len())?;
+        self.drain()?;
+        self.protocol.read_xdata(Bank::Main, address, data)
+    }
+
+    pub(super) fn write_window(&mut self, bus: u64, data: &[u8]) -> Result<()> {
+        let address = window_address(bus, data.len())?;
+        self.drain()?;
+        if super::COMPLETION_PAGE.span().contains(&bus) {
+            // Whether the host's write would release the download is unknown.
+            self.sram.require_unarmed()?;
+        }
+        self.protocol.write_xdata(Bank::Main, address, data)
+    }
+
+    pub fn peek_sram(&mut self, offset: usize, data: &mut [u8]) -> Result<()> {
+        check_range(Layer::Dma, "the SRAM", offset as u64, data.len() as u64, SRAM_SIZE as u64)?;
+        self.read_window(SRAM_BUS + offset as u64, data)
+    }
+
+    pub fn poke_sram(&mut self, offset: usize, data: &[u8]) -> Result<()> {
+        check_range(Layer::Dma, "the SRAM", offset as u64, data.len() as u64, SRAM_SIZE as u64)?;
+        if self.sram.pools.sram_in_use() {
+            return Err(Error::new(Layer::Dma, ErrorKind::Busy, "DMA buffers live in the SRAM")
+                .advise("write through them, or drop them first"));
+        }
+        let end = offset + data.len();
+        let in_whole_sectors = offset == 0 && end % SECTOR == 0 && self.protocol.sram().is_some();
+        if data.is_empty() {
+            Ok(())
+        } else if end <= FRONT_PAGE.len && !in_whole_sectors {
+            self.write_window(SRAM_BUS + offset as u64, data)
+        } else if offset % SLOT == 0 {
+            self.sram.shadow()[end..end.next_multiple_of(SECTOR)].fill(0);
+            self.upload(offset, data)
+        } else {
+            let message = format!("an upload cannot start at SRAM offset {offset:#x}");
+            Err(Error::invalid(Layer::Dma, message)
+                .advise("start at a multiple of 16 KiB, or stay within the first 4 KiB"))
+        }
+    }
+}
+
+fn window_address(bus: u64, len: usize) -> Result<u16> {
+    xdata_address(bus, len).ok_or_else(|| {
+        let message = format!(
+            "the host cannot read {len} bytes at {bus:#x} alone: past its first 4 KiB, the SRAM \
+             comes back only after the card writes to the completion page"
+        );
+        Error::unsupported(Layer::Dma, message)
+            .advise("stay within the first 4 KiB, or have the driver call `prepare_read`")
+    })
+}

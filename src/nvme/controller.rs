@@ -1,0 +1,236 @@
+//! An NVMe controller's registers and queues, with one command in flight.
+
+use std::time::Duration;
+
+use bitfield::bitfield;
+
+use super::command::{COMMAND_SIZE, Command};
+use crate::{
+    Caching, Clock, DmaBuffer, DmaRequest, DmaUse, Error, ErrorKind, Layer, PciDevice,
+    PciDeviceExt, Region, Result,
+};
+
+pub(super) const PAGE: usize = 4096;
+const NVME_CLASS: u32 = 0x01_08_02;
+
+const CAPABILITIES: u64 = 0x00;
+const CONFIGURATION: u64 = 0x14;
+const STATUS: u64 = 0x1c;
+const ADMIN_QUEUE_SIZES: u64 = 0x24;
+const ADMIN_SUBMISSION_QUEUE: u64 = 0x28;
+const ADMIN_COMPLETION_QUEUE: u64 = 0x30;
+const DOORBELLS: u64 = 0x1000;
+
+/// Enabled, with 4 KiB pages, 64-byte commands and 16-byte completions.
+const ENABLED: u32 = 1 | 6 << 16 | 4 << 20;
+const STATUS_READY: u32 = 1 << 0;
+const STATUS_FATAL: u32 = 1 << 1;
+
+/// The fewest that NVMe allows, and enough for one command at a time.
+const ENTRIES: u16 = 2;
+const COMPLETION_SIZE: usize = 16;
+/// The phase bit and the status share a completion's last two bytes, the phase coming first.
+const COMPLETION_STATUS: usize = 14;
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
+
+bitfield! {
+    struct Capabilities(u64);
+    u32, ready_half_seconds, _: 31, 24;
+    doorbell_stride, _: 35, 32;
+    smallest_page, _: 51, 48;
+}
+
+#[derive(Clone, Copy)]
+enum Queue {
+    Admin,
+    Io,
+}
+
+impl Queue {
+    /// The I/O queue comes first, since an upload to the bridge starts at the buffer's start.
+    fn offset(self) -> usize {
+        match self {
+            Self::Io => 0,
+            Self::Admin => PAGE,
+        }
+    }
+}
+
+/// An enabled controller, which is disabled again on drop.
+///
+/// It takes admin commands until [`start_io`](Self::start_io), and I/O commands from then on.
+/// The two completion queues thus take turns in one buffer, because the bridge has only one
+/// page that can release a read.
+pub(super) struct Controller {
+    registers: Region,
+    capabilities: Capabilities,
+    clock: Clock,
+    submissions: DmaBuffer,
+    completions: DmaBuffer,
+    queue: Queue,
+    /// Commands submitted to `queue`, which gives the ring position and the phase.
+    submitted: u16,
+    in_flight: Option<Command>,
+}
+
+impl Controller {
+    pub fn enable(device: &dyn PciDevice) -> Result<Self> {
+        let identity = device.identity();
+        if identity.class != NVME_CLASS {
+            let message = format!(
+                "{} has class {:06x} and is no NVMe drive",
+                identity.address, identity.class
+            );
+            return Err(Error::unsupported(Layer::Nvme, message)
+                .advise("`usbpci lspci` shows the functions"));
+        }
+        let registers = device.map_bar(0, Caching::Uncached)?;
+        let [low, high] = [0, 4].map(|half| registers.read_u32(CAPABILITIES + half));
+        let capabilities = Capabilities(u64::from(low?) | u64::from(high?) << 32);
+        if capabilities.smallest_page() != 0 {
+            let message = format!("{} does not take 4 KiB pages", identity.address);
+            return Err(Error::unsupported(Layer::Nvme, message).advise("use another drive"));
+        }
+        let completions =
+            DmaRequest::new(usize::from(ENTRIES) * COMPLETION_SIZE, DmaUse::Completion);
+        let controller = Self {
+            registers,
+            capabilities,
+            clock: device.clock(),
+            submissions: device.alloc_dma(DmaRequest::new(2 * PAGE, DmaUse::ToCard).scattered())?,
+            completions: device.alloc_dma(completions)?,
+            queue: Queue::Admin,
+            submitted: 0,
+            in_flight: None,
+        };
+        controller.configure(0)?;
+        device.set_bus_master(true)?;
+        controller.registers.write_u32(ADMIN_QUEUE_SIZES, u32::from(ENTRIES - 1) * 0x1_0001)?;
+        for (register, address) in [
+            (ADMIN_SUBMISSION_QUEUE, controller.submissions.bus_address_at(Queue::Admin.offset())?),
+            (ADMIN_COMPLETION_QUEUE, controller.completions.bus_address()),
+        ] {
+            controller.registers.write_u32(register, address as u32)?;
+            controller.registers.write_u32(register + 4, (address >> 32) as u32)?;
+        }
+        controller.configure(ENABLED)?;
+        Ok(controller)
+    }
+
+    /// Creates the I/O queues, which take every later command.
+    pub fn start_io(&mut self) -> Result<()> {
+        let submission = self.submissions.bus_address_at(Queue::Io.offset())?;
+        let completion = self.completions.bus_address();
+        for command in Command::create_queues(Queue::Io as u16, ENTRIES, submission, completion) {
+            self.execute(command)?;
+        }
+        for entry in 0..usize::from(ENTRIES) {
+            self.completions.write(entry * COMPLETION_SIZE + COMPLETION_STATUS, &[0])?;
+        }
+        (self.queue, self.submitted) = (Queue::Io, 0);
+        Ok(())
+    }
+
+    pub fn execute(&mut self, command: Command) -> Result<()> {
+        self.stage(command)?;
+        self.start(command)?;
+        self.finish()
+    }
+
+    /// Runs a command that fills the start of `buffer`, and fetches that into `data`.
+    pub fn fetch(&mut self, command: Command, buffer: &DmaBuffer, data: &mut [u8]) -> Result<()> {
+        self.stage(command)?;
+        buffer.prepare_read(0, data.len())?;
+        self.start(command)?;
+        self.finish()?;
+        buffer.read(0, data)
+    }
+
+    /// Puts `command` in the queue without telling the controller.
+    fn stage(&mut self, command: Command) -> Result<()> {
+        if let Some(earlier) = self.in_flight {
+            return Err(Error::new(
+                Layer::Nvme,
+                ErrorKind::Stale,
+                format!("the {earlier} never finished"),
+            )
+            .advise("open the disk again"));
+        }
+        let entry = usize::from(self.submitted % ENTRIES) * COMMAND_SIZE;
+        self.submissions
+            .write(self.queue.offset() + entry, &command.encode(self.submitted % ENTRIES))
+    }
+
+    fn start(&mut self, command: Command) -> Result<()> {
+        self.in_flight = Some(command);
+        self.ring(0)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        let Some(command) = self.in_flight else { return Ok(()) };
+        let entry = usize::from(self.submitted % ENTRIES) * COMPLETION_SIZE;
+        let phase = !(self.submitted / ENTRIES) & 1;
+        let status = self.clock.poll(COMMAND_TIMEOUT, || {
+            let mut bytes = [0; 2];
+            self.completions.read(entry + COMPLETION_STATUS, &mut bytes)?;
+            let word = u16::from_le_bytes(bytes);
+            Ok((word & 1 == phase).then_some(word >> 1 & 0x7ff))
+        })?;
+        let status = status.ok_or_else(|| {
+            let message = format!("the {command} did not finish within {COMMAND_TIMEOUT:?}");
+            Error::new(Layer::Nvme, ErrorKind::Timeout, message).advise("run `usbpci reset bus`")
+        })?;
+        self.ring(1)?;
+        (self.in_flight, self.submitted) = (None, self.submitted.wrapping_add(1));
+        if status == 0 {
+            return Ok(());
+        }
+        let message = format!(
+            "the {command} failed with status type {}, code {:#04x}",
+            status >> 8,
+            status & 0xff
+        );
+        Err(Error::new(Layer::Nvme, ErrorKind::Device, message)
+            .advise("look the code up in the NVMe specification; type 2 is a media error"))
+    }
+
+    /// Moves the current queue's submission (0) or completion (1) doorbell past the command.
+    fn ring(&self, doorbell: u64) -> Result<()> {
+        let stride = 4 << self.capabilities.doorbell_stride();
+        let offset = DOORBELLS + (2 * self.queue as u64 + doorbell) * stride;
+        self.registers.write_u32(offset, (self.submitted.wrapping_add(1) % ENTRIES).into())
+    }
+
+    /// Writes the configuration register and waits for the ready bit to follow its enable bit.
+    fn configure(&self, value: u32) -> Result<()> {
+        self.registers.write_u32(CONFIGURATION, value)?;
+        let timeout = Duration::from_millis(500) * self.capabilities.ready_half_seconds().max(1);
+        let failure = |kind, status: u32| {
+            let verb = if value == 0 { "stop" } else { "start" };
+            Error::new(
+                Layer::Nvme,
+                kind,
+                format!("the controller does not {verb} (status {status:#x})"),
+            )
+            .advise("run `usbpci reset bus`")
+        };
+        let mut status = 0;
+        let settled = self.clock.poll(timeout, || {
+            status = self.registers.read_u32(STATUS)?;
+            if status == u32::MAX || value != 0 && status & STATUS_FATAL != 0 {
+                return Err(failure(ErrorKind::Device, status));
+            }
+            Ok((status & STATUS_READY == value & 1).then_some(()))
+        })?;
+        settled.ok_or_else(|| failure(ErrorKind::Timeout, status))
+    }
+}
+
+impl Drop for Controller {
+    fn drop(&mut self) {
+        // Its DMA must stop before the buffers are freed.
+        if let Err(error) = self.configure(0) {
+            tracing::debug!("could not disable the NVMe controller: {error}");
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! A small NVMe driver: identify, read and write, written only against [`PciDevice`].
+//!
+//! [`PciDevice`]: crate::PciDevice
+
+mod command;
+mod controller;
+mod disk;
+mod identify;
+
+pub use disk::Disk;
+pub use identify::DiskInfo;
