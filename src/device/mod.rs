@@ -3,13 +3,18 @@
 mod batch;
 mod buffer;
 mod features;
+mod host_memory;
 mod region;
 
+use std::ops::Range;
 use std::time::Duration;
 
 pub use batch::{Action, Batch, Space, Step, Token};
 pub use buffer::{DmaBuffer, DmaMemory, DmaRequest, DmaUse, Segment};
 pub use features::{Features, Identity, InterruptKind, Reset};
+#[cfg(target_os = "linux")]
+pub(crate) use host_memory::PinHolder;
+pub use host_memory::{Direction, HostMemory, Piece};
 pub use region::{Caching, Region, RegionAccess};
 
 use crate::pci::{Bar, BarKind};
@@ -59,6 +64,23 @@ pub trait PciDevice: Send + Sync {
 
     /// Allocates memory that the card can reach by bus mastering.
     fn alloc_dma(&self, request: DmaRequest) -> Result<DmaBuffer>;
+
+    /// Lets the card read or write `range` of the caller's own memory.
+    ///
+    /// `run` is called for each [`Piece`], in order. It starts the card and returns once the card
+    /// has finished with the piece, or has been stopped. A card in this machine reaches the pages
+    /// in place, through a cache of mappings; other back ends copy through a DMA buffer. Pieces are
+    /// as large as the back end can manage, and all but the last are multiples of 4 KiB if `range`
+    /// starts on one. Bytes that a card should write and does not are unspecified.
+    fn transfer(
+        &self,
+        memory: &mut HostMemory,
+        range: Range<usize>,
+        direction: Direction,
+        run: &mut dyn FnMut(&Piece<'_>) -> Result<()>,
+    ) -> Result<()> {
+        host_memory::stage(self, memory, range, direction, run)
+    }
 
     /// Runs the steps of `batch` in order, uncached, and stops at the first that fails.
     fn run(&self, batch: &mut Batch) -> Result<()> {
