@@ -6,9 +6,12 @@ mod engine;
 mod function;
 mod inspect;
 mod memory;
+mod qtest;
 mod requests;
 mod rules;
 mod spec;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 use std::collections::BTreeMap;
@@ -18,8 +21,9 @@ use self::engine::{Card, Engine};
 use self::function::Reset;
 pub use self::inspect::CardAccess;
 use self::inspect::LONGEST_LOG;
+use self::qtest::Peer;
 use self::rules::Rules;
-use self::tree::{CHIP_DOWNSTREAM, CHIP_UPSTREAM, Decode, Tree};
+use self::tree::{CHIP_DOWNSTREAM, CHIP_UPSTREAM, Decode, FIRST_ON_CARD, Tree};
 use super::tlp::{Nanos, Upstream};
 use super::violations::Violations;
 use crate::{Error, Layer, Result};
@@ -39,6 +43,8 @@ pub(crate) struct Fabric {
     absent: Absent,
     /// By the index of their function.
     engines: BTreeMap<usize, Box<dyn Engine>>,
+    /// The process that plays the card, if it is not ours to model.
+    peer: Option<Peer>,
     /// Spares a stream the walk down the tree for every dword.
     last_decode: Option<Decode>,
     now: Nanos,
@@ -63,8 +69,13 @@ impl Fabric {
                     .advise("choose mixed, unsupported or lost"));
             }
         };
+        let (peer, tree) = match Peer::open(card.trim(), keys)? {
+            Some((peer, tree)) => (Some(peer), tree),
+            None => (None, Tree::new(card_file::load(card.trim())?)),
+        };
         Ok(Self {
-            tree: Tree::new(card_file::load(card.trim())?),
+            tree,
+            peer,
             rules: Rules { log: violations, strict: true },
             absent,
             engines: BTreeMap::new(),
@@ -81,7 +92,7 @@ impl Fabric {
 
     /// Whether the card runs in real time, outside the model.
     pub fn is_live(&self) -> bool {
-        false
+        self.peer.is_some()
     }
 
     /// With `false`, what other hosts do on real docks unharmed is no longer a violation.
@@ -93,17 +104,29 @@ impl Fabric {
     pub fn set_link(&mut self, up: bool) {
         if up != self.tree.link_up {
             self.tree.link_up = up;
-            self.reset(self.now, self.tree.below(CHIP_DOWNSTREAM), Reset::Power);
+            self.reset_below(self.now, CHIP_DOWNSTREAM, Reset::Power);
         }
     }
 
     /// Resets the chip's own ports and all below them, as a loss of power does.
     pub fn reset_ports(&mut self) {
-        self.reset(self.now, CHIP_UPSTREAM..=self.tree.functions.len() - 1, Reset::Power);
+        self.tree.functions[CHIP_UPSTREAM].reset(self.now, Reset::Power);
+        self.reset_below(self.now, CHIP_UPSTREAM, Reset::Power);
     }
 
     /// Notes that something other than the card changed the chip's memory at a PCIe address.
-    pub fn host_wrote(&mut self, _address: u64, _data: &[u8]) {}
+    pub fn host_wrote(&mut self, address: u64, data: &[u8]) {
+        if let Some(peer) = &mut self.peer {
+            peer.host_wrote(address, data, &self.rules);
+        }
+    }
+
+    /// Looks everywhere for a live card's writes outside the windows, which takes milliseconds.
+    pub fn find_stray_dma(&mut self) {
+        if let Some(peer) = &mut self.peer {
+            peer.find_stray_dma(true, &self.rules);
+        }
+    }
 
     /// Lets the card work until `to`.
     pub fn advance(&mut self, to: Nanos, upstream: &mut dyn Upstream) {
@@ -112,6 +135,9 @@ impl Fabric {
             self.engines.entry(function).and_modify(|engine| engine.run(at, &mut card));
         }
         self.now = self.now.max(to);
+        if let Some(peer) = &mut self.peer {
+            peer.collect_dma(self.now, &self.tree, &self.rules, upstream);
+        }
     }
 
     /// When the card next does something by itself. A live card does not tell.
@@ -135,8 +161,18 @@ impl Fabric {
         self.tree.functions.iter().position(|function| !function.spec.is_bridge())
     }
 
+    fn reset_below(&mut self, at: Nanos, bridge: usize, reset: Reset) {
+        if let Some(peer) = self.peer.as_mut().filter(|_| bridge < FIRST_ON_CARD) {
+            peer.reset_slot(&self.rules);
+        }
+        self.reset(at, self.tree.below(bridge), reset);
+    }
+
     fn reset(&mut self, at: Nanos, functions: RangeInclusive<usize>, reset: Reset) {
         self.last_decode = None;
+        if let Some(peer) = &mut self.peer {
+            peer.forget_layout();
+        }
         for index in functions {
             self.tree.functions[index].reset(at, reset);
             self.engines.entry(index).and_modify(|engine| engine.reset());

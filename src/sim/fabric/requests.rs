@@ -5,7 +5,7 @@ use super::engine::Card;
 use super::function::{ROM, Reset};
 use super::memory::CAPACITY;
 use super::spec::{Position, Role};
-use super::tree::{CHIP_DOWNSTREAM, CHIP_UPSTREAM, Miss, Target};
+use super::tree::{CHIP_DOWNSTREAM, CHIP_UPSTREAM, FIRST_ON_CARD, Miss, Target};
 use super::{Absent, CardAccess, Fabric, LONGEST_LOG};
 use crate::sim::tlp::{Answer, Nanos, Tlp, Upstream};
 use crate::text::Size;
@@ -27,6 +27,10 @@ fn lanes(byte_enables: u8) -> u32 {
 impl Fabric {
     /// Delivers one request from the TLP engine.
     pub fn send(&mut self, at: Nanos, tlp: Tlp, upstream: &mut dyn Upstream) -> Answer {
+        if let (Some(peer), 0x44 | 0x45) = (&mut self.peer, tlp.format_type) {
+            // DMA done so far must be judged by the routes from before this write.
+            peer.hurry();
+        }
         self.advance(at, upstream);
         let tlp = self.check_header(tlp);
         match tlp.format_type {
@@ -86,13 +90,13 @@ impl Fabric {
         if at < self.tree.functions[index].retry_until {
             return RETRY;
         }
-        let data = if is_write {
-            self.write_config(at, index, offset, tlp.data, lanes(tlp.byte_enables));
-            None
-        } else {
-            Some(self.read_config(index, offset))
+        let outcome = match is_write {
+            true => self
+                .write_config(at, index, offset, tlp.data, lanes(tlp.byte_enables))
+                .map(|()| None),
+            false => self.read_config(index, offset).map(Some),
         };
-        Answer::Completion { status: 0, byte_count: 4, data }
+        outcome.map_or(Answer::Lost, |data| Answer::Completion { status: 0, byte_count: 4, data })
     }
 
     /// Hardware gives both answers for an absent target, and nobody has recorded which one where.
@@ -114,16 +118,39 @@ impl Fabric {
         }
     }
 
-    fn read_config(&self, index: usize, offset: u16) -> u32 {
+    /// Like the other accesses, this gives `None` only if a qtest peer has failed.
+    fn read_config(&mut self, index: usize, offset: u16) -> Option<u32> {
+        if let Some(peer) = self.peer.as_mut().filter(|_| index >= FIRST_ON_CARD) {
+            return peer.read_config(&self.tree, index, offset, &self.rules);
+        }
         let function = &self.tree.functions[index];
         let link_is_active = offset == reg::LINK_CONTROL
             && function.spec.role == Role::DownstreamPort
             && !function.children.is_empty()
             && self.tree.is_open(index);
-        function.config.read(offset) | if link_is_active { reg::LINK_ACTIVE } else { 0 }
+        Some(function.config.read(offset) | if link_is_active { reg::LINK_ACTIVE } else { 0 })
     }
 
-    fn write_config(&mut self, at: Nanos, index: usize, offset: u16, data: u32, lanes: u32) {
+    fn write_config(
+        &mut self,
+        at: Nanos,
+        index: usize,
+        offset: u16,
+        data: u32,
+        lanes: u32,
+    ) -> Option<()> {
+        let mut ours = Some(offset);
+        if let Some(peer) = self.peer.as_mut().filter(|_| index >= FIRST_ON_CARD) {
+            peer.write_config(&self.tree, index, offset, (data, lanes), &self.rules)?;
+            ours = peer.mirror_of(&self.tree.functions[index], index, offset);
+        }
+        if let Some(offset) = ours {
+            self.apply_config(at, index, offset, data, lanes);
+        }
+        Some(())
+    }
+
+    fn apply_config(&mut self, at: Nanos, index: usize, offset: u16, data: u32, lanes: u32) {
         self.last_decode = None;
         let function = &mut self.tree.functions[index];
         let was_resetting = function.is_resetting_bus();
@@ -142,7 +169,7 @@ impl Fabric {
                 let detail = format_args!("{function} reset its bus for less than 1 ms");
                 self.rules.forbidden("short-reset", detail);
             }
-            self.reset(at, self.tree.below(index), Reset::Host);
+            self.reset_below(at, index, Reset::Host);
         }
     }
 
@@ -158,10 +185,11 @@ impl Fabric {
         let lanes = lanes(tlp.byte_enables);
         let data = if is_write {
             self.write_bar(at, target, offset, tlp.data, lanes, upstream);
-            tlp.data
+            tlp.data & lanes
         } else {
-            self.read_bar(at, target, offset)
-        } & lanes;
+            let Some(data) = self.read_bar(at, target, offset, lanes) else { return Answer::Lost };
+            data & lanes
+        };
         if let Some(log) = self.accesses.as_mut().filter(|log| log.len() < LONGEST_LOG) {
             let Tlp { address, byte_enables, .. } = tlp;
             log.push(CardAccess { is_write, address, bar: target.bar, offset, byte_enables, data });
@@ -204,19 +232,22 @@ impl Fabric {
         Err(UNSUPPORTED)
     }
 
-    fn read_bar(&mut self, at: Nanos, target: Target, offset: u64) -> u32 {
+    fn read_bar(&mut self, at: Nanos, target: Target, offset: u64, lanes: u32) -> Option<u32> {
+        if let Some(peer) = &mut self.peer {
+            return peer.read_bar(&self.tree, target, offset, lanes, &self.rules);
+        }
         let engine = self.engines.get_mut(&target.function);
         if let Some(value) = engine.and_then(|engine| engine.read(at, target.bar, offset)) {
-            return value;
+            return Some(value);
         }
         if target.bar == ROM {
             // A signature with no image after it.
-            return if offset == 0 { 0xaa55 } else { 0 };
+            return Some(if offset == 0 { 0xaa55 } else { 0 });
         }
         let mut bytes = [0; 4];
         self.tree.functions[target.function].memory[usize::from(target.bar)]
             .read(offset, &mut bytes);
-        u32::from_le_bytes(bytes)
+        Some(u32::from_le_bytes(bytes))
     }
 
     fn write_bar(
@@ -228,6 +259,9 @@ impl Fabric {
         lanes: u32,
         upstream: &mut dyn Upstream,
     ) {
+        if let Some(peer) = &mut self.peer {
+            return peer.write_bar(&self.tree, target, offset, (data, lanes), &self.rules);
+        }
         let Target { function, bar, .. } = target;
         let Some(memory) = self.tree.functions[function].memory.get_mut(usize::from(bar)) else {
             return self

@@ -9,6 +9,7 @@ use super::spec::{FunctionSpec, Position, Role};
 
 pub(super) const CHIP_UPSTREAM: usize = 0;
 pub(super) const CHIP_DOWNSTREAM: usize = 1;
+pub(super) const FIRST_ON_CARD: usize = 2;
 
 /// Functions in depth-first order, which refer to each other by index.
 pub(super) struct Tree {
