@@ -17,11 +17,12 @@ pub(crate) use host_memory::PinHolder;
 pub use host_memory::{Direction, HostMemory, Piece};
 pub use region::{Caching, Region, RegionAccess};
 
-use crate::pci::{Bar, BarKind};
+use crate::pci::{Bar, BarKind, resizable_bars};
 use crate::text::Size;
 use crate::{Clock, Error, ErrorKind, Layer, Result};
 
 const CONFIG_SIZE: u64 = 4096;
+const TRADITIONAL_APERTURE: u64 = 256 << 20;
 const COMMAND: u16 = 0x04;
 const COMMAND_BUS_MASTER: u16 = 1 << 2;
 
@@ -144,6 +145,16 @@ pub trait PciDeviceExt: PciDevice {
             let message = format!("{} has no memory BAR {index}", self.identity().address);
             Error::invalid(Layer::Pcie, message).advise(format!("its memory BARs are {indices:?}"))
         })
+    }
+
+    /// Whether the video-memory BAR `index` shows only a window of the card's memory: it could
+    /// be resized to more, or it is not resizable and has at most the traditional 256 MiB.
+    fn is_bar_small(&self, index: u8) -> Result<bool> {
+        let size = self.memory_bar(index)?.size;
+        let resizable = resizable_bars(|offset| self.read_config_u32(offset))?;
+        let entry = resizable.iter().find(|entry| entry.index == index);
+        let largest = entry.and_then(|entry| entry.sizes().next_back());
+        Ok(largest.map_or(size <= TRADITIONAL_APERTURE, |largest| size < largest))
     }
 }
 

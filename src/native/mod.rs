@@ -1,1 +1,92 @@
-//! Cards in this machine, through sysfs or VFIO.
+//! Cards in this machine: driven through sysfs or VFIO on Linux, and listed on macOS.
+//!
+//! ```no_run
+//! use usbpci::native::{self, Access, Filter};
+//!
+//! let mut gpus = native::scan()?;
+//! let filter = Filter::default().vendor(0x1002).device(0xff00, 0x7400).class(0xff_0000, 0x03_0000);
+//! gpus.retain(|function| filter.matches(function));
+//! for gpu in native::pick(&gpus, "0,2-3")? {
+//!     let device = native::open(gpu.address, Access::Vfio)?;
+//!     println!("{:?}", device.bars()?);
+//! }
+//! # Ok::<(), usbpci::Error>(())
+//! ```
+
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(target_os = "macos")]
+mod macos;
+mod scan;
+#[cfg(not(target_os = "linux"))]
+mod unsupported;
+
+#[cfg(target_os = "linux")]
+use linux as platform;
+pub use scan::{Filter, Function, pick};
+#[cfg(not(target_os = "linux"))]
+use unsupported as platform;
+
+use crate::pci::Address;
+use crate::{PciDevice, Result};
+
+/// The kernel interface through which a card is driven.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Access {
+    /// sysfs, with physical addresses for DMA. It needs root and has no interrupts.
+    Sysfs,
+    /// VFIO, with an IOMMU that confines the card to the memory that is mapped for it.
+    Vfio,
+    /// VFIO's no-IOMMU mode: interrupts, but physical addresses and no protection.
+    VfioNoIommu,
+}
+
+/// Who is to have a function, for [`rebind`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Driver {
+    /// Whichever driver the kernel picks. This also brings removed siblings back.
+    Kernel,
+    /// Nobody, as [`Access::Sysfs`] needs.
+    None,
+    /// `vfio-pci`.
+    Vfio,
+}
+
+/// What [`rebind`] did.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Rebound {
+    /// The function.
+    pub address: Address,
+    /// The driver that it had.
+    pub previous: Option<String>,
+    /// The driver that it has now.
+    pub driver: Option<String>,
+    /// The sibling functions that were removed.
+    pub removed: Vec<Address>,
+}
+
+/// The PCI functions of this machine, by address. It needs no rights and touches no device.
+pub fn scan() -> Result<Vec<Function>> {
+    let mut functions = platform::scan()?;
+    functions.sort_by_key(|function| function.address);
+    Ok(functions)
+}
+
+/// Opens a function as its one owner, with bus mastering off. It is never taken from a kernel
+/// driver here; see [`rebind`]. Bus mastering stops when the device, its regions and its
+/// buffers have all been dropped.
+pub fn open(address: Address, access: Access) -> Result<Box<dyn PciDevice>> {
+    platform::open(address, access)
+}
+
+/// Changes the kernel driver of a function until the next boot, and on request removes the other
+/// functions of its device. [`Driver::Kernel`] undoes both.
+///
+/// Nothing changes if any function concerned is open, is a bridge, or backs a mounted file
+/// system or swap.
+pub fn rebind(address: Address, to: Driver, remove_siblings: bool) -> Result<Rebound> {
+    platform::rebind(address, to, remove_siblings)
+}

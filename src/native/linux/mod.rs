@@ -1,0 +1,38 @@
+//! Linux: sysfs and VFIO.
+
+mod binding;
+mod bus_space;
+mod card;
+mod device;
+mod disks;
+mod dma;
+#[cfg(test)]
+mod fake;
+mod interrupts;
+mod iova;
+mod peers;
+mod physical;
+mod region;
+mod reshape;
+mod sysfs;
+mod vfio;
+mod vfio_ioctl;
+mod volatile;
+
+use super::{Access, Driver, Function, Rebound};
+use crate::pci::Address;
+use crate::{PciDevice, Result};
+use sysfs::Host;
+
+pub(super) fn scan() -> Result<Vec<Function>> {
+    Host::real().scan()
+}
+
+pub(super) fn open(address: Address, access: Access) -> Result<Box<dyn PciDevice>> {
+    let card = card::Card::open(Host::real().node(address)?, access)?;
+    Ok(Box::new(device::Device(card)))
+}
+
+pub(super) fn rebind(address: Address, to: Driver, remove_siblings: bool) -> Result<Rebound> {
+    binding::rebind(&Host::real().node(address)?, to, remove_siblings)
+}
