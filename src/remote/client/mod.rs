@@ -1,0 +1,224 @@
+//! The client: a served card as a [`PciDevice`].
+
+mod access;
+mod discover;
+mod link;
+mod memory;
+#[cfg(unix)]
+mod shared_memory;
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use self::discover::Peer;
+use self::link::Link;
+use super::frame::{Command, RESET_BUS, RESET_FUNCTION, Request, decode_features};
+use super::{Dialect, Target, resizable};
+use crate::device::{Batch, Features, Identity, RegionAccess, Reset, check_config_range};
+use crate::pci::Bar;
+use crate::sync::lock;
+use crate::text::Size;
+use crate::{
+    Caching, DmaBuffer, DmaRequest, Error, ErrorKind, Layer, PciDevice, PciDeviceExt, Region,
+    Result,
+};
+
+/// A card that a server offers over a socket.
+///
+/// The connection lasts until the device and all its regions and buffers are dropped.
+pub struct RemoteDevice {
+    connection: Arc<Connection>,
+    identity: Identity,
+    /// Known from their first use until one is resized.
+    bars: Mutex<Option<Vec<Bar>>>,
+}
+
+/// What a device shares with its regions and buffers.
+struct Connection {
+    link: Mutex<Link>,
+    peer: Peer,
+    dialect: Dialect,
+    features: Features,
+    resizes: AtomicU64,
+}
+
+impl RemoteDevice {
+    /// Connects to the server and picks the card.
+    pub fn connect(target: &Target) -> Result<Self> {
+        let mut link = Link::connect(target)?;
+        let (peer, dialect) = discover::greet(&mut link, target)?;
+        let identity = discover::choose(&mut link, peer, target)?;
+        let features = match peer {
+            Peer::Usbpci => {
+                decode_features(link.call(Request::new(Command::FEATURES, 0, [0; 3]))?)
+            }
+            Peer::Tinygrad | Peer::TinyGpu => Features::default(),
+        };
+        let link = Mutex::new(link);
+        let connection = Connection { link, peer, dialect, features, resizes: AtomicU64::new(0) };
+        Ok(Self { connection: Arc::new(connection), identity, bars: Mutex::new(None) })
+    }
+
+    fn beyond_peer(&self, ability: impl fmt::Display) -> Error {
+        Error::unsupported(Layer::Remote, format!("{} cannot {ability}", self.identity.location))
+            .advise("serve the card with `usbpci serve`")
+    }
+}
+
+impl Connection {
+    fn call(&self, command: Command, bar: u32, args: [u64; 3]) -> Result<()> {
+        lock(&self.link).call(Request::new(command, bar, args)).map(drop)
+    }
+
+    fn transfer(&self, command: Command, bar: u32, offset: u64, data: &mut [u8]) -> Result<()> {
+        access::transfer(&mut lock(&self.link), command, bar, offset, data)
+    }
+
+    /// A read cannot overtake a write, in the server or on the bus.
+    fn flush(&self) -> Result<()> {
+        self.transfer(Command::CFG_READ, 0, 0, &mut [0; 4])
+    }
+}
+
+impl PciDevice for RemoteDevice {
+    fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    fn features(&self) -> Features {
+        self.connection.features
+    }
+
+    fn read_config(&self, offset: u16, data: &mut [u8]) -> Result<()> {
+        check_config_range(offset, data.len())?;
+        self.connection.transfer(Command::CFG_READ, 0, offset.into(), data)
+    }
+
+    fn write_config(&self, offset: u16, data: &[u8]) -> Result<()> {
+        check_config_range(offset, data.len())?;
+        self.connection.transfer(Command::CFG_WRITE, 0, offset.into(), &mut data.to_vec())
+    }
+
+    fn bars(&self) -> Result<Vec<Bar>> {
+        let Connection { link, peer, dialect, .. } = &*self.connection;
+        match &mut *lock(&self.bars) {
+            Some(bars) => Ok(bars.clone()),
+            unknown => {
+                Ok(unknown.insert(discover::map_bars(&mut lock(link), *peer, *dialect)?).clone())
+            }
+        }
+    }
+
+    fn resize_bar(&self, index: u8, size: u64) -> Result<()> {
+        if self.memory_bar(index)?.size == size {
+            return Ok(());
+        }
+        let refusal = || self.beyond_peer(format_args!("resize BAR {index} to {}", Size(size)));
+        // Zero would ask our server for the largest size, which is all that tinygrad's can give.
+        let wanted = match self.connection.peer {
+            _ if !size.is_power_of_two() => {
+                return Err(Error::invalid(Layer::Pcie, format!("no BAR has {}", Size(size)))
+                    .advise("choose a power of two"));
+            }
+            Peer::Usbpci => size,
+            Peer::Tinygrad if resizable::sizes(self, index)?.last() == Some(&size) => 0,
+            _ => return Err(refusal()),
+        };
+        let outcome = self.connection.call(Command::RESIZE_BAR, index.into(), [wanted, 0, 0]);
+        *lock(&self.bars) = None;
+        outcome?;
+        self.connection.resizes.fetch_add(1, Relaxed);
+        if self.memory_bar(index)?.size == size { Ok(()) } else { Err(refusal()) }
+    }
+
+    fn map_bar(&self, index: u8, caching: Caching) -> Result<Region> {
+        let connection = self.connection.clone();
+        let resizes = connection.resizes.load(Relaxed);
+        let size = self.memory_bar(index)?.size;
+        let window = Window { connection, bar: index.into(), caching, resizes };
+        Ok(Region::new(index, size, Arc::new(window)))
+    }
+
+    fn alloc_dma(&self, request: DmaRequest) -> Result<DmaBuffer> {
+        memory::allocate(&self.connection, request)
+    }
+
+    fn run(&self, batch: &mut Batch) -> Result<()> {
+        batch.run_with(self, |steps, completed| {
+            access::run(&mut lock(&self.connection.link), steps, completed)
+        })
+    }
+
+    fn flush(&self) -> Result<()> {
+        self.connection.flush()
+    }
+
+    fn reset(&self, kind: Reset) -> Result<()> {
+        let code = match (self.connection.peer, kind) {
+            (Peer::Usbpci, Reset::Function) => RESET_FUNCTION,
+            (Peer::Usbpci, Reset::Bus) => RESET_BUS,
+            (_, Reset::Function) => 0,
+            _ => return Err(self.beyond_peer(format_args!("do a {kind} reset"))),
+        };
+        self.connection.call(Command::RESET, 0, [code, 0, 0])
+    }
+}
+
+impl Drop for RemoteDevice {
+    fn drop(&mut self) {
+        // The link keeps a failure for the next call on a region or buffer.
+        let _ = lock(&self.connection.link).send_held();
+    }
+}
+
+impl fmt::Debug for RemoteDevice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("RemoteDevice").field(&self.identity).finish()
+    }
+}
+
+/// A mapped BAR.
+struct Window {
+    connection: Arc<Connection>,
+    bar: u32,
+    caching: Caching,
+    resizes: u64,
+}
+
+impl Window {
+    fn check_current(&self) -> Result<()> {
+        if self.resizes == self.connection.resizes.load(Relaxed) {
+            return Ok(());
+        }
+        let message = format!("BAR {} was mapped before a resize", self.bar);
+        Err(Error::new(Layer::Remote, ErrorKind::Stale, message).advise("map it again"))
+    }
+}
+
+impl RegionAccess for Window {
+    fn read(&self, offset: u64, data: &mut [u8]) -> Result<()> {
+        self.check_current()?;
+        self.connection.transfer(Command::MMIO_READ, self.bar, offset, data)
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
+        self.check_current()?;
+        let mut link = lock(&self.connection.link);
+        match self.caching {
+            Caching::Uncached => link.post(Command::MMIO_WRITE, self.bar, offset, data),
+            Caching::WriteCombining => link.hold(Command::MMIO_WRITE, self.bar, offset, data),
+        }
+    }
+
+    fn flush(&self) -> Result<()> {
+        self.connection.flush()
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        // The link keeps a failure for the next call.
+        let _ = lock(&self.connection.link).send_held();
+    }
+}

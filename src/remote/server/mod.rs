@@ -1,0 +1,186 @@
+//! The server: any [`PciDevice`]s, offered over a socket.
+
+mod budget;
+mod listener;
+mod memory;
+mod session;
+mod watchdog;
+mod wire;
+
+use std::collections::HashMap;
+use std::net::Shutdown;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+pub use self::listener::Listener;
+
+use self::budget::Budget;
+use super::Dialect;
+use super::stream::Stream;
+use crate::sync::lock;
+use crate::{Clock, Error, ErrorKind, Layer, PciDevice, Result};
+
+/// The longest read or write.
+const MAX_TRANSFER: u64 = 256 << 20;
+/// How long the acceptor waits before it looks whether the server is stopping.
+const ACCEPT_TICK: Duration = Duration::from_millis(50);
+
+/// The dialect and limits of a [`Server`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ServerOptions {
+    /// The dialect to speak.
+    pub dialect: Dialect,
+    /// How long a back end, or a client in the middle of a frame, may make no progress.
+    /// 10 seconds by default.
+    pub timeout: Duration,
+    /// How many clients may be connected at once. 64 by default.
+    pub max_clients: usize,
+    /// How many bytes of DMA memory all clients together may hold. 4 GiB by default.
+    pub max_dma_bytes: u64,
+}
+
+impl Default for ServerOptions {
+    fn default() -> Self {
+        Self {
+            dialect: Dialect::default(),
+            timeout: Duration::from_secs(10),
+            max_clients: 64,
+            max_dma_bytes: 4 << 30,
+        }
+    }
+}
+
+/// Serves cards on background threads. Dropping it disconnects every client, stopping their DMA.
+///
+/// Whoever can connect controls the cards' DMA. Why a connection was closed is logged as a
+/// `tracing` warning.
+pub struct Server {
+    shared: Arc<Shared>,
+    selector: String,
+    acceptor: Option<JoinHandle<()>>,
+}
+
+/// What all connections share.
+struct Shared {
+    cards: Vec<Card>,
+    options: ServerOptions,
+    dma_budget: Budget,
+    transfer_budget: Budget,
+    stopping: AtomicBool,
+}
+
+struct Card {
+    device: Box<dyn PciDevice>,
+    /// Calls that have timed out and are still in the back end.
+    overdue_calls: AtomicUsize,
+}
+
+type Clients = Arc<Mutex<HashMap<u64, Stream>>>;
+
+impl Server {
+    /// Serves `devices`, whose positions are their indices in the protocol.
+    pub fn start(
+        devices: Vec<Box<dyn PciDevice>>,
+        listener: Listener,
+        options: ServerOptions,
+    ) -> Result<Self> {
+        let card = |device| Card { device, overdue_calls: AtomicUsize::new(0) };
+        let shared = Arc::new(Shared {
+            cards: devices.into_iter().map(card).collect(),
+            dma_budget: Budget::new("DMA memory", options.max_dma_bytes),
+            transfer_budget: Budget::new("long transfers under way", 2 * MAX_TRANSFER),
+            options,
+            stopping: AtomicBool::new(false),
+        });
+        let selector = listener.to_string();
+        let for_acceptor = shared.clone();
+        let acceptor = spawn(move || accept_until_stopped(&for_acceptor, listener))?;
+        Ok(Self { shared, selector, acceptor: Some(acceptor) })
+    }
+
+    /// The selector with which a client on this machine opens the device at `index`.
+    pub fn selector(&self, index: usize) -> String {
+        let separator = if self.selector.starts_with("tcp:") { '/' } else { ',' };
+        match self.shared.options.dialect {
+            Dialect::Handles => format!("{}{separator}{index}", self.selector),
+            dialect => format!("{}{separator}{index},dialect={dialect}", self.selector),
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.shared.stopping.store(true, SeqCst);
+        self.acceptor.take().map(JoinHandle::join);
+    }
+}
+
+impl std::fmt::Debug for Server {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Server").field(&self.selector).finish()
+    }
+}
+
+fn spawn(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    let thread = thread::Builder::new().name("usbpci serve".into()).spawn(work);
+    thread.map_err(|cause| Error::io(Layer::Remote, "starting a thread", cause))
+}
+
+fn accept_until_stopped(shared: &Arc<Shared>, listener: Listener) {
+    let clients = Clients::default();
+    let mut count = 0;
+    while !shared.stopping.load(SeqCst) {
+        let outcome = listener.accept(ACCEPT_TICK).and_then(|stream| {
+            let Some(stream) = stream else { return Ok(()) };
+            count += 1;
+            admit(shared, &clients, count, stream)
+        });
+        if let Err(error) = outcome {
+            tracing::warn!("{error}");
+            thread::sleep(ACCEPT_TICK);
+        }
+    }
+    drop(listener);
+    lock(&clients).values().for_each(|stream| stream.shut_down(Shutdown::Both));
+    let all_gone = || Ok(lock(&clients).is_empty().then_some(()));
+    if !matches!(Clock::default().poll(shared.options.timeout, all_gone), Ok(Some(()))) {
+        tracing::warn!("a back end has stalled, so its card's DMA may still be running");
+    }
+}
+
+fn admit(shared: &Arc<Shared>, clients: &Clients, id: u64, stream: Stream) -> Result<()> {
+    let limit = shared.options.max_clients;
+    // Clients that have just left may need a moment to give up their places.
+    let has_room = || Ok((lock(clients).len() < limit).then_some(()));
+    if Clock::default().poll(5 * ACCEPT_TICK, has_room)?.is_none() {
+        let message = format!("the server already has its limit of {limit} clients");
+        let error = Error::new(Layer::Remote, ErrorKind::Busy, message).advise("close one");
+        wire::turn_away(stream, &error);
+        return Err(error);
+    }
+    lock(clients).insert(id, stream.clone());
+    let place = Place { clients: clients.clone(), id };
+    let shared = shared.clone();
+    spawn(move || {
+        tracing::info!("client {id} connected");
+        watchdog::attend(shared, id, stream);
+        tracing::info!("client {id} left");
+        drop(place);
+    })
+    .map(drop)
+}
+
+/// A client's entry in the list, given up however its thread ends.
+struct Place {
+    clients: Clients,
+    id: u64,
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        lock(&self.clients).remove(&self.id);
+    }
+}
