@@ -1,8 +1,22 @@
 //! A simulated ASM2464PD dock, stricter than the chip.
 
+mod chip;
+mod connection;
 mod cpu;
 mod fabric;
+mod firmware;
+mod hazards;
+mod os;
+mod pace;
+mod port;
+mod shared;
+mod simulator;
+mod spec;
+mod timing;
 mod tlp;
 mod violations;
+mod world;
 
+pub use fabric::CardAccess;
+pub use simulator::{Simulator, Stats};
 pub use violations::Violation;

@@ -1,0 +1,305 @@
+//! The ASM2464PD as its firmware sees it: XDATA, and the blocks behind the registers.
+//!
+//! Each block is a file that holds its state and an `impl Chip` with its behaviour.
+
+mod board;
+mod bulk;
+mod control;
+mod events;
+mod i2c;
+mod link;
+mod memory;
+pub(super) mod regs;
+mod sram;
+mod tlp_engine;
+mod usb;
+
+use self::events::{Agenda, Event};
+use self::memory::Memory;
+use self::regs::*;
+use super::fabric::Fabric;
+use super::hazards::Hazards;
+use super::port::Port;
+use super::spec::{Dock, Spec};
+use super::timing::NEVER;
+use super::tlp::{Answer, Nanos, Upstream};
+use super::violations::Violations;
+use crate::usb::Pipe;
+
+pub(crate) struct Chip {
+    pub port: Port,
+    pub fabric: Fabric,
+    pub hazards: Hazards,
+    pub violations: Violations,
+    pub tlps_sent: u64,
+    /// Set by a write to the restart register, and taken by whoever runs the firmware.
+    pub restart_requested: bool,
+    strict: bool,
+    dock: Dock,
+    now: Nanos,
+    agenda: Agenda,
+    events_seen: u64,
+    memory: Memory,
+    usb: usb::Attachment,
+    control: control::Stage,
+    bulk: bulk::RawEndpoints,
+    answer: Option<Answer>,
+    sram: sram::Engine,
+    link: link::Link,
+    monitor: i2c::Monitor,
+    uart_line: Vec<u8>,
+}
+
+impl Chip {
+    pub fn new(spec: &Spec, mut fabric: Fabric, violations: Violations) -> Self {
+        fabric.set_strict(spec.strict);
+        let mut chip = Self {
+            port: Port::default(),
+            fabric,
+            hazards: Hazards::new(spec.hazards, spec.seed),
+            memory: Memory::new(violations.clone()),
+            violations,
+            tlps_sent: 0,
+            restart_requested: false,
+            strict: spec.strict,
+            dock: spec.dock,
+            now: 0,
+            agenda: Agenda::new(),
+            events_seen: 0,
+            usb: usb::Attachment::default(),
+            control: control::Stage::Idle,
+            bulk: bulk::RawEndpoints::default(),
+            answer: None,
+            sram: sram::Engine::default(),
+            link: link::Link::default(),
+            monitor: i2c::Monitor::default(),
+            uart_line: Vec::new(),
+        };
+        chip.power_on_reset();
+        chip
+    }
+
+    /// Removes all power and applies it again: only the cable stays as it is.
+    pub fn power_on_reset(&mut self) {
+        self.stop_usb();
+        self.agenda = Agenda::new();
+        self.memory = Memory::new(self.violations.clone());
+        self.answer = None;
+        self.sram = sram::Engine::default();
+        self.monitor = i2c::Monitor::default();
+        for (address, value) in [
+            (ADMIN_SUBMISSION_BASE, [0x08, 0x00].as_slice()),
+            (ADMIN_COMPLETION_BASE, &[0x08, 0x02]),
+            (IO_SUBMISSION_BASE, &[0x08, 0x20]),
+            (IO_COMPLETION_BASE, &[0x08, 0x22]),
+            (BRIDGE_CTRL, &[0x01]),
+            (USB_ATTACH, &[0x01]),
+            (USB3_ENABLE, &[0x01]),
+            (UART_TX_FREE, &[16]),
+            (UART_LINE, &[0x0B]),
+        ] {
+            self.memory.store(address, value);
+        }
+        self.reset_link();
+        self.fabric.reset_ports();
+        for (start, len) in memory::windows() {
+            self.show_card(start, len);
+        }
+    }
+
+    /// The chip's time. It may be a little ahead of the host's.
+    pub fn now(&self) -> Nanos {
+        self.now
+    }
+
+    /// Until then no register changes by itself, unless the host submits a transfer.
+    /// `NEVER` if nothing is under way.
+    pub fn next_event(&self) -> Nanos {
+        self.agenda.next
+    }
+
+    /// A count that changes whenever the chip has done something by itself.
+    pub fn events_seen(&self) -> u64 {
+        self.events_seen
+    }
+
+    /// Lets time pass. This costs one comparison unless an event is due.
+    pub fn advance_to(&mut self, time: Nanos) {
+        while self.agenda.next <= time {
+            self.now = self.now.max(self.agenda.next);
+            self.events_seen += 1;
+            match self.agenda.pop() {
+                Event::Fabric => self.run_fabric(),
+                Event::Completion => self.complete_tlp(),
+                Event::Landing => self.land_upload(),
+                Event::Control => self.next_control_stage(),
+                Event::ControlExpiry => self.expire_control(),
+                Event::BulkOut => self.move_bulk(Pipe::BulkOut),
+                Event::BulkIn => self.move_bulk(Pipe::BulkIn),
+                Event::LatePacket => self.report_packet(),
+                Event::UsbLink => self.train_usb(),
+                Event::PcieLink => self.update_link(),
+                Event::Timer => self.memory.set_bits(TIMER_CSR, 0x02),
+                Event::Timer2 => self.memory.set_bits(TIMER2_CSR, 0x02),
+                Event::I2c => self.finish_i2c(),
+            }
+        }
+        if time > self.now {
+            self.now = time;
+        }
+    }
+
+    pub fn spend(&mut self, duration: Nanos) {
+        self.advance_to(self.now + duration);
+    }
+
+    /// Lets the card catch up with the chip's time and see what has changed in its memory.
+    pub fn run_fabric(&mut self) {
+        self.fabric.advance(self.now, &mut self.memory);
+        self.after_fabric();
+    }
+
+    /// Tells the card, which may be polling, that these bytes of bank 0 or the SRAM have changed.
+    fn show_card(&mut self, start: usize, len: usize) {
+        if let Some(address) = self.memory.pcie_address(start) {
+            self.fabric.host_wrote(address, &self.memory.bank0[start..start + len]);
+            self.agenda.set(Event::Fabric, self.now);
+        }
+    }
+
+    /// Lets `access` use the chip's memory as the card, now.
+    pub fn as_card<T>(
+        &mut self,
+        access: impl FnOnce(&mut Fabric, Nanos, &mut dyn Upstream) -> T,
+    ) -> T {
+        self.run_fabric();
+        let outcome = access(&mut self.fabric, self.now, &mut self.memory);
+        self.after_fabric();
+        outcome
+    }
+
+    /// Records a use that is unproven or disputed, but that other hosts make on real docks.
+    pub fn record_tolerated(&self, rule: &'static str, detail: impl std::fmt::Display) {
+        if self.strict {
+            self.violations.record(rule, detail);
+        }
+    }
+
+    fn after_fabric(&mut self) {
+        let next = self.fabric.next_event().map_or(NEVER, |at| at.max(self.now + 1));
+        self.agenda.set(Event::Fabric, next);
+        if std::mem::take(&mut self.memory.completion_written) {
+            self.trigger_download();
+        }
+    }
+
+    /// A read by the CPU with the bank register at `bank`. No read has a side effect.
+    pub fn read_banked(&mut self, bank: u8, address: u16) -> u8 {
+        match bank {
+            0 => self.read(address),
+            1 => self.memory.bank1[usize::from(address)],
+            _ => {
+                self.unknown_bank(bank, address);
+                0
+            }
+        }
+    }
+
+    pub fn write_banked(&mut self, bank: u8, address: u16, value: u8) {
+        match bank {
+            0 => self.write(address, value),
+            1 => self.memory.bank1[usize::from(address)] = value,
+            _ => self.unknown_bank(bank, address),
+        }
+    }
+
+    fn unknown_bank(&self, bank: u8, address: u16) {
+        self.violations.record("unknown-bank", format_args!("{address:04X} in bank {bank}"));
+    }
+
+    pub fn read(&self, address: u16) -> u8 {
+        match address {
+            USB_PENDING => self.usb_pending(),
+            IRQ_PENDING => (self.usb_pending() != 0).into(),
+            USB_CFG => self.memory.get(USB_CFG) & 0x3F,
+            SRAM_STATUS => u8::from(self.sram.is_busy()) << 1,
+            GPIO_LEVEL..=GPIO_LEVEL_LAST => self.gpio_levels(address - GPIO_LEVEL),
+            _ => self.memory.get(address),
+        }
+    }
+
+    pub fn write(&mut self, address: u16, value: u8) {
+        match address {
+            0x6000..=0x6FFF | CPU_EVENT => {}
+            USB_SPEED | LTSSM | LINK_STATUS | REVISION | UART_TX_FREE => {}
+            EP0_EVENT => self.acknowledge_control(value),
+            BULK_EVENT | EP_DONE | CBW_EVENT | USB_BUS_EVENT | SS_EVENT | SS_EVENT2 | SS_EVENT3
+            | TLP_STATUS => self.memory.clear_bits(address, value),
+            EP0_CMD => self.command_control(value),
+            BULK_CMD => self.command_bulk(value),
+            TLP_GO => self.send_tlp(value),
+            BRIDGE_CTRL => self.memory.set(address, value & 0x15),
+            TIMER_CSR | TIMER2_CSR => self.command_timer(address, value),
+            UART_TX => self.transmit(value),
+            I2C_CSR => self.command_i2c(value),
+            CPU_RESTART => self.restart_requested |= value & 1 != 0,
+            _ => {
+                self.memory.set(address, value);
+                self.after_write(address);
+            }
+        }
+    }
+
+    /// The effects of registers that keep what is written to them.
+    fn after_write(&mut self, address: u16) {
+        match address {
+            USB_CFG | USB2_PHY | USB_ATTACH => self.configure_usb(address),
+            USB_ADDR | MSC_CTRL => self.plan_bulk(),
+            SRAM_SLOT => self.arm_sram(),
+            SRAM_RESET => self.reset_sram_if_asked(),
+            SPEED_CAP
+            | LINK_CTRL
+            | LANE_DISABLE
+            | SLOT_RESET
+            | SLOT_3V3
+            | SLOT_AUX
+            | BOOT_MODE
+            | CLOCK_CTRL
+            | TRAIN_CTRL
+            | board::ATX_PIN_MODE => self.update_link(),
+            I2C_FORBIDDEN => self.violations.record("i2c-hang", "a write to C87A"),
+            0xA000..=0xB1FF | 0xB800..=0xBFFF | SRAM_WINDOW.. => self.show_card(address.into(), 1),
+            _ => {}
+        }
+    }
+
+    /// `new = (old & keep) | set`, in bank 0.
+    pub fn modify(&mut self, address: u16, keep: u8, set: u8) {
+        self.write(address, self.read(address) & keep | set);
+    }
+
+    /// `len` bytes of a buffer, or of registers that only hold a value.
+    pub fn bytes(&self, address: u16, len: usize) -> &[u8] {
+        self.memory.load(address, len)
+    }
+
+    pub fn array<const N: usize>(&self, address: u16) -> [u8; N] {
+        self.memory.array(address)
+    }
+
+    /// Fills a buffer that no card reaches, or registers that only hold a value, in one copy.
+    pub fn store(&mut self, address: u16, bytes: &[u8]) {
+        self.memory.store(address, bytes);
+    }
+
+    /// All 512 KiB of the SRAM.
+    pub fn sram(&self) -> &[u8] {
+        self.memory.load(SRAM_WINDOW, memory::SRAM_SIZE)
+    }
+
+    /// Fills part of the SRAM.
+    pub fn store_sram(&mut self, offset: usize, bytes: &[u8]) {
+        self.memory.sram()[offset..][..bytes.len()].copy_from_slice(bytes);
+        self.show_card(usize::from(SRAM_WINDOW) + offset, bytes.len());
+    }
+}

@@ -1,0 +1,180 @@
+//! The USB controller: attachment, its interrupt line, and the host's way in.
+
+use super::regs::*;
+use super::{Chip, Event, bulk, control};
+use crate::sim::port::{Client, PIPES, Transfer};
+use crate::sim::timing::{self, NEVER};
+use crate::usb::{Fault, Pipe, Speed};
+
+const SUPERSPEED_UP: u8 = 0x02;
+const SUPERSPEED_FAILED: u8 = 0x04;
+
+#[derive(Default)]
+pub(super) struct Attachment {
+    unplugged: bool,
+    /// Whether the firmware has switched the controller on.
+    started: bool,
+    /// Whether the firmware takes whole transfers, leaving the endpoint registers out.
+    pub whole_transfers: bool,
+    speed: Option<Speed>,
+    /// Counts the times that the device has left the bus.
+    departures: u64,
+}
+
+impl Chip {
+    /// The speed of the link, while the device is on the bus.
+    pub fn usb_speed(&self) -> Option<Speed> {
+        self.usb.speed
+    }
+
+    /// A number that is different for each stay on the bus.
+    pub fn usb_session(&self) -> u64 {
+        self.usb.departures
+    }
+
+    pub fn is_plugged(&self) -> bool {
+        !self.usb.unplugged
+    }
+
+    /// The level of the CPU's external interrupt 0.
+    pub fn usb_interrupt(&self) -> bool {
+        self.usb_pending() != 0
+            && self.memory.get(IRQ_ENABLE) & 1 != 0
+            && self.memory.get(USB_CFG) == 0xE0
+    }
+
+    pub(super) fn usb_pending(&self) -> u8 {
+        let any = |register: u16| (self.memory.bank0[register as usize] != 0) as u8;
+        any(USB_BUS_EVENT)
+            | any(EP0_EVENT) << 1
+            | any(BULK_EVENT) << 2
+            | (any(SS_EVENT2) | any(SS_EVENT3)) << 3
+            | any(SS_EVENT) << 4
+            | any(EP_DONE) << 5
+            | any(CBW_EVENT) << 6
+    }
+
+    pub fn set_plugged(&mut self, plugged: bool) {
+        self.usb.unplugged = !plugged;
+        if plugged { self.start_training() } else { self.leave_bus() }
+    }
+
+    /// Takes the device off the bus until firmware starts the controller again.
+    pub fn stop_usb(&mut self) {
+        self.leave_bus();
+        self.usb.started = false;
+        self.usb.whole_transfers = false;
+        self.bulk = bulk::RawEndpoints::default();
+        for register in [USB_CFG, USB2_PHY, EP0_EVENT, BULK_EVENT, USB_BUS_EVENT, SS_EVENT] {
+            self.memory.set(register, 0);
+        }
+    }
+
+    /// Joins the bus for a firmware that works with [`offered`](Self::offered) and
+    /// [`finish_transfer`](Self::finish_transfer) in place of the endpoint registers.
+    pub fn start_usb_for_whole_transfers(&mut self) {
+        self.usb.started = true;
+        self.usb.whole_transfers = true;
+        self.start_training();
+    }
+
+    pub(super) fn configure_usb(&mut self, register: u16) {
+        self.usb.started |= register == USB_CFG;
+        if self.memory.get(USB_ATTACH) & 1 == 0 { self.leave_bus() } else { self.start_training() }
+    }
+
+    fn start_training(&mut self) {
+        let is_wanted = self.usb.started && self.memory.get(USB_ATTACH) & 1 != 0;
+        if is_wanted && self.is_plugged() && self.usb.speed.is_none() {
+            self.agenda.set(Event::UsbLink, self.now + timing::USB_TRAINING);
+        }
+    }
+
+    pub(super) fn train_usb(&mut self) {
+        let speed = if self.dock.speed.is_super() && self.memory.get(USB3_ENABLE) & 1 != 0 {
+            self.memory.set_bits(SS_EVENT, SUPERSPEED_UP);
+            self.dock.speed
+        } else if self.usb.whole_transfers || self.memory.get(USB2_PHY) & 0x10 != 0 {
+            Speed::High
+        } else {
+            return self.memory.set_bits(SS_EVENT, SUPERSPEED_FAILED);
+        };
+        let code = match speed {
+            Speed::SuperPlus => 3,
+            Speed::Super => 2,
+            _ => 1,
+        };
+        self.memory.set(USB_SPEED, code);
+        self.usb.speed = Some(speed);
+    }
+
+    fn leave_bus(&mut self) {
+        self.agenda.set(Event::UsbLink, NEVER);
+        if self.usb.speed.take().is_some() {
+            self.usb.departures += 1;
+            self.fail_all(Fault::Disconnected);
+        }
+    }
+
+    /// The host resets the port. The endpoints and the SRAM engine keep their state.
+    pub fn reset_bus(&mut self) {
+        self.fail_all(Fault::Io);
+        self.memory.set_bits(USB_BUS_EVENT, 0x01);
+    }
+
+    fn fail_all(&mut self, fault: Fault) {
+        for pipe in PIPES {
+            self.port.fail(pipe, None, self.now, fault);
+            self.restart_pipe(pipe);
+        }
+    }
+
+    pub fn submit(&mut self, transfer: Transfer) {
+        let pipe = transfer.request.pipe();
+        let is_first = self.port.front(pipe).is_none();
+        self.port.push(transfer);
+        if is_first {
+            self.restart_pipe(pipe);
+        }
+    }
+
+    pub fn cancel(&mut self, client: Client, pipe: Pipe) {
+        if self.port.fail(pipe, Some(client), self.now, Fault::Cancelled) {
+            self.restart_pipe(pipe);
+        }
+    }
+
+    /// The transfer that the host is offering on `pipe` now.
+    pub fn offered(&mut self, pipe: Pipe) -> Option<&mut Transfer> {
+        self.port.front(pipe).filter(|transfer| transfer.ready <= self.now)
+    }
+
+    /// Ends the transfer at the front of `pipe`.
+    pub fn finish_transfer(&mut self, pipe: Pipe, status: Result<(), Fault>) {
+        self.port.finish(pipe, self.now, status);
+        self.restart_pipe(pipe);
+    }
+
+    /// Turns to the transfer that has come to the front of `pipe`, if any.
+    fn restart_pipe(&mut self, pipe: Pipe) {
+        let (ready, expiry) = match self.port.front(pipe) {
+            Some(transfer) => (transfer.ready, transfer.expiry()),
+            None => (NEVER, NEVER),
+        };
+        if pipe == Pipe::Control {
+            self.control = control::Stage::Idle;
+            self.agenda.set(Event::Control, ready);
+            self.agenda.set(Event::ControlExpiry, expiry);
+        } else if self.usb.whole_transfers {
+            self.agenda.set(bulk::event(pipe), ready);
+        } else {
+            self.agenda.set(bulk::event(pipe), NEVER);
+            self.plan_bulk();
+        }
+    }
+
+    /// The speed at which packets move; it matters only while the device is on the bus.
+    pub(super) fn wire_speed(&self) -> Speed {
+        self.usb.speed.unwrap_or_default()
+    }
+}

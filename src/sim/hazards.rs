@@ -1,0 +1,54 @@
+//! The chances that a careless driver loses, drawn from the seed.
+
+use super::timing::{self, MICROSECOND};
+use super::tlp::Nanos;
+
+/// How hard the simulator tries to expose a driver that trusts timing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Severity {
+    /// Late arrival and torn reads, at the size that the timing table gives them.
+    Mild,
+    /// Everything, exaggerated. A correct driver is slower but loses nothing.
+    Harsh,
+}
+
+pub(crate) struct Hazards {
+    harsh: bool,
+    random: fastrand::Rng,
+}
+
+impl Hazards {
+    pub fn new(severity: Severity, seed: u64) -> Self {
+        Self { harsh: severity == Severity::Harsh, random: fastrand::Rng::with_seed(seed) }
+    }
+
+    /// How long after its last packet the end of an upload reaches the SRAM.
+    pub fn landing_delay(&mut self) -> Nanos {
+        timing::SRAM_LANDING + self.up_to(500 * MICROSECOND)
+    }
+
+    /// A pause after the first byte of a read, in which the card may change the rest.
+    pub fn tear(&mut self) -> Nanos {
+        self.up_to(100 * MICROSECOND)
+    }
+
+    /// How many leading sectors an upload loses when it is armed on a busy engine.
+    pub fn sectors_lost(&mut self) -> usize {
+        if self.harsh { self.random.usize(1..=2) } else { 0 }
+    }
+
+    /// How late the firmware hears of a transfer's last packet: when harsh, so late that a
+    /// request overtakes it unless the host leaves a gap.
+    pub fn last_packet_delay(&self) -> Nanos {
+        if self.harsh { timing::BLOCKING_TRANSFER + timing::PROVEN_GAP } else { 0 }
+    }
+
+    /// A byte of garbage that is not zero.
+    pub fn garbage(&mut self) -> u8 {
+        self.random.u8(1..)
+    }
+
+    fn up_to(&mut self, longest: Nanos) -> Nanos {
+        if self.harsh { self.random.u64(..longest) } else { 0 }
+    }
+}

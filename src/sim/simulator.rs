@@ -1,0 +1,175 @@
+//! The public handle on a simulated dock.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::chip::Chip;
+use super::connection::Connection;
+use super::fabric::{CardAccess, Fabric};
+use super::shared::Shared;
+use super::spec::{self, Spec};
+use super::timing;
+use super::violations::{Violation, Violations};
+use super::world::World;
+use crate::usb::Transport;
+use crate::{Clock, Error, Layer, Result};
+
+/// What has happened since a [`Simulator`] was created. Enumeration by the simulated operating
+/// system and standard operations take time, but are not counted as transfers or waits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Control and bulk transfers submitted.
+    pub transfers: u64,
+    /// Times that a caller blocked on a transfer.
+    pub waits: u64,
+    /// The modelled time, which includes the dock's boot.
+    pub modelled: Duration,
+    /// Forbidden or unknown uses of the hardware.
+    pub violations: u64,
+    /// Configuration writes sent.
+    pub config_writes: u64,
+    /// TLPs sent, of any kind.
+    pub tlps: u64,
+}
+
+/// A simulated dock with a card in its slot. Clones are handles on the same dock.
+///
+/// ```
+/// let dock = usbpci::sim::Simulator::new("rx7900xtx,speed=high")?;
+/// assert!(dock.connect().info().product.starts_with("custom"));
+/// assert_eq!(dock.violations(), []);
+/// # Ok::<(), usbpci::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Simulator(Arc<Shared>);
+
+impl Simulator {
+    /// Builds and boots the dock that `spec` describes: `CARD[,KEY=VALUE...]`, as it follows
+    /// `sim:` in a selector.
+    pub fn new(spec: &str) -> Result<Self> {
+        let (spec, mut keys) = Spec::parse(spec)?;
+        if spec.error_rate > 0.0 {
+            return Err(Error::unsupported(Layer::Sim, "USB errors are not modelled"));
+        }
+        let violations = Violations::default();
+        let fabric = Fabric::new(&spec.card, &mut keys, violations.clone())?;
+        spec::refuse_unknown(&keys)?;
+        let chip = Chip::new(&spec, fabric, violations);
+        let mut world = World::new(spec, chip)?;
+        world.await_device();
+        Ok(Self(Arc::new(Shared::new(world))))
+    }
+
+    /// Opens the bridge, as a program does. The dock's state outlives the connection.
+    ///
+    /// A dock that is restarting gets the modelled time that it needs. If it is unplugged or
+    /// never enumerates, everything on the connection fails as disconnected.
+    pub fn connect(&self) -> Box<dyn Transport> {
+        Box::new(Connection::open(self.0.clone()))
+    }
+
+    /// `None` while the bridge is off the bus or fails to enumerate, and otherwise a number that
+    /// is new each time it has come back.
+    pub fn attachment(&self) -> Option<u64> {
+        let mut world = self.0.world();
+        world.device()?;
+        Some(world.chip.usb_session())
+    }
+
+    /// The dock's modelled clock. Sleeping on it lets the dock run.
+    pub fn clock(&self) -> Clock {
+        Clock::modelled(self.0.clone())
+    }
+
+    /// Lets the dock run until its clock reads at least `time`, never waiting in real time.
+    /// This is how a server keeps the dock in step with the wall clock.
+    pub fn advance_to(&self, time: Duration) {
+        let mut world = self.0.world();
+        let step = time.saturating_sub(Duration::from_nanos(world.now));
+        let deadline = world.now + timing::nanos(step);
+        world.chip.run_fabric();
+        world.sleep_until(deadline);
+    }
+
+    /// The counts so far.
+    pub fn stats(&self) -> Stats {
+        let world = self.0.world();
+        Stats {
+            transfers: world.os.transfers,
+            waits: world.os.waits,
+            modelled: Duration::from_nanos(world.now),
+            violations: world.chip.violations.count(),
+            config_writes: world.chip.fabric.config_writes(),
+            tlps: world.chip.tlps_sent,
+        }
+    }
+
+    /// The first hundred violations, oldest first.
+    pub fn violations(&self) -> Vec<Violation> {
+        self.0.world().chip.violations.first()
+    }
+
+    /// Pulls the USB cable. Open connections fail from now on; the dock keeps its own power.
+    pub fn unplug(&self) {
+        self.0.world().chip.set_plugged(false);
+    }
+
+    /// Puts the USB cable back, and lets the bridge enumerate.
+    pub fn replug(&self) {
+        let mut world = self.0.world();
+        world.chip.set_plugged(true);
+        world.await_device();
+    }
+
+    /// Removes all power from the dock, applies it again and lets it boot.
+    pub fn power_cycle(&self) {
+        let mut world = self.0.world();
+        world.power_cycle();
+        world.await_device();
+    }
+
+    /// A copy of the bridge's 512 KiB of SRAM, taken without any traffic.
+    pub fn sram(&self) -> Vec<u8> {
+        let mut world = self.0.world();
+        world.chip.run_fabric();
+        world.chip.sram().to_vec()
+    }
+
+    /// Reads the card's BAR memory by bus address, unseen by the card and without any traffic.
+    pub fn peek(&self, address: u64, data: &mut [u8]) -> Result<()> {
+        self.0.world().chip.fabric.peek(address, data)
+    }
+
+    /// Writes the card's BAR memory by bus address, unseen by the card and without any traffic.
+    pub fn poke(&self, address: u64, data: &[u8]) -> Result<()> {
+        self.0.world().chip.fabric.poke(address, data)
+    }
+
+    /// Starts an empty log of the memory requests that reach the card, or ends it.
+    pub fn log_accesses(&self, on: bool) {
+        self.0.world().chip.fabric.log_accesses(on);
+    }
+
+    /// Empties the log of memory requests and returns it, oldest first.
+    pub fn take_accesses(&self) -> Vec<CardAccess> {
+        self.0.world().chip.fabric.take_accesses()
+    }
+
+    /// Makes the card's first endpoint read by DMA. Returns whether the bridges passed it on.
+    pub fn card_read(&self, address: u64, data: &mut [u8]) -> bool {
+        self.0.world().chip.as_card(|fabric, now, up| fabric.card_read(now, address, data, up))
+    }
+
+    /// Makes the card's first endpoint write by DMA. Returns whether the bridges passed it on.
+    pub fn card_write(&self, address: u64, data: &[u8]) -> bool {
+        self.0.world().chip.as_card(|fabric, now, up| fabric.card_write(now, address, data, up))
+    }
+}
+
+impl fmt::Debug for Simulator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Simulator({})", self.0.world().spec.card)
+    }
+}

@@ -1,0 +1,196 @@
+//! What follows `sim:` in a selector.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use super::hazards::Severity;
+use crate::text::parse_number;
+use crate::usb::Speed;
+use crate::{Error, Layer, Result};
+
+/// The `KEY=VALUE` pairs of a selector, with the keys in lower case.
+pub(crate) type Keys = BTreeMap<String, String>;
+
+const KEYS: &str = "fw, speed, flash, errors, seed, cut, strict, hazards, build, silicon, link, \
+                    lanes, gen, supply, monitor, driver, and for the cards that take them disk, \
+                    socket, ram and absent";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum FirmwareChoice {
+    Field,
+    Stock,
+    Rom,
+    Usbpci,
+    Image(PathBuf),
+}
+
+/// The release of the field firmware.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Build {
+    April,
+    August,
+}
+
+/// How link training goes once the firmware has done everything right.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Training {
+    Normal,
+    Slow,
+    Stuck,
+}
+
+/// The dock's 12 V supply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Supply {
+    On,
+    Off,
+    /// Off, with its fault pin asserted.
+    Fault,
+    /// On while the chip drives the ATX pin high.
+    Atx,
+}
+
+/// The hardware around the firmware.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Dock {
+    /// The best that the host's port and the cable can do.
+    pub speed: Speed,
+    pub early_silicon: bool,
+    pub training: Training,
+    /// The most lanes that train.
+    pub lanes: u8,
+    /// The highest PCIe generation that trains.
+    pub generation: u8,
+    pub supply: Supply,
+    pub has_monitor: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Spec {
+    pub card: String,
+    pub firmware: FirmwareChoice,
+    pub build: Build,
+    pub dock: Dock,
+    /// Whether a kernel driver takes the interface at each plug-in.
+    pub kernel_driver: bool,
+    pub flash: Option<PathBuf>,
+    pub cut: Option<u64>,
+    pub error_rate: f64,
+    pub seed: u64,
+    pub strict: bool,
+    pub hazards: Severity,
+}
+
+impl Spec {
+    /// Reads `text`, and hands back the keys that are left for the card.
+    pub fn parse(text: &str) -> Result<(Self, Keys)> {
+        let (card, mut keys) = split(text)?;
+        let keys_left = &mut keys;
+        let builds = [("august", Build::August), ("april", Build::April)];
+        let build = choose(keys_left, "build", &builds)?;
+        let hazards = [("mild", Severity::Mild), ("on", Severity::Harsh)];
+        let spec = Self {
+            card,
+            firmware: keys_left.remove("fw").map_or(Ok(FirmwareChoice::Field), firmware)?,
+            build,
+            dock: dock(keys_left, build)?,
+            kernel_driver: choose(keys_left, "driver", &[("none", false), ("bound", true)])?,
+            flash: keys_left.remove("flash").map(PathBuf::from),
+            cut: number(keys_left, "cut")?,
+            error_rate: keys_left.remove("errors").map_or(Ok(0.0), |rate| error_rate(&rate))?,
+            seed: number(keys_left, "seed")?.unwrap_or(0),
+            strict: choose(keys_left, "strict", &[("on", true), ("off", false)])?,
+            hazards: choose(keys_left, "hazards", &hazards)?,
+        };
+        Ok((spec, keys))
+    }
+}
+
+/// Fails if any key is left that nothing has taken.
+pub(crate) fn refuse_unknown(keys: &Keys) -> Result<()> {
+    keys.keys().next().map_or(Ok(()), |key| {
+        Err(invalid(format!("the simulator has no key {key:?} for this card"))
+            .advise(format!("the keys are {KEYS}")))
+    })
+}
+
+fn split(text: &str) -> Result<(String, Keys)> {
+    let mut parts = text.split(',').map(str::trim);
+    let card = parts.next().unwrap_or_default();
+    let is_file = card.contains(['.', '/', '\\']);
+    let card = if is_file { card.to_owned() } else { card.to_lowercase() };
+    let mut keys = Keys::new();
+    for part in parts.filter(|part| !part.is_empty()) {
+        let pair = part.split_once('=').filter(|(_, value)| !value.is_empty());
+        let (key, value) = pair.ok_or_else(|| {
+            invalid(format!("{part:?} is not KEY=VALUE")).advise(format!("the keys are {KEYS}"))
+        })?;
+        let key = key.trim().to_lowercase();
+        if keys.insert(key.clone(), value.trim().to_owned()).is_some() {
+            return Err(invalid(format!("the key {key:?} is given twice")));
+        }
+    }
+    Ok((card, keys))
+}
+
+fn dock(keys: &mut Keys, build: Build) -> Result<Dock> {
+    let speeds = [("super+", Speed::SuperPlus), ("super", Speed::Super), ("high", Speed::High)];
+    let links =
+        [("normal", Training::Normal), ("slow", Training::Slow), ("stuck", Training::Stuck)];
+    let supplies =
+        [("on", Supply::On), ("off", Supply::Off), ("fault", Supply::Fault), ("atx", Supply::Atx)];
+    // The April build trains no link on late silicon, so it comes on early silicon by default.
+    let mut silicon = [("late", false), ("early", true)];
+    silicon.rotate_left((build == Build::April).into());
+    Ok(Dock {
+        speed: choose(keys, "speed", &speeds)?,
+        early_silicon: choose(keys, "silicon", &silicon)?,
+        training: choose(keys, "link", &links)?,
+        lanes: choose(keys, "lanes", &[("4", 4), ("2", 2), ("1", 1)])?,
+        generation: choose(keys, "gen", &[("3", 3), ("2", 2), ("1", 1)])?,
+        supply: choose(keys, "supply", &supplies)?,
+        has_monitor: choose(keys, "monitor", &[("on", true), ("off", false)])?,
+    })
+}
+
+/// Takes `key`, whose value must be one of `choices`. The first is the default.
+fn choose<T: Copy>(keys: &mut Keys, key: &str, choices: &[(&str, T)]) -> Result<T> {
+    let Some(value) = keys.remove(key) else { return Ok(choices[0].1) };
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&value));
+    found.map(|&(_, choice)| choice).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
+        invalid(format!("{key} cannot be {value:?}"))
+            .advise(format!("choose from {}", names.join(", ")))
+    })
+}
+
+fn number(keys: &mut Keys, key: &str) -> Result<Option<u64>> {
+    keys.remove(key).map(|value| parse_number(&value).map_err(|e| e.context(key))).transpose()
+}
+
+fn firmware(value: String) -> Result<FirmwareChoice> {
+    Ok(match value.to_lowercase().as_str() {
+        "field" => FirmwareChoice::Field,
+        "stock" => FirmwareChoice::Stock,
+        "rom" => FirmwareChoice::Rom,
+        "usbpci" => FirmwareChoice::Usbpci,
+        _ if PathBuf::from(&value).is_file() => FirmwareChoice::Image(value.into()),
+        _ => {
+            return Err(invalid(format!("fw cannot be {value:?}, and there is no such file"))
+                .advise("choose from field, stock, rom, usbpci, or name an image"));
+        }
+    })
+}
+
+fn error_rate(value: &str) -> Result<f64> {
+    let (digits, scale) = value.strip_suffix('%').map_or((value, 1.0), |digits| (digits, 0.01));
+    let rate = digits.trim().parse::<f64>().ok().map(|rate| rate * scale);
+    rate.filter(|rate| (0.0..=1.0).contains(rate)).ok_or_else(|| {
+        invalid(format!("errors cannot be {value:?}"))
+            .advise("give the share of transfers that fail, from 0 to 1, like 0.001 or 0.1%")
+    })
+}
+
+fn invalid(message: String) -> Error {
+    Error::invalid(Layer::Input, message)
+}
