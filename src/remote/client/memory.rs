@@ -11,24 +11,28 @@ use crate::sync::lock;
 use crate::{DmaBuffer, DmaRequest, Error, ErrorKind, Layer, Result};
 
 pub(super) fn allocate(connection: &Arc<Connection>, request: DmaRequest) -> Result<DmaBuffer> {
-    request.validate()?;
     let (runs, memory) = match connection.peer {
         #[cfg(unix)]
         Peer::TinyGpu => super::shared_memory::allocate(connection, request)?,
         _ => allocate_in_server(connection, request)?,
     };
     let buffer = DmaBuffer::new(join(runs, request.len), memory);
-    let fault = if buffer.len() < request.len {
-        "has too few pages"
-    } else if request.contiguous && buffer.segments().len() > 1 {
-        "is not contiguous"
-    } else if !buffer.bus_address().is_multiple_of(request.align as u64) {
-        "is not aligned as asked"
-    } else {
-        return Ok(buffer);
-    };
+    let Some(fault) = misfit(&buffer, request) else { return Ok(buffer) };
     let message = format!("{buffer}, which the server gave for {} bytes, {fault}", request.len);
     Err(Error::unsupported(Layer::Remote, message).advise("ask for scattered 4 KiB pages"))
+}
+
+/// Why `buffer` cannot serve `request`.
+pub(super) fn misfit(buffer: &DmaBuffer, request: DmaRequest) -> Option<&'static str> {
+    if buffer.len() != request.len {
+        Some("has another size")
+    } else if request.contiguous && buffer.segments().len() > 1 {
+        Some("is not contiguous")
+    } else if !buffer.bus_address().is_multiple_of(request.align as u64) {
+        Some("is not aligned as asked")
+    } else {
+        None
+    }
 }
 
 /// Merges runs that touch and cuts them to `len` bytes. One that wraps around ends the list.
@@ -104,8 +108,7 @@ impl DmaMemory for ServerMemory {
 
 impl Drop for ServerMemory {
     fn drop(&mut self) {
-        let Connection { peer, dialect, .. } = *self.connection;
-        if peer == Peer::Usbpci || dialect == Dialect::Addresses {
+        if self.connection.can_free() {
             let args = [self.base, self.len as u64, 0];
             if let Err(error) = self.connection.call(Command::UNMAP_SYSMEM, self.handle, args) {
                 tracing::debug!("a buffer is left for the server to free: {error}");

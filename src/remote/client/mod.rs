@@ -6,6 +6,7 @@ mod link;
 mod memory;
 #[cfg(unix)]
 mod shared_memory;
+mod spares;
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -13,6 +14,7 @@ use std::sync::{Arc, Mutex};
 
 use self::discover::Peer;
 use self::link::Link;
+use self::spares::Spares;
 use super::frame::{Command, RESET_BUS, RESET_FUNCTION, Request, decode_features};
 use super::{Dialect, Target, resizable};
 use crate::device::{Batch, Features, Identity, RegionAccess, Reset, check_config_range};
@@ -32,6 +34,7 @@ pub struct RemoteDevice {
     identity: Identity,
     /// Known from their first use until one is resized.
     bars: Mutex<Option<Vec<Bar>>>,
+    spares: Spares,
 }
 
 /// What a device shares with its regions and buffers.
@@ -57,7 +60,8 @@ impl RemoteDevice {
         };
         let link = Mutex::new(link);
         let connection = Connection { link, peer, dialect, features, resizes: AtomicU64::new(0) };
-        Ok(Self { connection: Arc::new(connection), identity, bars: Mutex::new(None) })
+        let (bars, spares) = Default::default();
+        Ok(Self { connection: Arc::new(connection), identity, bars, spares })
     }
 
     fn beyond_peer(&self, ability: impl fmt::Display) -> Error {
@@ -67,6 +71,11 @@ impl RemoteDevice {
 }
 
 impl Connection {
+    /// Plain `handles` has no command for it.
+    fn can_free(&self) -> bool {
+        self.peer == Peer::Usbpci || self.dialect == Dialect::Addresses
+    }
+
     fn call(&self, command: Command, bar: u32, args: [u64; 3]) -> Result<()> {
         lock(&self.link).call(Request::new(command, bar, args)).map(drop)
     }
@@ -141,7 +150,9 @@ impl PciDevice for RemoteDevice {
     }
 
     fn alloc_dma(&self, request: DmaRequest) -> Result<DmaBuffer> {
-        memory::allocate(&self.connection, request)
+        request.validate()?;
+        let allocate = || memory::allocate(&self.connection, request);
+        if self.connection.can_free() { allocate() } else { self.spares.lend(request, allocate) }
     }
 
     fn run(&self, batch: &mut Batch) -> Result<()> {
