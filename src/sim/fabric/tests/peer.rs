@@ -35,7 +35,7 @@ fn play_card(stream: UnixStream, ram: &File) {
                 0x100 => 0x0001_0015,
                 0x104 => 0x7_fff0,
                 0x108 => size_code << 8 | 0x20,
-                ..0x1000 => 0,
+                offset if offset < 0x1000 => 0,
                 _ if address == ROOT_PORT + 0x0c => 0x1_0000,
                 _ => in_bar.map_or(0xffff_ffff, |offset| offset >> 4),
             };
