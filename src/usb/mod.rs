@@ -20,4 +20,4 @@ pub use transport::{
 };
 
 /// The longest bulk transfer that a transport must carry: eight times the bridge's SRAM.
-const MAX_TRANSFER: usize = 4 << 20;
+pub(crate) const MAX_TRANSFER: usize = 4 << 20;

@@ -29,6 +29,7 @@ pub fn list() -> Result<Vec<DeviceInfo>> {
 pub(super) struct Attached {
     pub os: nusb::DeviceInfo,
     pub info: DeviceInfo,
+    pub node: Node,
 }
 
 pub(super) fn find(location: &str) -> Result<Option<Attached>> {
@@ -61,8 +62,9 @@ impl Attached {
             interface_class: os.interfaces().next().map_or(0, nusb::InterfaceInfo::class),
             has_uas: None,
         };
-        let mut device = Self { os, info };
-        let cached = device.sysfs().and_then(|path| fs::read(path.join("descriptors")).ok());
+        let mut device = Self { node: Node::new(&os), os, info };
+        let cached =
+            device.node.sysfs.as_ref().and_then(|path| fs::read(path.join("descriptors")).ok());
         let configuration = cached.as_ref().and_then(|all| all.get(DEVICE_DESCRIPTOR_LENGTH..));
         if let Some(configuration) = configuration.and_then(ConfigurationDescriptor::new) {
             device.learn_configuration(&configuration);
@@ -84,17 +86,28 @@ impl Attached {
             self.info.has_uas = Some(all.any(|setting| setting == (MASS_STORAGE, UAS)));
         }
     }
+}
 
-    fn sysfs(&self) -> Option<PathBuf> {
+/// The OS's entry for one enumeration of a device. Only Linux has more than an id in it.
+#[derive(Default)]
+pub(super) struct Node {
+    pub id: Option<nusb::DeviceId>,
+    sysfs: Option<PathBuf>,
+    address: u8,
+}
+
+impl Node {
+    fn new(os: &nusb::DeviceInfo) -> Self {
         #[cfg(target_os = "linux")]
-        return Some(self.os.sysfs_path().into());
+        let sysfs = Some(os.sysfs_path().into());
         #[cfg(not(target_os = "linux"))]
-        None
+        let sysfs = None;
+        Self { id: Some(os.id()), sysfs, address: os.device_address() }
     }
 
     /// The kernel driver of interface 0, where the OS says. `usbfs` stands for a process.
     pub fn driver(&self) -> Option<String> {
-        let path = self.sysfs()?;
+        let path = self.sysfs.as_ref()?;
         let interface = format!("{}:1.0", path.file_name()?.to_str()?);
         let driver = fs::read_link(path.join(interface).join("driver")).ok()?;
         Some(driver.file_name()?.to_string_lossy().into())
@@ -102,9 +115,9 @@ impl Attached {
 
     /// Whether the device is known to have left the bus, even if it has come back since.
     pub fn has_left(&self) -> bool {
-        self.sysfs().is_some_and(|path| {
+        self.sysfs.as_ref().is_some_and(|path| {
             let address = fs::read_to_string(path.join("devnum")).unwrap_or_default();
-            address.trim().parse() != Ok(self.os.device_address())
+            address.trim().parse() != Ok(self.address)
         })
     }
 }

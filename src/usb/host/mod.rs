@@ -10,6 +10,8 @@ mod libusb_ffi;
 mod libusb_handle;
 mod nusb_handle;
 mod session;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 use std::str::FromStr;

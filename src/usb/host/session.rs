@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Handle;
-use super::discovery::{self, Attached};
+use super::discovery::{self, Attached, Node};
 use crate::text::printable;
 use crate::usb::{DeviceInfo, Operation, Pipe};
 use crate::{Clock, Error, ErrorKind, Layer, Result};
@@ -17,13 +17,18 @@ const RETURN_DELAY: Duration = Duration::from_secs(6);
 
 pub(super) struct Session<H: Handle> {
     pub handle: H,
-    pub device: Attached,
+    pub info: DeviceInfo,
+    pub node: Node,
     pub claimed: bool,
     /// The interface was taken from a kernel driver, which gets it back in the end.
     detached: bool,
 }
 
 impl<H: Handle> Session<H> {
+    pub fn new(handle: H, info: DeviceInfo, node: Node) -> Self {
+        Self { handle, info, node, claimed: false, detached: false }
+    }
+
     pub fn open(wanted: &DeviceInfo) -> Result<Self> {
         let ids = |info: &DeviceInfo| (info.vendor_id, info.product_id);
         let found = discovery::find(&wanted.location)?;
@@ -33,7 +38,7 @@ impl<H: Handle> Session<H> {
 
     fn attach(mut device: Attached) -> Result<Self> {
         let handle = H::open(&mut device).map_err(with_advice)?;
-        let mut session = Self { handle, device, claimed: false, detached: false };
+        let mut session = Self::new(handle, device.info, device.node);
         if cfg!(windows) {
             session.perform(Operation::Claim)?;
         }
@@ -61,7 +66,7 @@ impl<H: Handle> Session<H> {
         };
         outcome.map_err(|error| match error.kind() {
             _ if error.advice().is_some() => error,
-            _ if self.device.has_left() => gone(),
+            _ if self.node.has_left() => gone(),
             ErrorKind::Busy => self.busy(),
             _ => with_advice(error),
         })
@@ -75,7 +80,7 @@ impl<H: Handle> Session<H> {
             self.handle.configure()?;
         }
         // On Linux, detaching would take the interface from another process too.
-        let has_driver = self.device.driver().is_some_and(|name| name != "usbfs");
+        let has_driver = self.node.driver().is_some_and(|name| name != "usbfs");
         if detach && (has_driver || !cfg!(target_os = "linux")) {
             self.handle.detach_driver()?;
             self.detached = true;
@@ -102,7 +107,7 @@ impl<H: Handle> Session<H> {
     }
 
     fn reset(&mut self) -> Result<()> {
-        if !self.claimed && self.device.driver().is_some_and(|name| name == "usbfs") {
+        if !self.claimed && self.node.driver().is_some_and(|name| name == "usbfs") {
             return Err(self.busy());
         }
         let was_claimed = self.release();
@@ -116,19 +121,19 @@ impl<H: Handle> Session<H> {
             Err(error) => return Err(error),
         };
         let detached = std::mem::take(&mut self.detached);
-        let stale = enumerates_anew.then(|| self.device.os.id());
+        let stale = self.node.id.filter(|_| enumerates_anew);
         // A new device node is root's until udev has seen it.
         let passing = [ErrorKind::Disconnected, ErrorKind::PermissionDenied];
         *self = retry(RETURN_DELAY, &passing, || {
-            let found = discovery::find(&self.device.info.location)?;
-            Self::attach(found.filter(|device| Some(device.os.id()) != stale).ok_or_else(gone)?)
+            let found = discovery::find(&self.info.location)?;
+            Self::attach(found.filter(|device| device.node.id != stale).ok_or_else(gone)?)
         })?;
         self.detached = detached;
         if was_claimed { self.claim(detached) } else { Ok(()) }
     }
 
     fn busy(&self) -> Error {
-        let (holder, advice) = match self.device.driver() {
+        let (holder, advice) = match self.node.driver() {
             Some(name) if name == "usbfs" => {
                 ("another process".into(), "stop that process; `usbpci doctor` names it")
             }

@@ -45,14 +45,18 @@ impl<H: Handle> Host<H> {
         let session = bounded(OPERATION_TIMEOUT, move || Session::<H>::open(&wanted))
             .and_then(|session| session)
             .map_err(|error| error.context(format_args!("opening {}", device.location)))?;
-        Ok(Self {
-            info: session.device.info.clone(),
+        Ok(Self::new(session))
+    }
+
+    pub fn new(session: Session<H>) -> Self {
+        Self {
+            info: session.info.clone(),
             session: Some(session),
             clock: Clock::default(),
             slots: Default::default(),
             orphans: VecDeque::new(),
             doubt: None,
-        })
+        }
     }
 
     /// Lends the session to a call that may block. If that call overruns, it keeps the session.
@@ -121,7 +125,7 @@ impl<H: Handle> Host<H> {
     fn diagnose(&self, timeout: Duration) -> Option<Fault> {
         let Some(session) = &self.session else { return Some(Fault::Io) };
         let wait = self.doubt.unwrap_or_default().saturating_sub(self.clock.now());
-        let has_left = || Ok(session.device.has_left().then_some(()));
+        let has_left = || Ok(session.node.has_left().then_some(()));
         match self.clock.poll(wait.min(timeout), has_left) {
             Ok(Some(())) => Some(Fault::Disconnected),
             _ if timeout.is_zero() && !wait.is_zero() => None,
@@ -149,7 +153,7 @@ impl<H: Handle> Transport for Host<H> {
         }
         let outcome = self.blocking(timeout, move |session| session.perform(operation));
         if let Some(session) = &self.session {
-            self.info.clone_from(&session.device.info);
+            self.info.clone_from(&session.info);
         }
         outcome.map_err(|error| error.context(operation.describe(&self.info.location)))
     }

@@ -211,8 +211,17 @@ impl Transport for Client {
     }
 }
 
+impl Drop for Client {
+    /// Waits for the server to hang up, by which time it has released our claim.
+    fn drop(&mut self) {
+        if self.link.as_ref().is_ok_and(|link| link.hang_up().is_ok()) {
+            self.pump(Duration::from_secs(1), |_| false);
+        }
+    }
+}
+
 /// As `UnixStream::connect`, which waits for ever on a server whose backlog is full.
-fn connect_socket(path: &Path) -> io::Result<UnixStream> {
+pub(crate) fn connect_socket(path: &Path) -> io::Result<UnixStream> {
     let socket = net::socket(AddressFamily::UNIX, SocketType::STREAM, None)?;
     rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC)?;
     sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(PATIENCE))?;

@@ -104,6 +104,11 @@ impl Link {
         Ok(None)
     }
 
+    /// Tells the peer that nothing more will come.
+    pub fn hang_up(&self) -> io::Result<()> {
+        self.socket.shutdown(std::net::Shutdown::Write)
+    }
+
     /// What to [`wait`] for.
     pub fn interest(&self) -> PollFd<'_> {
         let writing = if self.unsent() > 0 { PollFlags::OUT } else { PollFlags::empty() };
