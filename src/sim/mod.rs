@@ -9,6 +9,8 @@ mod hazards;
 mod os;
 mod pace;
 mod port;
+#[cfg(unix)]
+mod server;
 mod shared;
 mod simulator;
 mod spec;
@@ -18,5 +20,7 @@ mod violations;
 mod world;
 
 pub use fabric::CardAccess;
+#[cfg(unix)]
+pub use server::Server;
 pub use simulator::{Simulator, Stats};
 pub use violations::Violation;
