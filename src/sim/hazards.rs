@@ -27,6 +27,12 @@ impl Hazards {
         timing::SRAM_LANDING + self.up_to(500 * MICROSECOND)
     }
 
+    /// How long a card's copy engine takes over `bytes`: when harsh, often longer than USB.
+    pub fn drain_time(&mut self, bytes: usize) -> Nanos {
+        let published = timing::sram_to_card(bytes);
+        published + self.up_to(8 * published + 200 * MICROSECOND)
+    }
+
     /// A pause after the first byte of a read, in which the card may change the rest.
     pub fn tear(&mut self) -> Nanos {
         self.up_to(100 * MICROSECOND)

@@ -108,7 +108,9 @@ impl Simulator {
 
     /// The first hundred violations, oldest first.
     pub fn violations(&self) -> Vec<Violation> {
-        self.0.world().chip.violations.first()
+        let mut world = self.0.world();
+        world.chip.fabric.find_stray_dma();
+        world.chip.violations.first()
     }
 
     /// Pulls the USB cable. Open connections fail from now on; the dock keeps its own power.

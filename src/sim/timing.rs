@@ -26,6 +26,11 @@ pub(crate) const CPU_RESTART: Nanos = 320 * MILLISECOND;
 /// From 3.3 V on until the card answers link detection: the slow end of 20 to 50 ms.
 pub(crate) const CARD_POWER_UP: Nanos = 50 * MILLISECOND;
 
+/// How long a card takes to read `bytes` of the SRAM, at the published 1.66 GB/s.
+pub(crate) fn sram_to_card(bytes: usize) -> Nanos {
+    bytes as u64 * 1_000 / 1_660
+}
+
 /// How long `bytes` of bulk data occupy the wire.
 pub(crate) fn on_the_wire(speed: Speed, bytes: usize) -> Nanos {
     let megabytes_per_second = match speed {

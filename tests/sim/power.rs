@@ -63,9 +63,18 @@ fn the_wrong_order_sticks_in_configuration() {
 }
 
 #[test]
-fn bank_1_shows_the_width_and_generation() {
+fn bank_1_and_the_downstream_port_show_the_width_and_generation() {
     for (keys, link) in [("", 0x23), ("lanes=1,gen=2", 0x12)] {
-        let mut host = Host::new(&format!("pm174x,{keys}"));
+        let mut host = Host::with_drive(keys);
+        let mut read_port = |register: u8| {
+            host.f0(0x05, 0, 1 << 24 | u64::from(register), 0);
+            host.completion()
+        };
+        let mut express = read_port(0x34)[0];
+        while read_port(express)[0] != 0x10 {
+            express = read_port(express)[1];
+        }
+        assert_eq!(read_port(express + 0x10)[2], link);
         let image = host.transfer(control(0xC0, 0xE4, 0x408C, 0x100, 7), &[]).unwrap();
         assert_eq!((&image[..4], image[6]), (&[0x43, 0x6C, 0x7B, 0x00][..], link));
     }

@@ -26,10 +26,11 @@ fn single_tlps_and_streams_round_trip() {
 #[test]
 fn streams_run_at_their_published_rates() {
     let mut host = Host::with_drive("");
-    let write = host.time(|host| host.write_stream(BAR, &[0; 16 << 10]));
-    let read = host.time(|host| drop(host.read_stream(BAR, 16 << 10)));
+    let write = host.time(|host| host.write_stream(BAR, &[0; 32 << 10]));
+    host.sleep(Duration::from_millis(1));
+    let read = host.time(|host| drop(host.read_stream(BAR, 32 << 10)));
     for (time, per_dword) in [(write, 1.11e-6), (read, 2.22e-6)] {
-        assert!((time.as_secs_f64() / 4096.0 / per_dword - 1.0).abs() < 0.03, "{time:?}");
+        assert!((time.as_secs_f64() / 8192.0 / per_dword - 1.0).abs() < 0.03, "{time:?}");
     }
 }
 

@@ -117,6 +117,7 @@ impl Chip {
             self.link.is_up = is_up;
             self.run_fabric();
             self.fabric.set_link(is_up);
+            self.fabric.set_trained(self.lanes(), self.dock.generation);
             self.after_fabric();
         }
     }

@@ -47,6 +47,8 @@ pub(crate) struct Fabric {
     peer: Option<Peer>,
     /// Spares a stream the walk down the tree for every dword.
     last_decode: Option<Decode>,
+    /// The width and generation of the slot's link, as the link status register has them.
+    trained: u8,
     now: Nanos,
     config_writes: u64,
     accesses: Option<Vec<CardAccess>>,
@@ -80,6 +82,7 @@ impl Fabric {
             absent,
             engines: BTreeMap::new(),
             last_decode: None,
+            trained: 2 << 4 | 3,
             now: 0,
             config_writes: 0,
             accesses: None,
@@ -106,6 +109,11 @@ impl Fabric {
             self.tree.link_up = up;
             self.reset_below(self.now, CHIP_DOWNSTREAM, Reset::Power);
         }
+    }
+
+    /// Sets what both ends of the slot's link report that it has trained to.
+    pub fn set_trained(&mut self, lanes: u8, generation: u8) {
+        self.trained = lanes << 4 | generation;
     }
 
     /// Resets the chip's own ports and all below them, as a loss of power does.

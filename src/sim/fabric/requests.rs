@@ -128,7 +128,11 @@ impl Fabric {
             && function.spec.role == Role::DownstreamPort
             && !function.children.is_empty()
             && self.tree.is_open(index);
-        Some(function.config.read(offset) | if link_is_active { reg::LINK_ACTIVE } else { 0 })
+        let mut value = function.config.read(offset);
+        if offset == reg::LINK_CONTROL && function.spec.path.len() <= 1 {
+            value = value & !0x03ff_0000 | u32::from(self.trained) << 16;
+        }
+        Some(value | if link_is_active { reg::LINK_ACTIVE } else { 0 })
     }
 
     fn write_config(
