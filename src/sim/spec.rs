@@ -13,7 +13,7 @@ pub(crate) type Keys = BTreeMap<String, String>;
 
 const KEYS: &str = "fw, speed, flash, errors, seed, cut, strict, hazards, build, silicon, link, \
                     lanes, gen, supply, monitor, driver, and for the cards that take them disk, \
-                    socket, ram and absent";
+                    socket, ram, peer-timeout and absent";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum FirmwareChoice {
@@ -115,15 +115,18 @@ pub(crate) fn refuse_unknown(keys: &Keys) -> Result<()> {
 }
 
 fn split(text: &str) -> Result<(String, Keys)> {
-    let mut parts = text.split(',').map(str::trim);
+    // A doubled comma is a plain one, as in QEMU's options. No path can hold the stand-in.
+    let text = text.replace(",,", "\0");
+    let mut parts = text.split(',').map(|part| part.trim().replace('\0', ","));
     let card = parts.next().unwrap_or_default();
     let is_file = card.contains(['.', '/', '\\']);
-    let card = if is_file { card.to_owned() } else { card.to_lowercase() };
+    let card = if is_file { card } else { card.to_lowercase() };
     let mut keys = Keys::new();
     for part in parts.filter(|part| !part.is_empty()) {
         let pair = part.split_once('=').filter(|(_, value)| !value.is_empty());
         let (key, value) = pair.ok_or_else(|| {
-            invalid(format!("{part:?} is not KEY=VALUE")).advise(format!("the keys are {KEYS}"))
+            invalid(format!("{part:?} is not KEY=VALUE"))
+                .advise(format!("double any comma in a path; the keys are {KEYS}"))
         })?;
         let key = key.trim().to_lowercase();
         if keys.insert(key.clone(), value.trim().to_owned()).is_some() {

@@ -101,3 +101,12 @@ fn the_manuals_example_loads() {
     let example = manual.split("```toml").nth(1).unwrap().split("```").next().unwrap();
     assert_eq!(parse(example).unwrap().len(), 3);
 }
+
+#[test]
+fn a_selector_takes_a_doubled_comma_in_a_path() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a card, mine.toml");
+    std::fs::write(&path, ENDPOINT).unwrap();
+    let spec = path.to_str().unwrap().replace(',', ",,") + ",absent=lost";
+    crate::sim::Simulator::new(&spec).unwrap();
+}
