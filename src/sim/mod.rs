@@ -19,6 +19,7 @@ mod tlp;
 mod violations;
 mod world;
 
+pub use cpu::RegisterWrite;
 pub use fabric::CardAccess;
 #[cfg(unix)]
 pub use server::Server;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::chip::Chip;
 use super::connection::Connection;
+use super::cpu::RegisterWrite;
 use super::fabric::{CardAccess, Fabric};
 use super::shared::Shared;
 use super::spec::{self, Spec};
@@ -32,6 +33,9 @@ pub struct Stats {
     pub config_writes: u64,
     /// TLPs sent, of any kind.
     pub tlps: u64,
+    /// Clocks that a firmware image has spent working or waiting for a completion, and not in
+    /// other idle loops. A model of a firmware spends none.
+    pub cpu_clocks: u64,
 }
 
 /// A simulated dock with a card in its slot. Clones are handles on the same dock.
@@ -103,6 +107,7 @@ impl Simulator {
             violations: world.chip.violations.count(),
             config_writes: world.chip.fabric.config_writes(),
             tlps: world.chip.tlps_sent,
+            cpu_clocks: world.chip.probe.clocks,
         }
     }
 
@@ -130,6 +135,17 @@ impl Simulator {
         let mut world = self.0.world();
         world.power_cycle();
         world.await_device();
+    }
+
+    /// Starts or stops a log of what a firmware image writes to registers. To log a boot, start
+    /// it and then call [`power_cycle`](Self::power_cycle).
+    pub fn log_register_writes(&self, on: bool) {
+        self.0.world().chip.probe.log = on.then(Vec::new);
+    }
+
+    /// Empties that log, which holds the first million writes since it was last emptied.
+    pub fn take_register_writes(&self) -> Vec<RegisterWrite> {
+        self.0.world().chip.probe.log.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     /// A copy of the bridge's 512 KiB of SRAM, taken without any traffic.

@@ -66,6 +66,11 @@ pub(crate) const USB_TRAINING: Nanos = MILLISECOND;
 pub(crate) const RESET_RECOVERY: Nanos = 10 * MILLISECOND;
 pub(crate) const I2C_TRANSACTION: Nanos = 75 * MICROSECOND;
 
+// Counted on the simulated CPU, running the field firmware's own image.
+
+/// The least time between two of its posted writes: 122 clocks.
+pub(crate) const PROVEN_POSTING_GAP: Nanos = 1_067;
+
 // Assumed: the field firmware, at about 114 MHz.
 
 /// Entering the interrupt routine and finding the cause.

@@ -40,6 +40,10 @@ impl World {
     fn start_cpu(&mut self, start: Start, delay: Nanos) {
         self.chip.restart_requested = false;
         self.chip.stop_usb();
+        if start == Start::Restart && self.firmware.restart() {
+            self.wake = Wake::At(self.chip.now() + delay);
+            return;
+        }
         self.wake = match firmware::boot(&self.spec, &mut self.chip, start) {
             Ok(firmware) => {
                 self.firmware = firmware;

@@ -17,6 +17,7 @@ mod usb;
 use self::events::{Agenda, Event};
 use self::memory::Memory;
 use self::regs::*;
+use super::cpu::Probe;
 use super::fabric::Fabric;
 use super::hazards::Hazards;
 use super::port::Port;
@@ -32,6 +33,7 @@ pub(crate) struct Chip {
     pub hazards: Hazards,
     pub violations: Violations,
     pub tlps_sent: u64,
+    pub probe: Probe,
     /// Set by a write to the restart register, and taken by whoever runs the firmware.
     pub restart_requested: bool,
     strict: bool,
@@ -44,6 +46,8 @@ pub(crate) struct Chip {
     control: control::Stage,
     bulk: bulk::RawEndpoints,
     answer: Option<Answer>,
+    /// Until then another posted write would be faster than any that has been tried.
+    posting_until: Nanos,
     sram: sram::Engine,
     link: link::Link,
     monitor: i2c::Monitor,
@@ -60,6 +64,7 @@ impl Chip {
             memory: Memory::new(violations.clone()),
             violations,
             tlps_sent: 0,
+            probe: Probe::default(),
             restart_requested: false,
             strict: spec.strict,
             dock: spec.dock,
@@ -70,6 +75,7 @@ impl Chip {
             control: control::Stage::Idle,
             bulk: bulk::RawEndpoints::default(),
             answer: None,
+            posting_until: 0,
             sram: sram::Engine::default(),
             link: link::Link::default(),
             monitor: i2c::Monitor::default(),
@@ -186,6 +192,8 @@ impl Chip {
     }
 
     fn after_fabric(&mut self) {
+        // The card may have written memory that firmware polls.
+        self.events_seen += 1;
         let next = self.fabric.next_event().map_or(NEVER, |at| at.max(self.now + 1));
         self.agenda.set(Event::Fabric, next);
         if std::mem::take(&mut self.memory.completion_written) {

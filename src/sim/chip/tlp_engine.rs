@@ -2,7 +2,7 @@
 
 use super::regs::*;
 use super::{Chip, Event};
-use crate::sim::timing::{TLP_ROUND_TRIP, TLP_TIMEOUT};
+use crate::sim::timing::{PROVEN_POSTING_GAP, TLP_ROUND_TRIP, TLP_TIMEOUT};
 use crate::sim::tlp::{Answer, Tlp};
 
 const SEND: u8 = 0x0F;
@@ -46,12 +46,25 @@ impl Chip {
             Answer::Lost
         };
         let delay = match answer {
-            Answer::Posted => return,
+            Answer::Posted => return self.check_posting_pace(tlp),
             Answer::Completion { .. } => TLP_ROUND_TRIP,
             Answer::Lost => TLP_TIMEOUT,
         };
         self.answer = Some(answer);
         self.agenda.set(Event::Completion, self.now + delay);
+    }
+
+    /// What the engine does when the link has no credits is unknown.
+    fn check_posting_pace(&mut self, tlp: Tlp) {
+        if self.now < self.posting_until {
+            let detail = format_args!("{tlp:x?} within {PROVEN_POSTING_GAP} ns of the last write");
+            self.violations.record("posted-too-fast", detail);
+        }
+        self.posting_until = self.now + PROVEN_POSTING_GAP;
+    }
+
+    pub fn awaits_completion(&self) -> bool {
+        self.answer.is_some()
     }
 
     pub(super) fn complete_tlp(&mut self) {

@@ -120,6 +120,7 @@ impl Chip {
     pub fn reset_bus(&mut self) {
         self.fail_all(Fault::Io);
         self.memory.set_bits(USB_BUS_EVENT, 0x01);
+        self.events_seen += 1;
     }
 
     fn fail_all(&mut self, fault: Fault) {

@@ -144,7 +144,7 @@ impl Cpu {
     pub fn run(&mut self, bus: &mut impl Bus, limit: u64, budget: u64) -> bool {
         let last = self.instructions + budget;
         let mut mark: Option<(State, u64)> = None;
-        let (mut window, mut next_mark) = (FIRST_MARK, self.instructions + 1);
+        let (mut window, mut next_mark) = (FIRST_MARK, self.instructions + FIRST_MARK);
         let mut idle = false;
         while self.clock < limit && self.instructions < last && !self.halted {
             self.step(bus);

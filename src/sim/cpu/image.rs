@@ -1,12 +1,26 @@
 //! Firmware files as the simulator reads them, independently of the flasher.
 
+use std::io::Read;
+use std::path::Path;
+
 use ihex::Record;
 
 use super::core::{BANK_SIZE, CODE_SIZE, ILLEGAL};
 use crate::{Error, Layer, Result};
 
 const MARKER: u8 = 0xA5;
+/// Several times the largest image as Intel HEX. What is cut off at this length is refused.
+const LONGEST_FILE: u64 = 2 << 20;
 const UNBANKED_SIZE: usize = 2 * BANK_SIZE;
+
+/// The program in the file at `path`.
+pub(crate) fn load(path: &Path) -> Result<Vec<u8>> {
+    let mut file = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|opened| opened.take(LONGEST_FILE).read_to_end(&mut file))
+        .map_err(|cause| Error::io(Layer::Sim, format!("reading {}", path.display()), cause))?;
+    code_of(&file).map_err(|error| error.context(path.display()))
+}
 
 /// The program in a file: a wrapped image as it lies in flash, Intel HEX, or bare code.
 pub(crate) fn code_of(file: &[u8]) -> Result<Vec<u8>> {

@@ -6,6 +6,7 @@ mod storage;
 mod whole;
 
 use super::chip::Chip;
+use super::cpu;
 use super::spec::{FirmwareChoice, Spec};
 use super::tlp::Nanos;
 use crate::{Error, Layer, Result};
@@ -16,6 +17,11 @@ pub(crate) trait Firmware: Send {
     /// until it is idle, it has asked for a restart, or `until` has come. Overshooting `until`
     /// is allowed, but a transfer that the host submits meanwhile is then seen late.
     fn run(&mut self, chip: &mut Chip, until: Nanos) -> Wake;
+
+    /// Starts again from the code RAM as it is, or says `false` if it has to be booted anew.
+    fn restart(&mut self) -> bool {
+        false
+    }
 }
 
 /// When a firmware next needs to run. The time between costs nothing to simulate.
@@ -46,6 +52,7 @@ pub(crate) fn boot(spec: &Spec, _chip: &mut Chip, _start: Start) -> Result<Box<d
         FirmwareChoice::Field => Ok(Box::new(field::Field::new(spec.build))),
         FirmwareChoice::Rom => Ok(whole::run(storage::Storage::Rom)),
         FirmwareChoice::Stock => Ok(whole::run(storage::Storage::Stock)),
-        FirmwareChoice::Usbpci | FirmwareChoice::Image(_) => missing("the 8051 CPU"),
+        FirmwareChoice::Image(path) => Ok(cpu::start(&cpu::image::load(path)?)),
+        FirmwareChoice::Usbpci => missing("the built-in image"),
     }
 }
