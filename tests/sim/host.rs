@@ -44,7 +44,12 @@ impl Host {
 
     /// A drive on bus 2 with its BAR at [`BAR`], allowed to master the bus.
     pub fn with_drive(keys: &str) -> Self {
-        let mut host = Self::new(&format!("pm174x,{keys}"));
+        Self::with_card(&format!("pm174x,{keys}"))
+    }
+
+    /// The same for any card with one function and a BAR 0 of up to 1 MiB.
+    pub fn with_card(spec: &str) -> Self {
+        let mut host = Self::new(spec);
         for bus in [0, 1] {
             host.write_config(bus, 0x18, 0x02_0000 | (bus + 1) << 8 | bus);
             host.write_config(bus, 0x20, 0x1000_1000);

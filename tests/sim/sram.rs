@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use usbpci::usb::{Fault, Operation, Pipe, Request};
 
-use crate::host::{Host, control, pattern};
+use crate::host::{BAR, Host, control, pattern};
 
 const SRAM: u64 = 0x20_0000;
 const COMPLETION: u64 = 0x82_200C;
@@ -130,4 +130,35 @@ fn unproven_uses_are_violations() {
     host.dock.card_write(0x82_0000, &[0; 4]);
     host.dock.card_write(SRAM + 0x7_FFFE, &[0; 4]);
     host.broke(&["sram-length", "dma-in-engine-page", "dma-outside-windows"]);
+}
+
+#[test]
+#[ignore = "needs qemu-system-x86"]
+fn a_live_card_gets_real_time_to_copy_and_release_a_download() {
+    const EDU_BUFFER: u64 = 0x4_0000;
+    fn start_copy(host: &mut Host, from: u64, to: u64, len: u64) {
+        let command = if from == EDU_BUFFER { 3 } else { 1 };
+        for (register, value) in [(0x80, from), (0x88, to), (0x90, len), (0x98, command)] {
+            host.f0(0x40, 0, BAR + register, value as u32);
+        }
+    }
+    fn finish_copy(host: &mut Host) {
+        let idle = host.usb.clock().poll(Duration::from_secs(10), || {
+            host.f0(0x00, 0, BAR + 0x98, 0);
+            Ok((host.completion()[0] & 1 == 0).then_some(()))
+        });
+        assert!(idle.unwrap().is_some());
+    }
+    let mut host = Host::with_card("qemu-edu");
+    let data = pattern(1024, 4);
+    host.command(0xF2, 2, 0x0101);
+    host.bulk_out(&data).unwrap();
+    for (from, to) in [(SRAM + 0x4000, EDU_BUFFER), (EDU_BUFFER, SRAM)] {
+        start_copy(&mut host, from, to, 1024);
+        finish_copy(&mut host);
+    }
+    host.command(0xF2, 0x8002, 0x0100);
+    start_copy(&mut host, EDU_BUFFER, COMPLETION, 4);
+    assert_eq!(host.bulk_in(1024).unwrap(), data);
+    host.broke(&[]);
 }
