@@ -10,12 +10,15 @@ pub mod native;
 pub mod nvme;
 pub mod pci;
 pub mod remote;
+mod selector;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod sync;
+mod target;
 pub mod text;
 pub mod usb;
 
 pub use clock::{Clock, TimeSource};
 pub use device::{Caching, DmaBuffer, DmaRequest, DmaUse, PciDevice, PciDeviceExt, Region};
 pub use error::{Error, ErrorKind, Layer, Result};
+pub use target::{Target, open};

@@ -1,3 +1,93 @@
 //! The `usbpci` tool.
 
-fn main() {}
+mod context;
+mod files;
+mod list;
+mod memory;
+mod nvme;
+mod output;
+mod power;
+mod replay;
+mod reset;
+mod status;
+mod up;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use context::{Context, GlobalArgs, UsageError};
+
+/// Drive a GPU or any PCIe card through an ASM2464PD USB bridge.
+#[derive(Parser)]
+#[command(name = "usbpci", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(flatten)]
+    global: GlobalArgs,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  usbpci up                          bring up the card in the attached dock
+  usbpci -d sim:rx7900xtx up         the same on the simulator
+  usbpci bar read 0 0x1000 256       show 256 bytes of BAR 0
+
+Numbers are decimal, 0x hex or sizes such as 4KiB.
+Exit status: 0 success, 1 failure, 2 bad usage.";
+
+#[derive(Subcommand)]
+enum Command {
+    List(list::Args),
+    Status(status::Args),
+    Up(up::Args),
+    Config(memory::ConfigArgs),
+    Bar(memory::BarArgs),
+    Xdata(memory::XdataArgs),
+    Sram(memory::SramArgs),
+    Power(power::Args),
+    Reset(reset::Args),
+    Nvme(nvme::Args),
+    Replay(replay::Args),
+}
+
+fn run(context: &Context, command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::List(args) => list::run(context, args),
+        Command::Status(args) => status::run(context, args),
+        Command::Up(args) => up::run(context, args),
+        Command::Config(args) => memory::run_config(context, args),
+        Command::Bar(args) => memory::run_bar(context, args),
+        Command::Xdata(args) => memory::run_xdata(context, args),
+        Command::Sram(args) => memory::run_sram(context, args),
+        Command::Power(args) => power::run(context, args),
+        Command::Reset(args) => reset::run(context, args),
+        Command::Nvme(args) => nvme::run(context, args),
+        Command::Replay(args) => replay::run(context, args),
+    }
+}
+
+fn main() -> ExitCode {
+    let Cli { global, command } = Cli::parse();
+    output::start_logging(global.verbose);
+    let context = Context::new(global);
+    let outcome = run(&context, command);
+    let Err(error) = outcome.and(context.report_violations()) else { return ExitCode::SUCCESS };
+    // The reader of our output has seen enough, as `head` does.
+    if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    output::note(format_args!("error: {error:#}"));
+    ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_command_line_is_consistent() {
+        super::Cli::command().debug_assert();
+    }
+}

@@ -62,7 +62,7 @@ impl Disk {
     pub fn check_range(&self, lba: u64, len: u64) -> Result<()> {
         let DiskInfo { blocks, block_size, .. } = self.info;
         let count = len / block_size as u64;
-        if len % block_size as u64 != 0 {
+        if !len.is_multiple_of(block_size as u64) {
             let message =
                 format!("{len} bytes at block {lba} are not whole {block_size}-byte blocks");
             Err(Error::invalid(Layer::Nvme, message).advise("pad the data to a whole block"))

@@ -108,12 +108,12 @@ impl Session {
                 .advise("write through them, or drop them first"));
         }
         let end = offset + data.len();
-        let in_whole_sectors = offset == 0 && end % SECTOR == 0 && self.protocol.sram().is_some();
+        let in_whole_sectors = offset == 0 && end.is_multiple_of(SECTOR) && self.protocol.sram().is_some();
         if data.is_empty() {
             Ok(())
         } else if end <= FRONT_PAGE.len && !in_whole_sectors {
             self.write_window(SRAM_BUS + offset as u64, data)
-        } else if offset % SLOT == 0 {
+        } else if offset.is_multiple_of(SLOT) {
             self.sram.shadow()[end..end.next_multiple_of(SECTOR)].fill(0);
             self.upload(offset, data)
         } else {

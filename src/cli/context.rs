@@ -1,0 +1,176 @@
+//! The options that every command shares, and the device that they select.
+
+use std::cell::OnceCell;
+use std::fmt;
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use usbpci::asm24::Bridge;
+use usbpci::pci::Address;
+use usbpci::text::parse_number;
+use usbpci::{ErrorKind, PciDevice, Target, usb};
+
+use crate::output;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct GlobalArgs {
+    /// The device: usb[:SERIAL|:BUS-PORT|:VID:PID], sim:CARD[,KEY=VALUE...], redir:SOCKET,
+    /// pci:ADDRESS, vfio:ADDRESS, tcp:HOST:PORT[/INDEX] or unix:PATH[,INDEX] [default: the only bridge]
+    #[arg(short, long, global = true, env = "USBPCI_DEVICE", value_name = "SELECTOR")]
+    pub device: Option<String>,
+    /// The function, as BB:DD.F [default: the card's main one]
+    #[arg(short = 's', long, global = true)]
+    pub function: Option<Address>,
+    /// Print results as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Record the USB traffic for Wireshark
+    #[arg(long, global = true, value_name = "FILE.pcap")]
+    pub capture: Option<PathBuf>,
+    /// Say more; repeat for more still
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    pub verbose: u8,
+    /// The USB library: nusb, or libusb if it was built in
+    #[arg(long, global = true, env = "USBPCI_USB_STACK", value_name = "STACK", default_value_t)]
+    pub usb_stack: usb::Stack,
+    /// Microseconds to pause after a TLP request or write stream on the field firmware [default: 50]
+    #[arg(long, global = true, value_name = "N", value_parser = number::<u16>)]
+    pub gap_us: Option<u16>,
+    /// Seconds to wait for the PCIe link; 0 only looks [default: 15]
+    #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
+    pub link_timeout: Option<Duration>,
+}
+
+/// Reads a number for clap, in any form that [`parse_number`] takes.
+pub fn number<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
+    let value = parse_number(text).map_err(|_| "write a number like 4096, 0x1000 or 4KiB")?;
+    value.try_into().map_err(|_| format!("it must fit in {} bits", 8 * size_of::<T>()))
+}
+
+/// Reads a time for clap: seconds, unless it ends in `ms`, `m` or `h`.
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    let text = text.trim().to_ascii_lowercase();
+    let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let unit = match &text[digits.len()..] {
+        "ms" => Some(0.001),
+        "" | "s" => Some(1.0),
+        "m" | "min" => Some(60.0),
+        "h" => Some(3600.0),
+        _ => None,
+    };
+    let value = digits.trim().parse::<f64>().ok().zip(unit).map(|(count, unit)| count * unit);
+    value
+        .and_then(|value| Duration::try_from_secs_f64(value).ok())
+        .ok_or_else(|| "write a time like 10, 0.5s, 200ms, 5m or 2h".into())
+}
+
+/// A mistake on the command line that clap cannot see. It exits with status 2.
+#[derive(Debug)]
+pub struct UsageError(pub String);
+
+impl fmt::Display for UsageError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for UsageError {}
+
+pub struct Context {
+    pub args: GlobalArgs,
+    target: OnceCell<Target>,
+}
+
+impl Context {
+    pub fn new(args: GlobalArgs) -> Self {
+        Self { args, target: OnceCell::new() }
+    }
+
+    /// The selected device, not yet opened.
+    pub fn target(&self) -> Result<&Target> {
+        if let Some(target) = self.target.get() {
+            return Ok(target);
+        }
+        let selector = self.args.device.as_deref().filter(|text| !text.trim().is_empty());
+        let target = self.resolve(selector.unwrap_or("usb"))?;
+        Ok(self.target.get_or_init(|| target))
+    }
+
+    /// Applies the global options to `selector`.
+    pub fn resolve(&self, selector: &str) -> Result<Target> {
+        let mut target = Target::new(selector).map_err(|error| match error.kind() {
+            ErrorKind::InvalidInput => anyhow::Error::new(UsageError(error.to_string())),
+            _ => error.into(),
+        })?;
+        let GlobalArgs { function, usb_stack, capture, gap_us, link_timeout, .. } = &self.args;
+        target.function = *function;
+        target.usb_stack = *usb_stack;
+        target.capture.clone_from(capture);
+        let options = &mut target.options;
+        options.gap = gap_us.map_or(options.gap, |gap| Duration::from_micros(gap.into()));
+        options.link_timeout = link_timeout.unwrap_or(options.link_timeout);
+        Ok(target)
+    }
+
+    /// The selected bridge, claimed. The card is not touched.
+    pub fn bridge(&self) -> Result<Bridge> {
+        Ok(self.target()?.bridge()?)
+    }
+
+    /// The selected function, with its card up.
+    pub fn device(&self) -> Result<Box<dyn PciDevice>> {
+        if self.target()?.is_bridge() {
+            return Ok(self.bridge()?.device(self.args.function)?);
+        }
+        Ok(self.target()?.device()?)
+    }
+
+    /// Prints a result: `json` under `--json`, and otherwise `text`.
+    pub fn print(&self, json: &serde_json::Value, text: impl fmt::Display) -> Result<()> {
+        if self.args.json { output::line(format_args!("{json:#}")) } else { output::line(text) }
+    }
+
+    /// Goes on only if `--yes` was given or the user agrees to `question`.
+    pub fn confirm(&self, question: &str, yes: bool) -> Result<()> {
+        if yes {
+            return Ok(());
+        }
+        output::note(format_args!("{question} [y/N]"));
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        match answer.trim().to_ascii_lowercase().as_str() {
+            "y" | "yes" => Ok(()),
+            _ if io::stdin().is_terminal() => bail!("cancelled; nothing was written"),
+            _ => bail!("not confirmed, so nothing was written; pass --yes to go ahead"),
+        }
+    }
+
+    /// How often the simulator has caught a misuse of the hardware, if it runs in this process.
+    pub fn violations(&self) -> Option<u64> {
+        #[cfg(feature = "sim")]
+        if let Some(simulator) = self.target.get().and_then(Target::simulator) {
+            return Some(simulator.stats().violations);
+        }
+        None
+    }
+
+    /// Lists the simulator's violations, which fail any command.
+    pub fn report_violations(&self) -> Result<()> {
+        #[cfg(feature = "sim")]
+        for violation in
+            self.target.get().and_then(Target::simulator).iter().flat_map(|s| s.violations())
+        {
+            output::note(format_args!("violation: {violation}"));
+        }
+        match self.violations() {
+            None | Some(0) => Ok(()),
+            Some(count) => bail!(
+                "sim: {count} uses of the hardware were forbidden or unknown; \
+                 do not repeat this command on a real dock"
+            ),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The files of `-i` and `-o`, where `-` is the standard stream.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
+
+use crate::output;
+
+/// Large enough to hide each transfer's overhead, small enough for a lively progress bar.
+const PIECE: u64 = 1 << 20;
+
+/// Data to write to a device, whose length is known before the first byte is written.
+pub struct Input {
+    file: File,
+    pub len: u64,
+}
+
+impl Input {
+    /// Opens `path`. A pipe is read ahead into a temporary file, up to the device's `room`.
+    pub fn open(path: &Path, room: u64) -> Result<Self> {
+        let spool = |source: &mut dyn Read| {
+            let mut file = tempfile::tempfile()?;
+            io::copy(&mut source.take(room.saturating_add(1)), &mut file).map(|_| file)
+        };
+        let open = || -> io::Result<Self> {
+            let mut file =
+                if path == Path::new("-") { spool(&mut io::stdin())? } else { File::open(path)? };
+            if !file.metadata()?.is_file() {
+                file = spool(&mut file)?;
+            }
+            file.rewind()?;
+            Ok(Self { len: file.metadata()?.len(), file })
+        };
+        let input = open().with_context(|| format!("input: reading {}", path.display()))?;
+        ensure!(input.len > 0, "input: {} is empty; there is nothing to write", path.display());
+        Ok(input)
+    }
+
+    /// Hands `store` each piece and its position, showing progress.
+    pub fn for_each_piece(mut self, mut store: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
+        in_pieces(self.len, |position, piece| {
+            self.file.read_exact(piece).context("input: reading the file")?;
+            store(position, piece)
+        })
+    }
+}
+
+/// Runs `step` on a buffer for each piece of `len` bytes, showing progress.
+pub fn in_pieces(len: u64, mut step: impl FnMut(u64, &mut [u8]) -> Result<()>) -> Result<()> {
+    let progress = (len > PIECE).then(|| output::progress(len));
+    let mut buffer = vec![0; len.min(PIECE) as usize];
+    for position in (0..len).step_by(PIECE as usize) {
+        let piece = &mut buffer[..(len - position).min(PIECE) as usize];
+        step(position, piece)?;
+        progress.iter().for_each(|bar| bar.inc(piece.len() as u64));
+    }
+    Ok(())
+}
+
+/// A file that replaces an older one only once it is complete.
+pub enum Output {
+    Replacing(NamedTempFile, PathBuf),
+    Stream(Box<dyn Write>),
+}
+
+impl Output {
+    pub fn create(path: &Path) -> Result<Self> {
+        let create = || -> io::Result<Self> {
+            if path == Path::new("-") {
+                return Ok(Self::Stream(Box::new(io::stdout())));
+            }
+            let old = fs::metadata(path).ok();
+            if old.as_ref().is_some_and(|old| !old.is_file()) {
+                return Ok(Self::Stream(Box::new(File::create(path)?)));
+            }
+            let path =
+                if old.is_some() { fs::canonicalize(path)? } else { std::path::absolute(path)? };
+            let directory = path.parent().unwrap_or(&path);
+            // Made with `File`, since a temporary file would keep its owner-only mode.
+            let file =
+                tempfile::Builder::new().make_in(directory, |name| File::create_new(name))?;
+            old.map_or(Ok(()), |old| file.as_file().set_permissions(old.permissions()))?;
+            Ok(Self::Replacing(file, path))
+        };
+        create().with_context(|| format!("input: creating {}", path.display()))
+    }
+
+    /// Puts the finished file in its place.
+    pub fn finish(self) -> Result<()> {
+        match self {
+            Self::Stream(mut stream) => Ok(stream.flush()?),
+            Self::Replacing(file, path) => file
+                .persist(&path)
+                .map(drop)
+                .with_context(|| format!("input: saving {}", path.display())),
+        }
+    }
+
+    fn writer(&mut self) -> &mut dyn Write {
+        match self {
+            Self::Replacing(file, _) => file,
+            Self::Stream(stream) => stream,
+        }
+    }
+}
+
+impl Write for Output {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        self.writer().write(data)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.writer().flush()
+    }
+}

@@ -1,0 +1,118 @@
+//! `read` and `write`, the same for every space.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use pretty_hex::{HexConfig, config_hex};
+use serde_json::json;
+
+use super::spaces::Space;
+use crate::context::{Context, UsageError, number};
+use crate::files::{self, Input, Output};
+use crate::output;
+
+/// JSON is built in memory.
+const JSON_LIMIT: u64 = 64 << 20;
+
+#[derive(clap::Args)]
+pub struct ReadArgs {
+    /// Where to start
+    #[arg(value_parser = number::<u64>)]
+    offset: u64,
+    /// How many bytes; 1, 2, 4 or 8 show as one little-endian value [default: one register]
+    #[arg(value_parser = number::<u64>)]
+    length: Option<u64>,
+    /// Save the bytes to this file, or - for stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct WriteArgs {
+    /// Where to start
+    #[arg(value_parser = number::<u64>)]
+    offset: u64,
+    /// The value, stored little-endian
+    #[arg(value_parser = number::<u64>, required_unless_present = "input")]
+    value: Option<u64>,
+    /// The value's size in bytes: 1, 2, 4 or 8 [default: one register]
+    #[arg(short, long, value_parser = width, conflicts_with = "input")]
+    width: Option<u64>,
+    /// Write this file, or - for stdin
+    #[arg(short, long, value_name = "FILE", conflicts_with = "value")]
+    input: Option<PathBuf>,
+}
+
+fn is_word(len: u64) -> bool {
+    matches!(len, 1 | 2 | 4 | 8)
+}
+
+fn width(text: &str) -> Result<u64, String> {
+    number(text).ok().filter(|&len| is_word(len)).ok_or_else(|| "use 1, 2, 4 or 8".into())
+}
+
+pub fn read(context: &Context, space: &Space, args: ReadArgs) -> Result<()> {
+    let (offset, len) = (args.offset, args.length.unwrap_or(space.word()));
+    space.check(offset, len)?;
+    if let Some(path) = args.output {
+        let mut file = Output::create(&path)?;
+        files::in_pieces(len, |position, piece| {
+            space.read(offset + position, piece)?;
+            Ok(file.write_all(piece)?)
+        })?;
+        file.finish()?;
+        return if path.as_os_str() == "-" { Ok(()) } else { report(context, offset, len) };
+    }
+    if !context.args.json && !is_word(len) {
+        return files::in_pieces(len, |position, piece| {
+            space.read(offset + position, piece)?;
+            let display_offset = (offset + position) as usize;
+            let format = HexConfig { title: false, display_offset, ..HexConfig::default() };
+            output::line(config_hex(&piece, format))
+        });
+    }
+    if len > JSON_LIMIT {
+        bail!(UsageError("--json shows at most 64 MiB; save more with -o FILE".into()));
+    }
+    let mut data = vec![0; len as usize];
+    space.read(offset, &mut data)?;
+    let value =
+        is_word(len).then(|| data.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte)));
+    let json =
+        json!({ "offset": offset, "length": len, "data": hex::encode(&data), "value": value });
+    context.print(&json, format_args!("0x{:01$x}", value.unwrap_or(0), 2 * data.len().min(8)))
+}
+
+pub fn write(context: &Context, space: &Space, args: WriteArgs) -> Result<()> {
+    let WriteArgs { offset, value, width, input } = args;
+    let len = if let Some(path) = input {
+        let input = Input::open(&path, space.size())?;
+        let len = input.len;
+        space.check(offset, len)?;
+        input.for_each_piece(|position, piece| Ok(space.write(offset + position, piece)?))?;
+        len
+    } else {
+        let (value, len) = (value.unwrap_or(0), width.unwrap_or(space.word()));
+        if value.checked_shr(8 * len as u32).is_some_and(|excess| excess != 0) {
+            bail!(UsageError(format!(
+                "{value:#x} does not fit in {} bits; give a larger --width",
+                8 * len
+            )));
+        }
+        space.check(offset, len)?;
+        space.write(offset, &value.to_le_bytes()[..len as usize])?;
+        len
+    };
+    space.flush()?;
+    report(context, offset, len)
+}
+
+/// Success is silent, except for scripts that ask for JSON.
+fn report(context: &Context, offset: u64, len: u64) -> Result<()> {
+    if context.args.json {
+        output::line(json!({ "offset": offset, "length": len }))
+    } else {
+        Ok(())
+    }
+}

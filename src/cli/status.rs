@@ -1,0 +1,55 @@
+//! `usbpci status`
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use usbpci::asm24::{Firmware, Link, LinkState, Monitor, Telemetry};
+use usbpci::text::printable;
+
+use crate::context::Context;
+use crate::list;
+
+/// Show the link, its speed and the supply; works while another process owns the bridge
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  usbpci status\n  watch usbpci status")]
+pub struct Args {}
+
+pub fn run(context: &Context, _: Args) -> Result<()> {
+    let transport = context.target()?.transport()?;
+    let info = transport.info().clone();
+    let mut monitor = Monitor::open(transport)?;
+    let (link, telemetry) = (monitor.link()?, monitor.telemetry()?);
+    let firmware = Firmware::of(&info).expect("the monitor opens only bridges");
+
+    let mut json = list::describe(&info, firmware);
+    json["link"] = link_json(&link);
+    json["power"] = telemetry.map_or(Value::Null, |Telemetry { millivolts, milliamps, fault, .. }| {
+        json!({ "millivolts": millivolts, "milliamps": milliamps, "fault": fault })
+    });
+    let (location, product) = (printable(&info.location), printable(&info.product));
+    let text = format!(
+        "Bridge  {location}, {firmware} ({product})\nUSB     {}\nPCIe    {link}\nSupply  {}",
+        info.speed,
+        describe_supply(telemetry),
+    );
+    context.print(&json, text)
+}
+
+pub fn link_json(link: &Link) -> Value {
+    let state = match link.state {
+        LinkState::Off => "off",
+        LinkState::Detect => "detect",
+        LinkState::StuckInConfiguration => "stuck",
+        LinkState::Up => "up",
+        _ => "training",
+    };
+    json!({ "state": state, "ltssm": link.ltssm, "generation": link.generation, "width": link.width })
+}
+
+fn describe_supply(telemetry: Option<Telemetry>) -> String {
+    let Some(Telemetry { millivolts, milliamps, fault, .. }) = telemetry else {
+        return "not reported by this firmware".into();
+    };
+    let (volts, amps) = (f64::from(millivolts) / 1e3, f64::from(milliamps) / 1e3);
+    let warning = if fault == Some(true) { ", FAULT" } else { "" };
+    format!("{volts:.2} V, {amps:.2} A, {:.1} W{warning}", volts * amps)
+}

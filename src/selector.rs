@@ -1,0 +1,150 @@
+//! The strings that name a device.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use crate::text::{parse_id_pair, printable};
+use crate::usb::DeviceInfo;
+use crate::{Error, ErrorKind, Layer, Result, asm24};
+
+const FORMS: &str = "use usb, usb:SERIAL, usb:BUS-PORT, usb:VID:PID, sim:CARD, redir:SOCKET, \
+                     pci:ADDRESS, vfio:ADDRESS, tcp:HOST:PORT or unix:PATH";
+
+/// A selector, split at its scheme. Each back end reads its own part.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Selector {
+    Usb(UsbMatch),
+    Sim(String),
+    Redir(PathBuf),
+}
+
+impl FromStr for Selector {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (scheme, rest) = text.split_once(':').unwrap_or((text, ""));
+        Ok(match (scheme.trim().to_ascii_lowercase().as_str(), rest.trim()) {
+            ("usb", rest) => Self::Usb(rest.parse()?),
+            ("sim", rest) => Self::Sim(rest.into()),
+            ("redir", path) if !path.is_empty() => Self::Redir(path.into()),
+            _ => {
+                let message = format!("{text:?} is not a device selector");
+                return Err(Error::invalid(Layer::Input, message).advise(FORMS));
+            }
+        })
+    }
+}
+
+/// Which USB device a `usb` selector means.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum UsbMatch {
+    OnlyBridge,
+    Ids(u16, u16),
+    SerialOrPort(String),
+}
+
+impl FromStr for UsbMatch {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Ok(match text {
+            "" => Self::OnlyBridge,
+            _ if text.contains(':') => parse_id_pair(text).map(|(vid, pid)| Self::Ids(vid, pid))?,
+            _ => Self::SerialOrPort(text.into()),
+        })
+    }
+}
+
+impl UsbMatch {
+    fn matches(&self, device: &DeviceInfo) -> bool {
+        match self {
+            Self::OnlyBridge => asm24::identify(device).is_some(),
+            Self::Ids(vendor, product) => {
+                (device.vendor_id, device.product_id) == (*vendor, *product)
+            }
+            Self::SerialOrPort(name) => {
+                [&device.serial, device.location.trim_start_matches("usb:")]
+                    .iter()
+                    .any(|known| known.trim().eq_ignore_ascii_case(name))
+            }
+        }
+    }
+
+    /// The one device that matches, or an error that lists the choices.
+    pub fn pick<'a>(&self, devices: &'a [DeviceInfo]) -> Result<&'a DeviceInfo> {
+        let among =
+            |wanted: &Self| devices.iter().filter(|d| wanted.matches(d)).collect::<Vec<_>>();
+        let (kind, problem, choices) = match among(self)[..] {
+            [device] => return Ok(device),
+            [] if *self == Self::OnlyBridge => {
+                (ErrorKind::NotFound, "no bridge is attached", vec![])
+            }
+            [] => (
+                ErrorKind::NotFound,
+                "no USB device matches the selector",
+                among(&Self::OnlyBridge),
+            ),
+            _ => (ErrorKind::InvalidInput, "several bridges are attached", among(self)),
+        };
+        let describe =
+            |d: &&DeviceInfo| format!("-d {} (serial \"{}\")", d.location, printable(&d.serial));
+        let advice = match choices.iter().map(describe).collect::<Vec<_>>().join(" or ") {
+            none if none.is_empty() => {
+                "plug a dock in and run `usbpci doctor`, or try the simulator with -d sim:rx7900xtx"
+                    .into()
+            }
+            choices => format!("choose {choices}"),
+        };
+        Err(Error::new(Layer::Usb, kind, problem).advise(advice))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn dock(location: &str, serial: &str) -> DeviceInfo {
+        DeviceInfo {
+            location: location.into(),
+            serial: serial.into(),
+            vendor_id: 0x3801,
+            product_id: 1,
+            product: "custom v0.1".into(),
+            interface_class: 0xff,
+            ..DeviceInfo::default()
+        }
+    }
+
+    fn pick(selector: &str, devices: &[DeviceInfo]) -> Result<String> {
+        let Selector::Usb(wanted) = selector.parse()? else { panic!("not a USB selector") };
+        wanted.pick(devices).map(|device| device.location.clone())
+    }
+
+    #[test]
+    fn each_usb_form_finds_its_dock() {
+        let devices = [DeviceInfo::default(), dock("usb:2-1.3", "00c0ffee")];
+        for selector in ["usb", " USB ", "usb:00C0FFEE", "usb:2-1.3", "usb:3801:0001"] {
+            assert_eq!(pick(selector, &devices).unwrap(), "usb:2-1.3", "{selector}");
+        }
+    }
+
+    #[test]
+    fn an_unclear_choice_lists_the_docks() {
+        let devices = [dock("usb:2-1", "aa"), dock("usb:2-2", "b\x1b")];
+        for selector in ["usb", "usb:cc"] {
+            let advice = pick(selector, &devices).unwrap_err().advice().unwrap().to_owned();
+            assert_eq!(
+                advice,
+                r#"choose -d usb:2-1 (serial "aa") or -d usb:2-2 (serial "b\u{1b}")"#
+            );
+        }
+        assert_eq!(pick("usb", &[]).unwrap_err().kind(), ErrorKind::NotFound);
+    }
+
+    #[test]
+    fn malformed_selectors_are_refused() {
+        for selector in ["", "rx7900xtx", "redir:", "usb:12345:1"] {
+            assert_eq!(selector.parse::<Selector>().unwrap_err().kind(), ErrorKind::InvalidInput);
+        }
+    }
+}

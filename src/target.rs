@@ -1,0 +1,122 @@
+//! From a selector to an open device.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use crate::asm24::{self, Bridge};
+use crate::pci::Address;
+use crate::selector::Selector;
+#[cfg(feature = "sim")]
+use crate::sim::Simulator;
+use crate::usb::{self, Capture, Transport};
+use crate::{Error, Layer, PciDevice, Result};
+
+/// Opens the main function of the card that `selector` names, bringing it up if need be.
+///
+/// See [`Target`] for the selectors and for more control.
+pub fn open(selector: &str) -> Result<Box<dyn PciDevice>> {
+    Target::new(selector)?.device()
+}
+
+/// A device that a selector names, and how to open it.
+///
+/// | Selector | Device |
+/// |---|---|
+/// | `usb`, `usb:SERIAL`, `usb:BUS-PORT[.PORT]`, `usb:VID:PID` | a bridge |
+/// | `sim:CARD[,KEY=VALUE...]` | a simulated bridge in this process |
+/// | `redir:SOCKET` | a bridge served by `usbpci sim serve` |
+/// | `pci:0000:01:00.0`, `vfio:0000:01:00.0` | a card in this machine |
+/// | `tcp:HOST:PORT[/INDEX]`, `unix:PATH[,INDEX]` | a card served by `usbpci serve` or tinygrad |
+#[derive(Clone)]
+pub struct Target {
+    selector: Selector,
+    #[cfg(feature = "sim")]
+    simulator: Option<Simulator>,
+    /// The function behind a bridge that [`device`](Self::device) opens, if not the main one.
+    pub function: Option<Address>,
+    /// The library that talks to USB.
+    pub usb_stack: usb::Stack,
+    /// A file that records the USB traffic, for Wireshark.
+    pub capture: Option<PathBuf>,
+    /// The settings of a bridge.
+    pub options: asm24::Options,
+}
+
+impl Target {
+    /// Reads `selector`. A simulator is created here, and keeps its state from open to open.
+    pub fn new(selector: &str) -> Result<Self> {
+        let selector: Selector = selector.parse()?;
+        let mut options = asm24::Options::default();
+        if let Selector::Sim(_) = selector {
+            // It will not outlive this process.
+            options.layout_cache = None;
+        }
+        Ok(Self {
+            #[cfg(feature = "sim")]
+            simulator: match &selector {
+                Selector::Sim(spec) => Some(Simulator::new(spec)?),
+                _ => None,
+            },
+            selector,
+            function: None,
+            usb_stack: usb::Stack::default(),
+            capture: None,
+            options,
+        })
+    }
+
+    /// Whether the card is behind a USB bridge, real or simulated.
+    pub fn is_bridge(&self) -> bool {
+        matches!(self.selector, Selector::Usb(_) | Selector::Sim(_) | Selector::Redir(_))
+    }
+
+    /// Whether the bridge is simulated, here or behind `redir:`.
+    pub fn is_simulated(&self) -> bool {
+        matches!(self.selector, Selector::Sim(_) | Selector::Redir(_))
+    }
+
+    /// The simulator of a `sim:` selector.
+    #[cfg(feature = "sim")]
+    pub fn simulator(&self) -> Option<&Simulator> {
+        self.simulator.as_ref()
+    }
+
+    /// Connects to the bridge, whatever runs on it, without claiming it.
+    pub fn transport(&self) -> Result<Box<dyn Transport>> {
+        let transport = match &self.selector {
+            Selector::Usb(wanted) => usb::open(wanted.pick(&usb::list()?)?, self.usb_stack)?,
+            Selector::Sim(_) => self.connect_simulator()?,
+            #[cfg(unix)]
+            Selector::Redir(socket) => usb::connect_redir(socket)?,
+            #[cfg(not(unix))]
+            Selector::Redir(socket) => {
+                let message = format!("redir:{} needs Unix sockets", socket.display());
+                return Err(Error::unsupported(Layer::Usb, message).advise("use a sim: selector"));
+            }
+        };
+        let Some(path) = &self.capture else { return Ok(transport) };
+        let file = File::create(path).map_err(|cause| {
+            Error::io(Layer::Input, format_args!("creating {}", path.display()), cause)
+        })?;
+        Ok(Box::new(Capture::new(transport, file)?))
+    }
+
+    /// Claims the bridge, without touching the card.
+    pub fn bridge(&self) -> Result<Bridge> {
+        Bridge::open(self.transport()?, self.options.clone())
+    }
+
+    /// Opens the function, bringing the card up if need be.
+    pub fn device(&self) -> Result<Box<dyn PciDevice>> {
+        self.bridge()?.device(self.function)
+    }
+
+    fn connect_simulator(&self) -> Result<Box<dyn Transport>> {
+        #[cfg(feature = "sim")]
+        if let Some(simulator) = &self.simulator {
+            return Ok(simulator.connect());
+        }
+        Err(Error::unsupported(Layer::Sim, "this build has no simulator")
+            .advise("build with the `sim` feature"))
+    }
+}
