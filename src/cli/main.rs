@@ -9,6 +9,8 @@ mod output;
 mod power;
 mod replay;
 mod reset;
+#[cfg(all(unix, feature = "sim"))]
+mod sim;
 mod status;
 mod up;
 
@@ -50,6 +52,8 @@ enum Command {
     Reset(reset::Args),
     Nvme(nvme::Args),
     Replay(replay::Args),
+    #[cfg(all(unix, feature = "sim"))]
+    Sim(sim::Args),
 }
 
 fn run(context: &Context, command: Command) -> anyhow::Result<()> {
@@ -65,6 +69,8 @@ fn run(context: &Context, command: Command) -> anyhow::Result<()> {
         Command::Reset(args) => reset::run(context, args),
         Command::Nvme(args) => nvme::run(context, args),
         Command::Replay(args) => replay::run(context, args),
+        #[cfg(all(unix, feature = "sim"))]
+        Command::Sim(args) => sim::run(context, args),
     }
 }
 

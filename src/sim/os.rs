@@ -54,16 +54,20 @@ impl World {
 
     pub fn perform(&mut self, client: Client, operation: Operation) -> Result<()> {
         let fail = |kind, message: &str| Err(Error::new(Layer::Usb, kind, message));
+        let busy = |holder: &str, advice: &str| {
+            let message = format!("{holder} holds the bridge");
+            Err(Error::new(Layer::Usb, ErrorKind::Busy, message).advise(advice))
+        };
         let outcome = match (operation, self.os.owner) {
             (Operation::Claim, Some(KERNEL)) => {
-                return fail(ErrorKind::Busy, "a kernel driver holds the interface");
+                return busy("a kernel driver", "run `usbpci doctor`");
             }
             (Operation::Claim | Operation::DetachAndClaim, None | Some(KERNEL)) => {
                 self.os.owner = Some(client);
                 Ok(())
             }
             (_, Some(owner)) if owner != client => {
-                return fail(ErrorKind::Busy, "another program holds the interface");
+                return busy("another process", "stop that process");
             }
             (Operation::Claim | Operation::DetachAndClaim, _) => Ok(()),
             (Operation::Configure, _) => self.command(0x00, 0x09, 1, 0),

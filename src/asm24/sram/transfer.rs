@@ -108,7 +108,8 @@ impl Session {
                 .advise("write through them, or drop them first"));
         }
         let end = offset + data.len();
-        let in_whole_sectors = offset == 0 && end.is_multiple_of(SECTOR) && self.protocol.sram().is_some();
+        let in_whole_sectors =
+            offset == 0 && end.is_multiple_of(SECTOR) && self.protocol.sram().is_some();
         if data.is_empty() {
             Ok(())
         } else if end <= FRONT_PAGE.len && !in_whole_sectors {
