@@ -3,6 +3,7 @@
 mod context;
 mod files;
 mod list;
+mod lspci;
 mod memory;
 mod nvme;
 mod output;
@@ -44,6 +45,7 @@ enum Command {
     List(list::Args),
     Status(status::Args),
     Up(up::Args),
+    Lspci(lspci::Args),
     Config(memory::ConfigArgs),
     Bar(memory::BarArgs),
     Xdata(memory::XdataArgs),
@@ -61,6 +63,7 @@ fn run(context: &Context, command: Command) -> anyhow::Result<()> {
         Command::List(args) => list::run(context, args),
         Command::Status(args) => status::run(context, args),
         Command::Up(args) => up::run(context, args),
+        Command::Lspci(args) => lspci::run(context, args),
         Command::Config(args) => memory::run_config(context, args),
         Command::Bar(args) => memory::run_bar(context, args),
         Command::Xdata(args) => memory::run_xdata(context, args),
