@@ -16,7 +16,9 @@ pub const SPEEDS: [&str; 2] = ["high", "super+"];
 /// `spec`, with the firmware that `USBPCI_TEST_FW` names in place of the field-firmware model.
 pub fn with_test_firmware(spec: &str) -> String {
     match std::env::var("USBPCI_TEST_FW") {
-        Ok(image) if !spec.contains("fw=") && !spec.contains("flash=") => format!("{spec},fw={image}"),
+        Ok(image) if !spec.contains("fw=") && !spec.contains("flash=") => {
+            format!("{spec},fw={image}")
+        }
         _ => spec.into(),
     }
 }
@@ -30,7 +32,10 @@ pub struct Dock {
 impl Dock {
     /// `spec` is what follows `sim:` in a selector.
     pub fn new(spec: &str) -> Self {
-        Self { sim: Simulator::new(&with_test_firmware(spec)).unwrap(), cache: TempDir::new().unwrap() }
+        Self {
+            sim: Simulator::new(&with_test_firmware(spec)).unwrap(),
+            cache: TempDir::new().unwrap(),
+        }
     }
 
     pub fn options(&self) -> Options {

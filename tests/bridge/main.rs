@@ -1,0 +1,9 @@
+//! The bridge driver, on the simulator.
+
+mod bring_up;
+mod combining;
+mod dma;
+mod qemu;
+mod regions;
+#[path = "../support/mod.rs"]
+mod support;

@@ -1,0 +1,8 @@
+//! The basic commands of the `usbpci` tool.
+
+mod memory;
+mod nvme;
+mod replay;
+#[path = "../support/mod.rs"]
+mod support;
+mod usage;
