@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use crate::native::Access;
+use crate::pci::Address;
 use crate::text::{parse_id_pair, printable};
 use crate::usb::DeviceInfo;
 use crate::{Error, ErrorKind, Layer, Result, asm24};
@@ -16,6 +18,7 @@ pub(crate) enum Selector {
     Usb(UsbMatch),
     Sim(String),
     Redir(PathBuf),
+    Native(Address, Access),
 }
 
 impl FromStr for Selector {
@@ -27,6 +30,13 @@ impl FromStr for Selector {
             ("usb", rest) => Self::Usb(rest.parse()?),
             ("sim", rest) => Self::Sim(rest.into()),
             ("redir", path) if !path.is_empty() => Self::Redir(path.into()),
+            ("pci", address) => Self::Native(address.parse()?, Access::Sysfs),
+            ("vfio", rest) => match rest.split_once(',') {
+                Some((address, mode)) if mode.trim().eq_ignore_ascii_case("noiommu") => {
+                    Self::Native(address.parse()?, Access::VfioNoIommu)
+                }
+                _ => Self::Native(rest.parse()?, Access::Vfio),
+            },
             _ => {
                 let message = format!("{text:?} is not a device selector");
                 return Err(Error::invalid(Layer::Input, message).advise(FORMS));
@@ -143,7 +153,7 @@ mod tests {
 
     #[test]
     fn malformed_selectors_are_refused() {
-        for selector in ["", "rx7900xtx", "redir:", "usb:12345:1"] {
+        for selector in ["", "rx7900xtx", "redir:", "usb:12345:1", "pci", "vfio:1:0.0,unsafe"] {
             assert_eq!(selector.parse::<Selector>().unwrap_err().kind(), ErrorKind::InvalidInput);
         }
     }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use crate::asm24::{self, Bridge};
+use crate::native::{self, Access};
 use crate::pci::Address;
 use crate::selector::Selector;
 #[cfg(feature = "sim")]
@@ -25,7 +26,7 @@ pub fn open(selector: &str) -> Result<Box<dyn PciDevice>> {
 /// | `usb`, `usb:SERIAL`, `usb:BUS-PORT[.PORT]`, `usb:VID:PID` | a bridge |
 /// | `sim:CARD[,KEY=VALUE...]` | a simulated bridge in this process |
 /// | `redir:SOCKET` | a bridge served by `usbpci sim serve` |
-/// | `pci:0000:01:00.0`, `vfio:0000:01:00.0` | a card in this machine |
+/// | `pci:0000:01:00.0`, `vfio:0000:01:00.0[,noiommu]` | a card in this machine |
 /// | `tcp:HOST:PORT[/INDEX]`, `unix:PATH[,INDEX]` | a card served by `usbpci serve` or tinygrad |
 #[derive(Clone)]
 pub struct Target {
@@ -75,6 +76,13 @@ impl Target {
         matches!(self.selector, Selector::Sim(_) | Selector::Redir(_))
     }
 
+    /// The function of this machine that a `pci:` or `vfio:` selector names, and the way to it.
+    pub fn native(&self) -> Option<(Address, Access)> {
+        let Selector::Native(address, access) = self.selector else { return None };
+        let function = self.function.unwrap_or(address);
+        Some((Address { domain: function.domain.or(address.domain), ..function }, access))
+    }
+
     /// The simulator of a `sim:` selector.
     #[cfg(feature = "sim")]
     pub fn simulator(&self) -> Option<&Simulator> {
@@ -93,6 +101,11 @@ impl Target {
                 let message = format!("redir:{} needs Unix sockets", socket.display());
                 return Err(Error::unsupported(Layer::Usb, message).advise("use a sim: selector"));
             }
+            Selector::Native(address, _) => {
+                let message = format!("{address} is in this machine, not behind a USB bridge");
+                return Err(Error::unsupported(Layer::Usb, message)
+                    .advise("this needs a usb, sim: or redir: selector"));
+            }
         };
         let Some(path) = &self.capture else { return Ok(transport) };
         let file = File::create(path).map_err(|cause| {
@@ -108,6 +121,9 @@ impl Target {
 
     /// Opens the function, bringing the card up if need be.
     pub fn device(&self) -> Result<Box<dyn PciDevice>> {
+        if let Some((address, access)) = self.native() {
+            return native::open(address, access);
+        }
         self.bridge()?.device(self.function)
     }
 

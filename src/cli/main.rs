@@ -1,5 +1,6 @@
 //! The `usbpci` tool.
 
+mod bind;
 mod context;
 mod files;
 mod list;
@@ -53,6 +54,8 @@ enum Command {
     Power(power::Args),
     Reset(reset::Args),
     Nvme(nvme::Args),
+    Bind(bind::BindArgs),
+    Unbind(bind::UnbindArgs),
     Replay(replay::Args),
     #[cfg(all(unix, feature = "sim"))]
     Sim(sim::Args),
@@ -71,6 +74,8 @@ fn run(context: &Context, command: Command) -> anyhow::Result<()> {
         Command::Power(args) => power::run(context, args),
         Command::Reset(args) => reset::run(context, args),
         Command::Nvme(args) => nvme::run(context, args),
+        Command::Bind(args) => bind::run_bind(context, args),
+        Command::Unbind(args) => bind::run_unbind(context, args),
         Command::Replay(args) => replay::run(context, args),
         #[cfg(all(unix, feature = "sim"))]
         Command::Sim(args) => sim::run(context, args),

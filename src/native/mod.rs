@@ -27,7 +27,7 @@ pub use scan::{Filter, Function, pick};
 #[cfg(not(target_os = "linux"))]
 use unsupported as platform;
 
-use crate::pci::Address;
+use crate::pci::{Address, Bar, Snapshot};
 use crate::{PciDevice, Result};
 
 /// The kernel interface through which a card is driven.
@@ -73,6 +73,12 @@ pub fn scan() -> Result<Vec<Function>> {
     let mut functions = platform::scan()?;
     functions.sort_by_key(|function| function.address);
     Ok(functions)
+}
+
+/// A copy of a function's configuration space, and its BARs, whoever has the function.
+/// Linux shows only the first 64 bytes to users other than root.
+pub fn inspect(address: Address) -> Result<(Snapshot, Vec<Bar>)> {
+    platform::inspect(address)
 }
 
 /// Opens a function as its one owner, with bus mastering off. It is never taken from a kernel

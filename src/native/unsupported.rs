@@ -3,7 +3,7 @@
 #[cfg(target_os = "macos")]
 pub(super) use super::macos::scan;
 use super::{Access, Driver, Rebound};
-use crate::pci::Address;
+use crate::pci::{Address, Bar, Snapshot};
 use crate::{Error, Layer, PciDevice, Result};
 
 const ADVICE: &str = if cfg!(target_os = "macos") {
@@ -19,6 +19,10 @@ fn refusal(doing: impl std::fmt::Display) -> Error {
 #[cfg(not(target_os = "macos"))]
 pub(super) fn scan() -> Result<Vec<super::Function>> {
     Err(refusal("listing this machine's PCI functions"))
+}
+
+pub(super) fn inspect(address: Address) -> Result<(Snapshot, Vec<Bar>)> {
+    Err(refusal(format_args!("reading the config space of {address}")))
 }
 
 pub(super) fn open(address: Address, _: Access) -> Result<Box<dyn PciDevice>> {

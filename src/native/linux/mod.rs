@@ -20,12 +20,19 @@ mod vfio_ioctl;
 mod volatile;
 
 use super::{Access, Driver, Function, Rebound};
-use crate::pci::Address;
+use crate::pci::{Address, Bar, Snapshot};
 use crate::{PciDevice, Result};
 use sysfs::Host;
 
 pub(super) fn scan() -> Result<Vec<Function>> {
     Host::real().scan()
+}
+
+pub(super) fn inspect(address: Address) -> Result<(Snapshot, Vec<Bar>)> {
+    let node = Host::real().node(address)?;
+    let path = node.path.join("config");
+    let bytes = std::fs::read(&path).map_err(|cause| sysfs::file_error("reading", &path, cause))?;
+    Ok((Snapshot::new(node.address, bytes), node.bars()?))
 }
 
 pub(super) fn open(address: Address, access: Access) -> Result<Box<dyn PciDevice>> {
