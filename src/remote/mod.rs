@@ -6,17 +6,17 @@
 
 mod client;
 mod frame;
+mod locator;
 mod resizable;
 mod server;
 mod stream;
-mod target;
 
 use std::fmt;
 use std::str::FromStr;
 
 pub use client::RemoteDevice;
+pub use locator::Locator;
 pub use server::{Listener, Server, ServerOptions};
-pub use target::Target;
 
 use crate::{Error, Layer};
 

@@ -5,7 +5,7 @@ use super::link::{Link, NO_REASON};
 use crate::device::Identity;
 use crate::pci::{Address, Bar, BarKind};
 use crate::remote::frame::{Command, DIALECTS, GREETING, Request};
-use crate::remote::{Dialect, Target};
+use crate::remote::{Dialect, Locator};
 use crate::text::printable;
 use crate::{Error, ErrorKind, Layer, Result};
 
@@ -23,7 +23,7 @@ pub(super) enum Peer {
     TinyGpu,
 }
 
-pub(super) fn greet(link: &mut Link, target: &Target) -> Result<(Peer, Dialect)> {
+pub(super) fn greet(link: &mut Link, locator: &Locator) -> Result<(Peer, Dialect)> {
     let (peer, spoken) = match link.call(Request::new(Command::PING, 0, [GREETING, 0, 0])) {
         Ok([GREETING, dialect]) => (Peer::Usbpci, DIALECTS.decode(dialect)),
         Ok(_) => (Peer::Tinygrad, None),
@@ -33,33 +33,34 @@ pub(super) fn greet(link: &mut Link, target: &Target) -> Result<(Peer, Dialect)>
         Err(error) => return Err(error),
     };
     link.greeted = peer == Peer::Usbpci;
-    match (spoken, target.dialect) {
+    match (spoken, locator.dialect) {
         (Some(spoken), Some(wanted)) if spoken != wanted => {
-            let message = format!("{} speaks the {spoken} dialect, not {wanted}", target.endpoint);
+            let message = format!("{} speaks the {spoken} dialect, not {wanted}", locator.endpoint);
             Err(Error::invalid(Layer::Remote, message).advise(format!("use dialect={spoken}")))
         }
-        _ => Ok((peer, spoken.or(target.dialect).unwrap_or_default())),
+        _ => Ok((peer, spoken.or(locator.dialect).unwrap_or_default())),
     }
 }
 
-/// Points `link` at the card that `target` names, by default the server's first.
-pub(super) fn choose(link: &mut Link, peer: Peer, target: &Target) -> Result<Identity> {
-    let cards = list(link, peer, target.vendor)?;
-    let chosen = cards.iter().find(|(index, _)| target.index.is_none_or(|wanted| wanted == *index));
+/// Points `link` at the card that `locator` names, by default the server's first.
+pub(super) fn choose(link: &mut Link, peer: Peer, locator: &Locator) -> Result<Identity> {
+    let cards = list(link, peer, locator.vendor)?;
+    let chosen =
+        cards.iter().find(|(index, _)| locator.index.is_none_or(|wanted| wanted == *index));
     let Some((index, name)) = chosen else {
-        let wanted = target.index.map_or("card".into(), |index| format!("device {index}"));
+        let wanted = locator.index.map_or("card".into(), |index| format!("device {index}"));
         let names: Vec<_> = cards.iter().map(|(i, name)| format!("{i} ({name})")).collect();
         let advice = match names[..] {
             [] => "name its vendor in the selector, like ,vendor=144d".into(),
             _ => format!("choose from {}", printable(&names.join(", "))),
         };
-        let message = format!("{} serves no {wanted}", target.endpoint);
+        let message = format!("{} serves no {wanted}", locator.endpoint);
         return Err(Error::new(Layer::Remote, ErrorKind::NotFound, message).advise(advice));
     };
     link.device = *index;
     let [ids, _, class] = read_dwords(link, 0)?;
     let address: Address = name.parse().unwrap_or_default();
-    Ok(Identity::new(target.to_string(), address, ids as u16, (ids >> 16) as u16, class >> 8))
+    Ok(Identity::new(locator.to_string(), address, ids as u16, (ids >> 16) as u16, class >> 8))
 }
 
 fn list(link: &mut Link, peer: Peer, vendor: Option<u16>) -> Result<Vec<(u32, String)>> {

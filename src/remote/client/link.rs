@@ -6,8 +6,8 @@ use std::time::Duration;
 use std::{mem, thread};
 
 use crate::remote::frame::{CHAINED, Command, ERROR_KINDS, Reply, Request};
+use crate::remote::locator::Locator;
 use crate::remote::stream::{BUFFER, Deadline, PIECE, Stream, receive, receive_vec};
-use crate::remote::target::Target;
 use crate::text::printable;
 use crate::{Error, ErrorKind, Layer, Result};
 
@@ -45,15 +45,15 @@ struct Inbox {
 }
 
 impl Link {
-    pub fn connect(target: &Target) -> Result<Self> {
-        let reader = BufReader::with_capacity(BUFFER, target.endpoint.connect(target.timeout)?);
+    pub fn connect(locator: &Locator) -> Result<Self> {
+        let reader = BufReader::with_capacity(BUFFER, locator.endpoint.connect(locator.timeout)?);
         Ok(Self {
-            inbox: Inbox { reader, server: target.endpoint.to_string(), broken: None },
+            inbox: Inbox { reader, server: locator.endpoint.to_string(), broken: None },
             outbox: Vec::new(),
             open_write: None,
             device: 0,
             greeted: false,
-            timeout: target.timeout,
+            timeout: locator.timeout,
         })
     }
 

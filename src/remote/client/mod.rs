@@ -16,7 +16,7 @@ use self::discover::Peer;
 use self::link::Link;
 use self::spares::Spares;
 use super::frame::{Command, RESET_BUS, RESET_FUNCTION, Request, decode_features};
-use super::{Dialect, Target, resizable};
+use super::{Dialect, Locator, resizable};
 use crate::device::{Batch, Features, Identity, RegionAccess, Reset, check_config_range};
 use crate::pci::Bar;
 use crate::sync::lock;
@@ -48,10 +48,10 @@ struct Connection {
 
 impl RemoteDevice {
     /// Connects to the server and picks the card.
-    pub fn connect(target: &Target) -> Result<Self> {
-        let mut link = Link::connect(target)?;
-        let (peer, dialect) = discover::greet(&mut link, target)?;
-        let identity = discover::choose(&mut link, peer, target)?;
+    pub fn connect(locator: &Locator) -> Result<Self> {
+        let mut link = Link::connect(locator)?;
+        let (peer, dialect) = discover::greet(&mut link, locator)?;
+        let identity = discover::choose(&mut link, peer, locator)?;
         let features = match peer {
             Peer::Usbpci => {
                 decode_features(link.call(Request::new(Command::FEATURES, 0, [0; 3]))?)

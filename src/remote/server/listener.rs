@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fmt, io};
 
+use crate::remote::locator::{Endpoint, default_socket_path, parse_host_and_port};
 use crate::remote::stream::{Stream, is_tick};
-use crate::remote::target::{Endpoint, default_socket_path, parse_host_and_port};
 use crate::{Error, ErrorKind, Layer, Result};
 
 /// A bound socket for a [`Server`](super::Server). It prints as the selector that reaches it.
@@ -34,10 +34,6 @@ impl Listener {
     /// A socket left by a dead server is replaced. Anything else at `path` is left alone.
     pub fn unix(path: &Path) -> Result<Self> {
         let endpoint = Endpoint::Unix(path.to_owned());
-        if path.to_string_lossy().contains(',') {
-            let message = format!("no selector could name {endpoint}");
-            return Err(Error::invalid(Layer::Input, message).advise("leave out the comma"));
-        }
         #[cfg(unix)]
         let socket = unix::PrivateSocket::bind(path).map(Socket::Unix);
         #[cfg(not(unix))]

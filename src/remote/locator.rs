@@ -17,15 +17,15 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A served card: `tcp:HOST:PORT[/INDEX]` or `unix:PATH[,INDEX]`, then any of
-/// `,dialect=handles|addresses`, `,timeout=SECONDS` and `,vendor=ID`.
+/// `,dialect=handles|addresses`, `,timeout=SECONDS` and `,vendor=ID`. A comma in a path is doubled.
 ///
 /// ```
-/// let target: usbpci::remote::Target = "TCP:[::1]:6667/1, Dialect=addresses".parse()?;
-/// assert_eq!(target.to_string(), "tcp:[::1]:6667/1,dialect=addresses");
+/// let locator: usbpci::remote::Locator = "TCP:[::1]:6667/1, Dialect=addresses".parse()?;
+/// assert_eq!(locator.to_string(), "tcp:[::1]:6667/1,dialect=addresses");
 /// # Ok::<(), usbpci::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Target {
+pub struct Locator {
     pub(super) endpoint: Endpoint,
     pub(super) index: Option<u32>,
     pub(super) dialect: Option<Dialect>,
@@ -98,7 +98,7 @@ fn parse_index(text: &str) -> Result<u32> {
     })
 }
 
-impl Target {
+impl Locator {
     fn set(&mut self, option: &str) -> Result<()> {
         let option = option.trim().to_ascii_lowercase();
         let invalid = || {
@@ -122,13 +122,15 @@ impl Target {
     }
 }
 
-impl FromStr for Target {
+impl FromStr for Locator {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
         let (scheme, rest) = text.split_once(':').unwrap_or((text, ""));
+        // No path holds a NUL, so it can stand in for a doubled comma.
+        let rest = rest.replace(",,", "\0");
         let mut fields = rest.split(',').map(str::trim);
-        let place = fields.next().unwrap_or_default();
+        let place = &*fields.next().unwrap_or_default().replace('\0', ",");
         let (endpoint, index) = match scheme.trim().to_ascii_lowercase().as_str() {
             "tcp" => {
                 let (address, index) = place.split_once('/').unzip();
@@ -142,10 +144,10 @@ impl FromStr for Target {
                     .advise("write it like tcp:HOST:PORT[/INDEX] or unix:PATH[,INDEX]"));
             }
         };
-        let mut target =
+        let mut locator =
             Self { endpoint, index, dialect: None, vendor: None, timeout: DEFAULT_TIMEOUT };
-        fields.try_for_each(|option| target.set(option))?;
-        Ok(target)
+        fields.try_for_each(|option| locator.set(option))?;
+        Ok(locator)
     }
 }
 
@@ -154,12 +156,12 @@ impl fmt::Display for Endpoint {
         f.write_str(&printable(&match self {
             Self::Tcp(host, port) if host.contains(':') => format!("tcp:[{host}]:{port}"),
             Self::Tcp(host, port) => format!("tcp:{host}:{port}"),
-            Self::Unix(path) => format!("unix:{}", path.display()),
+            Self::Unix(path) => format!("unix:{}", path.display()).replace(',', ",,"),
         }))
     }
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for Locator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.endpoint)?;
         match (self.index, &self.endpoint) {
@@ -190,9 +192,9 @@ mod tests {
             ("tcp:rig", "tcp:rig:6667"),
             ("tcp:[::1]/2", "tcp:[::1]:6667/2"),
             (" TCP:rig:7000 / 1 ,Vendor=0x10DE\r", "tcp:rig:7000/1,vendor=10de"),
-            ("unix:/run/My Card.sock, 3,timeout=0.5", "unix:/run/My Card.sock,3,timeout=0.5"),
+            ("unix:/run/My,, Card.sock, 3,timeout=0.5", "unix:/run/My,, Card.sock,3,timeout=0.5"),
         ] {
-            assert_eq!(typed.parse::<Target>().unwrap().to_string(), clean);
+            assert_eq!(typed.parse::<Locator>().unwrap().to_string(), clean);
         }
     }
 
@@ -202,7 +204,7 @@ mod tests {
         let options =
             ["unix:s,dialect=new", "unix:s,timeout=0", "unix:s,timeout=nan", "unix:s,a=1"];
         for text in hosts.into_iter().chain(options) {
-            assert_eq!(text.parse::<Target>().unwrap_err().kind(), ErrorKind::InvalidInput);
+            assert_eq!(text.parse::<Locator>().unwrap_err().kind(), ErrorKind::InvalidInput);
         }
     }
 }
