@@ -26,7 +26,7 @@ impl Connection {
         let info = world.await_device().cloned();
         let session = info.is_some().then(|| world.chip.usb_session());
         let info = info.unwrap_or_else(|| DeviceInfo {
-            location: format!("sim:{}", world.spec.card),
+            location: world.spec.location(),
             ..DeviceInfo::default()
         });
         let client = world.os.new_client();

@@ -3,8 +3,10 @@
 mod chip;
 mod connection;
 mod cpu;
+mod debug_port;
 mod fabric;
 mod firmware;
+mod flash;
 mod hazards;
 mod os;
 mod pace;

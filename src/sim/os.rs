@@ -97,7 +97,7 @@ impl World {
         let configuration = self.descriptor(2, 0, word(&header, 2))?;
         let settings = settings_of_interface_0(&configuration);
         let info = DeviceInfo {
-            location: format!("sim:{}", self.spec.card),
+            location: self.spec.location(),
             vendor_id: word(&device, 8),
             product_id: word(&device, 10),
             device_version: word(&device, 12),

@@ -7,7 +7,9 @@ use std::time::Duration;
 use super::chip::Chip;
 use super::connection::Connection;
 use super::cpu::RegisterWrite;
+use super::debug_port::Ftdi;
 use super::fabric::{CardAccess, Fabric};
+use super::flash::Nor;
 use super::shared::Shared;
 use super::spec::{self, Spec};
 use super::timing;
@@ -33,6 +35,8 @@ pub struct Stats {
     pub config_writes: u64,
     /// TLPs sent, of any kind.
     pub tlps: u64,
+    /// Erases and programs of the SPI flash, as `cut=N` counts them.
+    pub flash_changes: u64,
     /// Clocks that a firmware image has spent working or waiting for a completion, and not in
     /// other idle loops. A model of a firmware spends none.
     pub cpu_clocks: u64,
@@ -60,8 +64,9 @@ impl Simulator {
         let violations = Violations::default();
         let fabric = Fabric::new(&spec.card, &mut keys, violations.clone())?;
         spec::refuse_unknown(&keys)?;
-        let chip = Chip::new(&spec, fabric, violations);
-        let mut world = World::new(spec, chip)?;
+        let flash = Nor::new(&spec, violations.clone())?;
+        let chip = Chip::new(&spec, fabric, flash, violations);
+        let mut world = World::new(spec, chip);
         world.await_device();
         Ok(Self(Arc::new(Shared::new(world))))
     }
@@ -107,6 +112,7 @@ impl Simulator {
             violations: world.chip.violations.count(),
             config_writes: world.chip.fabric.config_writes(),
             tlps: world.chip.tlps_sent,
+            flash_changes: world.chip.flash.changes,
             cpu_clocks: world.chip.probe.clocks,
         }
     }
@@ -146,6 +152,21 @@ impl Simulator {
     /// Empties that log, which holds the first million writes since it was last emptied.
     pub fn take_register_writes(&self) -> Vec<RegisterWrite> {
         self.0.world().chip.probe.log.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    /// Opens the FT230X on the dock's debug connector, which works whatever the bridge does.
+    pub fn debug_port(&self) -> Box<dyn Transport> {
+        Box::new(Ftdi::new(self.0.clone()))
+    }
+
+    /// A copy of the SPI flash, taken without any traffic.
+    pub fn flash(&self) -> Vec<u8> {
+        self.0.world().chip.flash.cells().to_vec()
+    }
+
+    /// The stored bits of the SPI flash's status register; bits 4:2 are its block protection.
+    pub fn flash_status(&self) -> u8 {
+        self.0.world().chip.flash.status()
     }
 
     /// A copy of the bridge's 512 KiB of SRAM, taken without any traffic.

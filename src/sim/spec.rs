@@ -104,6 +104,13 @@ impl Spec {
         };
         Ok((spec, keys))
     }
+
+    /// The selector that names this dock. Two flash files are two docks.
+    pub fn location(&self) -> String {
+        let Some(flash) = &self.flash else { return format!("sim:{}", self.card) };
+        let flash = flash.canonicalize().unwrap_or_else(|_| flash.clone());
+        format!("sim:{},flash={}", self.card, flash.to_string_lossy().replace(',', ",,"))
+    }
 }
 
 /// Fails if any key is left that nothing has taken.

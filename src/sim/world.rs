@@ -1,17 +1,19 @@
 //! The event loop that takes the host, the chip and the firmware through modelled time.
 
 use super::chip::Chip;
-use super::firmware::{self, Firmware, Start, Wake};
+use super::chip::regs::BOOT_MODE;
+use super::firmware::{self, Firmware, Wake};
+use super::flash::contents::{self, Program};
 use super::os::Os;
 use super::port::Client;
 use super::spec::Spec;
 use super::timing::{self, NEVER};
 use super::tlp::Nanos;
-use crate::Result;
 use crate::usb::{Completion, Pipe};
 
 /// How far firmware runs in one go. Nothing that it does reaches a waiting caller sooner.
 const TURN: Nanos = timing::HOST_COMPLETE;
+const FROM_CODE_RAM: u8 = 0x01;
 
 pub(super) struct World {
     pub spec: Spec,
@@ -19,41 +21,71 @@ pub(super) struct World {
     pub os: Os,
     /// The host's time.
     pub now: Nanos,
+    program: Program,
     firmware: Box<dyn Firmware>,
     wake: Wake,
     /// The chip's count of events when the firmware last ran.
     events_seen: u64,
+    in_reset: bool,
+    strap_high: bool,
 }
 
 impl World {
-    pub fn new(spec: Spec, mut chip: Chip) -> Result<Self> {
-        let firmware = firmware::boot(&spec, &mut chip, Start::PowerOn)?;
-        let (os, wake) = (Os::default(), Wake::At(0));
-        Ok(Self { spec, chip, os, now: 0, firmware, wake, events_seen: 0 })
+    pub fn new(spec: Spec, mut chip: Chip) -> Self {
+        let program = run_rom(&mut chip);
+        Self {
+            firmware: firmware::start(&program, &spec, &chip),
+            spec,
+            chip,
+            os: Os::default(),
+            now: 0,
+            program,
+            wake: Wake::At(0),
+            events_seen: 0,
+            in_reset: false,
+            strap_high: false,
+        }
     }
 
     pub fn power_cycle(&mut self) {
         self.chip.power_on_reset();
-        self.start_cpu(Start::PowerOn, 0);
+        self.chip.flash.set_strapped(self.strap_high);
+        self.boot(0);
     }
 
-    fn start_cpu(&mut self, start: Start, delay: Nanos) {
+    /// Sets the debug port's two pins. The strap counts when reset ends.
+    pub fn drive_pins(&mut self, reset: bool, strap: bool) {
+        let is_booting =
+            !self.in_reset && self.chip.is_plugged() && self.chip.usb_speed().is_none();
+        if self.strap_high && !strap && is_booting {
+            self.chip.violations.record("strap-dropped", "before the ROM had enumerated");
+        }
+        self.strap_high = strap;
+        let was_in_reset = std::mem::replace(&mut self.in_reset, reset);
+        if reset {
+            self.chip.power_on_reset();
+        } else if was_in_reset {
+            self.power_cycle();
+        }
+    }
+
+    fn boot(&mut self, delay: Nanos) {
+        self.program = run_rom(&mut self.chip);
+        self.firmware = firmware::start(&self.program, &self.spec, &self.chip);
+        self.wake = Wake::At(self.chip.now() + delay);
+    }
+
+    /// Code RAM is kept, unless the firmware has asked for the ROM.
+    fn restart_cpu(&mut self) {
         self.chip.restart_requested = false;
         self.chip.stop_usb();
-        if start == Start::Restart && self.firmware.restart() {
-            self.wake = Wake::At(self.chip.now() + delay);
-            return;
+        if self.chip.read(BOOT_MODE) & FROM_CODE_RAM == 0 {
+            return self.boot(timing::CPU_RESTART);
         }
-        self.wake = match firmware::boot(&self.spec, &mut self.chip, start) {
-            Ok(firmware) => {
-                self.firmware = firmware;
-                Wake::At(self.chip.now() + delay)
-            }
-            Err(error) => {
-                tracing::warn!("the simulated chip does not boot: {error}");
-                Wake::At(NEVER)
-            }
-        };
+        if !self.firmware.restart() {
+            self.firmware = firmware::start(&self.program, &self.spec, &self.chip);
+        }
+        self.wake = Wake::At(self.chip.now() + timing::CPU_RESTART);
     }
 
     /// Lets the host's time pass until `deadline`, or until the time that `sooner` names.
@@ -62,6 +94,7 @@ impl World {
             let stop = deadline.min(sooner(&self.chip));
             let event = self.chip.next_event();
             let wake = match self.wake {
+                _ if self.in_reset || self.chip.flash.power_failed => NEVER,
                 Wake::At(time) => time,
                 Wake::Interrupt if self.chip.usb_interrupt() => self.chip.now(),
                 Wake::Event if self.chip.events_seen() != self.events_seen => self.chip.now(),
@@ -74,7 +107,7 @@ impl World {
                 self.wake = self.firmware.run(&mut self.chip, stop.min(wake + TURN));
                 self.events_seen = self.chip.events_seen();
                 if self.chip.restart_requested {
-                    self.start_cpu(Start::Restart, timing::CPU_RESTART);
+                    self.restart_cpu();
                 }
             } else {
                 self.chip.advance_to(stop);
@@ -102,4 +135,14 @@ impl World {
         }
         self.chip.port.collect(client, pipe).map(|completion| (completion, delivery))
     }
+}
+
+/// What the ROM does at reset: it loads the image, if that is valid and the strap is low.
+fn run_rom(chip: &mut Chip) -> Program {
+    let is_strapped = chip.flash.is_strapped();
+    let program = if is_strapped { Program::Rom } else { contents::program(chip.flash.cells()) };
+    if program != Program::Rom {
+        chip.modify(BOOT_MODE, 0xFF, FROM_CODE_RAM);
+    }
+    program
 }

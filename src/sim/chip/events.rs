@@ -19,6 +19,7 @@ pub(super) enum Event {
     Timer,
     Timer2,
     I2c,
+    Spi,
 }
 
 const EVENTS: &[Event] = {
@@ -37,6 +38,7 @@ const EVENTS: &[Event] = {
         Timer,
         Timer2,
         I2c,
+        Spi,
     ]
 };
 

@@ -10,6 +10,7 @@ mod i2c;
 mod link;
 mod memory;
 pub(super) mod regs;
+mod spi;
 mod sram;
 mod tlp_engine;
 mod usb;
@@ -19,6 +20,7 @@ use self::memory::Memory;
 use self::regs::*;
 use super::cpu::Probe;
 use super::fabric::Fabric;
+use super::flash::Nor;
 use super::hazards::Hazards;
 use super::port::Port;
 use super::spec::{Dock, Spec};
@@ -30,6 +32,7 @@ use crate::usb::Pipe;
 pub(crate) struct Chip {
     pub port: Port,
     pub fabric: Fabric,
+    pub flash: Nor,
     pub hazards: Hazards,
     pub violations: Violations,
     pub tlps_sent: u64,
@@ -51,15 +54,17 @@ pub(crate) struct Chip {
     sram: sram::Engine,
     link: link::Link,
     monitor: i2c::Monitor,
+    spi_faults: fastrand::Rng,
     uart_line: Vec<u8>,
 }
 
 impl Chip {
-    pub fn new(spec: &Spec, mut fabric: Fabric, violations: Violations) -> Self {
+    pub fn new(spec: &Spec, mut fabric: Fabric, flash: Nor, violations: Violations) -> Self {
         fabric.set_strict(spec.strict);
         let mut chip = Self {
             port: Port::default(),
             fabric,
+            flash,
             hazards: Hazards::new(spec.hazards, spec.seed),
             memory: Memory::new(violations.clone()),
             violations,
@@ -79,6 +84,7 @@ impl Chip {
             sram: sram::Engine::default(),
             link: link::Link::default(),
             monitor: i2c::Monitor::default(),
+            spi_faults: fastrand::Rng::with_seed(spec.seed),
             uart_line: Vec::new(),
         };
         chip.power_on_reset();
@@ -88,6 +94,7 @@ impl Chip {
     /// Removes all power and applies it again: only the cable stays as it is.
     pub fn power_on_reset(&mut self) {
         self.stop_usb();
+        self.flash.power_up();
         self.agenda = Agenda::new();
         self.memory = Memory::new(self.violations.clone());
         self.answer = None;
@@ -148,6 +155,7 @@ impl Chip {
                 Event::Timer => self.memory.set_bits(TIMER_CSR, 0x02),
                 Event::Timer2 => self.memory.set_bits(TIMER2_CSR, 0x02),
                 Event::I2c => self.finish_i2c(),
+                Event::Spi => self.finish_spi(),
             }
         }
         if time > self.now {
@@ -250,6 +258,7 @@ impl Chip {
             TIMER_CSR | TIMER2_CSR => self.command_timer(address, value),
             UART_TX => self.transmit(value),
             I2C_CSR => self.command_i2c(value),
+            SPI_GO => self.start_spi(value),
             CPU_RESTART => self.restart_requested |= value & 1 != 0,
             _ => {
                 self.memory.set(address, value);

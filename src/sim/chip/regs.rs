@@ -107,4 +107,12 @@ pub const I2C_CSR: u16 = 0xC875;
 pub const I2C_CLK: u16 = 0xC876;
 pub const I2C_FORBIDDEN: u16 = 0xC87A;
 pub const I2C_MODE: u16 = 0xC87B;
+/// Low, middle and high byte.
+pub const SPI_ADDR: [u16; 3] = [0xC8A1, 0xC8A2, 0xC8AB];
+pub const SPI_LEN: u16 = 0xC8A3;
 pub const SPI_DIV: u16 = 0xC8A6;
+pub const SPI_GO: u16 = 0xC8A9;
+pub const SPI_OPCODE: u16 = 0xC8AA;
+pub const SPI_FORMAT: u16 = 0xC8AC;
+pub const SPI_MODE: u16 = 0xC8AD;
+pub const SPI_OFFSET: u16 = 0xC8AE;

@@ -5,11 +5,12 @@ mod field;
 mod storage;
 mod whole;
 
+use self::storage::{Role, Storage};
 use super::chip::Chip;
 use super::cpu;
-use super::spec::{FirmwareChoice, Spec};
+use super::flash::contents::Program;
+use super::spec::Spec;
 use super::tlp::Nanos;
-use crate::{Error, Layer, Result};
 
 /// A program that drives the [`Chip`].
 pub(crate) trait Firmware: Send {
@@ -34,25 +35,12 @@ pub(crate) enum Wake {
     Event,
 }
 
-/// Why the CPU starts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Start {
-    PowerOn,
-    /// The restart register was written. XDATA and the registers are as they were.
-    Restart,
-}
-
-/// Picks what the chip runs after `start`.
-pub(crate) fn boot(spec: &Spec, _chip: &mut Chip, _start: Start) -> Result<Box<dyn Firmware>> {
-    let missing = |what| Err(Error::unsupported(Layer::Sim, format!("{what} is not modelled")));
-    if spec.flash.is_some() || spec.cut.is_some() {
-        return missing("the SPI flash");
-    }
-    match &spec.firmware {
-        FirmwareChoice::Field => Ok(Box::new(field::Field::new(spec.build))),
-        FirmwareChoice::Rom => Ok(whole::run(storage::Storage::Rom)),
-        FirmwareChoice::Stock => Ok(whole::run(storage::Storage::Stock)),
-        FirmwareChoice::Image(path) => Ok(cpu::start(&cpu::image::load(path)?)),
-        FirmwareChoice::Usbpci => missing("the built-in image"),
+/// Runs what the ROM has put in code RAM.
+pub(crate) fn start(program: &Program, spec: &Spec, chip: &Chip) -> Box<dyn Firmware> {
+    match program {
+        Program::Rom => whole::run(Storage::new(Role::Rom, chip)),
+        Program::Stock => whole::run(Storage::new(Role::Stock, chip)),
+        Program::Field => Box::new(field::Field::new(spec.build)),
+        Program::Code(body) => cpu::start(body),
     }
 }

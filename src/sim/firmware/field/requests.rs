@@ -10,8 +10,6 @@ use crate::sim::timing::LOOP_TURN;
 use crate::sim::tlp::Nanos;
 use crate::usb::Speed;
 
-const SERIAL: [u8; 4] = [0x51, 0x3A, 0x00, 0x01];
-
 impl Field {
     pub(super) fn serve_request(&mut self, chip: &mut Chip) {
         let [kind, request, value_low, value_high, index_low, index_high, length_low, length_high] =
@@ -119,8 +117,15 @@ impl Field {
 
 /// The serial number comes from the flash each time, through the buffer that bulk OUT shares.
 fn read_serial(chip: &mut Chip) -> String {
-    chip.store(BULK_OUT_BUFFER, &SERIAL);
-    chip.write(BULK_OUT_BUFFER + 4, SERIAL.iter().fold(0, |check, byte| check ^ byte));
+    for (opcode, format, len) in [(0xB1, 0x04, 0), (0x03, 0x07, 5), (0xC1, 0x04, 0)] {
+        write_each(chip, &[(SPI_MODE, 0x00), (SPI_OPCODE, opcode), (SPI_FORMAT, format)]);
+        write_each(chip, &SPI_ADDR.map(|register| (register, 0x00)));
+        chip.store(SPI_LEN, &[0, len]);
+        chip.write(SPI_GO, 0x01);
+        while chip.read(SPI_GO) != 0 {
+            chip.advance_to(chip.next_event());
+        }
+    }
     hex::encode(chip.bytes(BULK_OUT_BUFFER, 4))
 }
 
