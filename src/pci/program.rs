@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::bus::Config;
-use super::registers::{self, COMMAND_BUS_MASTER, COMMAND_MEMORY};
+use super::registers::{self, COMMAND_BUS_MASTER, COMMAND_MEMORY, SECONDARY_BUS_RESET};
 use super::{Address, ConfigBus, Forwarding, Function, Layout, Policy, ResizableBar, plan, scan};
 use crate::text::Size;
 use crate::{Error, ErrorKind, Layer, Result};
@@ -165,14 +165,15 @@ fn is_running(config: &mut Config, function: &Function) -> Result<bool> {
             || config.read_u16(function.address, registers::COMMAND)? & needed == needed))
 }
 
-/// Whether IDs, bus numbers, windows, BARs and sizes are as planned.
+/// Whether IDs, bus numbers, windows, BARs and sizes are as planned, and no bus is held in reset.
 pub(super) fn is_in_place(config: &mut Config, function: &Function) -> Result<bool> {
     let at = function.address;
     if config.probe(at)? != Some(function.id()) {
         return Ok(false);
     }
     if let Some(bridge) = &function.bridge
-        && Forwarding::read(config.reader(at), bridge.prefetchable_is_64_bit)? != *bridge
+        && (Forwarding::read(config.reader(at), bridge.prefetchable_is_64_bit)? != *bridge
+            || config.read_u16(at, registers::BRIDGE_CONTROL)? & SECONDARY_BUS_RESET != 0)
     {
         return Ok(false);
     }

@@ -75,6 +75,7 @@ pub(crate) fn reset_bus(bus: &mut dyn ConfigBus, layout: &Layout, policy: &Polic
         Error::unsupported(Layer::Pcie, "there is no port above the card to reset its bus")
             .advise("power-cycle the card")
     })?;
+    release_bus(&mut Config::new(bus, policy.retry_timeout), port.address)?;
     let saved = save_card(&mut Config::new(bus, Duration::ZERO), card)?;
 
     let config = &mut Config::new(bus, policy.retry_timeout);
