@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use crate::native::Access;
 use crate::pci::Address;
+use crate::remote::Locator;
 use crate::text::{parse_id_pair, printable};
 use crate::usb::DeviceInfo;
 use crate::{Error, ErrorKind, Layer, Result, asm24};
@@ -18,6 +19,7 @@ pub(crate) enum Selector {
     Usb(UsbMatch),
     Sim(String),
     Redir(PathBuf),
+    Remote(Locator),
     Native(Address, Access),
 }
 
@@ -30,6 +32,7 @@ impl FromStr for Selector {
             ("usb", rest) => Self::Usb(rest.parse()?),
             ("sim", rest) => Self::Sim(rest.into()),
             ("redir", path) if !path.is_empty() => Self::Redir(path.into()),
+            ("tcp" | "unix", _) => Self::Remote(text.parse()?),
             ("pci", address) => Self::Native(address.parse()?, Access::Sysfs),
             ("vfio", rest) => match rest.split_once(',') {
                 Some((address, mode)) if mode.trim().eq_ignore_ascii_case("noiommu") => {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use crate::asm24::{self, Bridge};
 use crate::native::{self, Access};
 use crate::pci::Address;
+use crate::remote::RemoteDevice;
 use crate::selector::Selector;
 #[cfg(feature = "sim")]
 use crate::sim::Simulator;
@@ -106,6 +107,11 @@ impl Target {
                 return Err(Error::unsupported(Layer::Usb, message)
                     .advise("this needs a usb, sim: or redir: selector"));
             }
+            Selector::Remote(card) => {
+                let message = format!("{card} is a served card, not a USB bridge");
+                return Err(Error::unsupported(Layer::Usb, message)
+                    .advise("this needs a usb, sim: or redir: selector"));
+            }
         };
         let Some(path) = &self.capture else { return Ok(transport) };
         let file = File::create(path).map_err(|cause| {
@@ -123,6 +129,9 @@ impl Target {
     pub fn device(&self) -> Result<Box<dyn PciDevice>> {
         if let Some((address, access)) = self.native() {
             return native::open(address, access);
+        }
+        if let Selector::Remote(card) = &self.selector {
+            return Ok(Box::new(RemoteDevice::connect_to_function(card, self.function)?));
         }
         self.bridge()?.device(self.function)
     }

@@ -11,6 +11,7 @@ mod output;
 mod power;
 mod replay;
 mod reset;
+mod serve;
 #[cfg(all(unix, feature = "sim"))]
 mod sim;
 mod status;
@@ -57,6 +58,7 @@ enum Command {
     Bind(bind::BindArgs),
     Unbind(bind::UnbindArgs),
     Replay(replay::Args),
+    Serve(serve::Args),
     #[cfg(all(unix, feature = "sim"))]
     Sim(sim::Args),
 }
@@ -77,6 +79,7 @@ fn run(context: &Context, command: Command) -> anyhow::Result<()> {
         Command::Bind(args) => bind::run_bind(context, args),
         Command::Unbind(args) => bind::run_unbind(context, args),
         Command::Replay(args) => replay::run(context, args),
+        Command::Serve(args) => serve::run(context, args),
         #[cfg(all(unix, feature = "sim"))]
         Command::Sim(args) => sim::run(context, args),
     }

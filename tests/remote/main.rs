@@ -1,6 +1,7 @@
 //! The remote protocol: our server against hand-made frames, and our client against our server
 //! and against stand-ins for the others.
 
+mod bridge;
 mod client;
 mod failures;
 #[cfg(unix)]
@@ -10,3 +11,6 @@ mod listening;
 mod memory_card;
 mod rig;
 mod server;
+#[path = "../support/mod.rs"]
+mod support;
+mod tool;

@@ -43,18 +43,30 @@ pub(super) fn greet(link: &mut Link, locator: &Locator) -> Result<(Peer, Dialect
 }
 
 /// Points `link` at the card that `locator` names, by default the server's first.
-pub(super) fn choose(link: &mut Link, peer: Peer, locator: &Locator) -> Result<Identity> {
+pub(super) fn choose(
+    link: &mut Link,
+    peer: Peer,
+    locator: &Locator,
+    function: Option<Address>,
+) -> Result<Identity> {
     let cards = list(link, peer, locator.vendor)?;
-    let chosen =
-        cards.iter().find(|(index, _)| locator.index.is_none_or(|wanted| wanted == *index));
+    let is_at = |name: &str, wanted: Address| {
+        let fits = |at: Address| at == Address { domain: wanted.domain.or(at.domain), ..wanted };
+        name.parse().is_ok_and(fits)
+    };
+    let chosen = cards.iter().find(|(index, name)| {
+        locator.index.is_none_or(|wanted| wanted == *index)
+            && function.is_none_or(|wanted| is_at(name, wanted))
+    });
     let Some((index, name)) = chosen else {
         let wanted = locator.index.map_or("card".into(), |index| format!("device {index}"));
+        let place = function.map(|address| format!(" at {address}")).unwrap_or_default();
         let names: Vec<_> = cards.iter().map(|(i, name)| format!("{i} ({name})")).collect();
         let advice = match names[..] {
             [] => "name its vendor in the selector, like ,vendor=144d".into(),
             _ => format!("choose from {}", printable(&names.join(", "))),
         };
-        let message = format!("{} serves no {wanted}", locator.endpoint);
+        let message = format!("{} serves no {wanted}{place}", locator.endpoint);
         return Err(Error::new(Layer::Remote, ErrorKind::NotFound, message).advise(advice));
     };
     link.device = *index;

@@ -18,7 +18,7 @@ use self::spares::Spares;
 use super::frame::{Command, RESET_BUS, RESET_FUNCTION, Request, decode_features};
 use super::{Dialect, Locator, resizable};
 use crate::device::{Batch, Features, Identity, RegionAccess, Reset, check_config_range};
-use crate::pci::Bar;
+use crate::pci::{Address, Bar};
 use crate::sync::lock;
 use crate::text::Size;
 use crate::{
@@ -49,9 +49,17 @@ struct Connection {
 impl RemoteDevice {
     /// Connects to the server and picks the card.
     pub fn connect(locator: &Locator) -> Result<Self> {
+        Self::connect_to_function(locator, None)
+    }
+
+    /// As `connect`, but only a card with the address `function` will do.
+    pub(crate) fn connect_to_function(
+        locator: &Locator,
+        function: Option<Address>,
+    ) -> Result<Self> {
         let mut link = Link::connect(locator)?;
         let (peer, dialect) = discover::greet(&mut link, locator)?;
-        let identity = discover::choose(&mut link, peer, locator)?;
+        let identity = discover::choose(&mut link, peer, locator, function)?;
         let features = match peer {
             Peer::Usbpci => {
                 decode_features(link.call(Request::new(Command::FEATURES, 0, [0; 3]))?)
