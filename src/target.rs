@@ -1,7 +1,7 @@
 //! From a selector to an open device.
 
-use std::fs::File;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::asm24::{self, Bridge};
 use crate::native::{self, Access};
@@ -10,7 +10,7 @@ use crate::remote::RemoteDevice;
 use crate::selector::Selector;
 #[cfg(feature = "sim")]
 use crate::sim::Simulator;
-use crate::usb::{self, Capture, Transport};
+use crate::usb::{self, CaptureFile, Transport};
 use crate::{Error, Layer, PciDevice, Result};
 
 /// Opens the main function of the card that `selector` names, bringing it up if need be.
@@ -32,13 +32,14 @@ pub fn open(selector: &str) -> Result<Box<dyn PciDevice>> {
 #[derive(Clone)]
 pub struct Target {
     selector: Selector,
+    capture_file: Arc<CaptureFile>,
     #[cfg(feature = "sim")]
     simulator: Option<Simulator>,
     /// The function behind a bridge that [`device`](Self::device) opens, if not the main one.
     pub function: Option<Address>,
     /// The library that talks to USB.
     pub usb_stack: usb::Stack,
-    /// A file that records the USB traffic, for Wireshark.
+    /// A file that records the USB traffic of every connection, for Wireshark.
     pub capture: Option<PathBuf>,
     /// The settings of a bridge.
     pub options: asm24::Options,
@@ -63,6 +64,7 @@ impl Target {
             function: None,
             usb_stack: usb::Stack::default(),
             capture: None,
+            capture_file: Arc::default(),
             options,
         })
     }
@@ -114,10 +116,7 @@ impl Target {
             }
         };
         let Some(path) = &self.capture else { return Ok(transport) };
-        let file = File::create(path).map_err(|cause| {
-            Error::io(Layer::Input, format_args!("creating {}", path.display()), cause)
-        })?;
-        Ok(Box::new(Capture::new(transport, file)?))
+        Ok(Box::new(self.capture_file.record(transport, path)?))
     }
 
     /// Claims the bridge, without touching the card.

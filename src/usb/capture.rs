@@ -1,15 +1,20 @@
 //! A transport that records another one's traffic in the format of Linux's usbmon.
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use pcap_file::pcap::{PcapHeader, PcapPacket, PcapWriter};
+use byteorder::LE;
+use pcap_file::pcap::{PcapHeader, RawPcapPacket};
 use pcap_file::{DataLink, Endianness};
 
 use super::{
     Buffer, Completion, DeviceInfo, Fault, MAX_TRANSFER, Operation, Pipe, Request, Setup, Transport,
 };
+use crate::sync::lock;
 use crate::{Clock, Error, ErrorKind, Layer, Result};
 
 const HEADER_LENGTH: usize = 64;
@@ -18,8 +23,6 @@ const BUS: u16 = 1;
 const HUB: u8 = 1;
 const BRIDGE: u8 = 2;
 
-type Sink = PcapWriter<BufWriter<Box<dyn Write + Send>>>;
-
 /// Wraps a transport and writes all its traffic as a pcap file that Wireshark opens.
 ///
 /// Every event is flushed at once, so the file is whole however the program ends. Times come
@@ -27,7 +30,7 @@ type Sink = PcapWriter<BufWriter<Box<dyn Write + Send>>>;
 /// that is logged and the recording stops, but the traffic goes on.
 pub struct Capture {
     inner: Box<dyn Transport>,
-    sink: Option<Sink>,
+    sink: Option<BufWriter<Box<dyn Write + Send>>>,
     clock: Clock,
     /// The date at which the clock read zero.
     epoch: Duration,
@@ -46,29 +49,38 @@ struct Urb {
 
 impl Capture {
     /// Starts a recording of `transport` into `sink`.
-    pub fn new(transport: Box<dyn Transport>, sink: impl Write + Send + 'static) -> Result<Self> {
+    pub fn new(
+        transport: Box<dyn Transport>,
+        mut sink: impl Write + Send + 'static,
+    ) -> Result<Self> {
         let header = PcapHeader {
             snaplen: (HEADER_LENGTH + MAX_TRANSFER) as u32,
             datalink: DataLink::USB_LINUX_MMAPPED,
             endianness: Endianness::Little,
             ..PcapHeader::default()
         };
-        let failed = |cause| Error::io(Layer::Input, "writing the capture", cause);
-        let sink = BufWriter::new(Box::new(sink) as Box<dyn Write + Send>);
-        let mut sink = PcapWriter::with_header(sink, header).map_err(|e| failed(io_cause(e)))?;
-        sink.flush().map_err(|e| failed(io_cause(e)))?;
+        header
+            .write_to(&mut sink)
+            .map_err(io_cause)
+            .and_then(|_| sink.flush())
+            .map_err(|cause| Error::io(Layer::Input, "writing the capture", cause))?;
+        Ok(Self::resume(transport, sink))
+    }
+
+    /// Records into a `sink` that has the file's header already.
+    fn resume(transport: Box<dyn Transport>, sink: impl Write + Send + 'static) -> Self {
         let clock = transport.clock();
         // Modelled time starts at zero, so that the same run gives the same file.
         let today = SystemTime::UNIX_EPOCH.elapsed().ok().filter(|_| !clock.is_modelled());
-        Ok(Self {
+        Self {
             inner: transport,
-            sink: Some(sink),
+            sink: Some(BufWriter::new(Box::new(sink))),
             epoch: today.unwrap_or_default().saturating_sub(clock.now()),
             clock,
             last_id: 0,
             flights: Default::default(),
             record: Vec::new(),
-        })
+        }
     }
 
     fn submitted(&mut self, device: u8, request: Request, buffer: &[u8]) -> Urb {
@@ -121,14 +133,38 @@ impl Capture {
         record.resize(HEADER_LENGTH, 0);
         record.extend_from_slice(data);
 
-        let written = PcapPacket::new(time, record.len() as u32, &record[..])
-            .map_err(io::Error::other)
-            .and_then(|packet| sink.write_packet(&packet).map_err(io_cause))
-            .and_then(|_| sink.flush().map_err(io_cause));
+        let length = record.len() as u32;
+        let packet = RawPcapPacket {
+            ts_sec: time.as_secs() as u32,
+            ts_frac: time.subsec_micros(),
+            incl_len: length,
+            orig_len: length,
+            data: record.as_slice().into(),
+        };
+        let written = packet.write_to::<_, LE>(sink).map_err(io_cause).and_then(|_| sink.flush());
         if let Err(cause) = written {
             tracing::error!("the capture ends here, because it cannot be written: {cause}");
             self.sink = None;
         }
+    }
+}
+
+/// A capture file that goes on from one connection to the next, as when a bridge restarts.
+#[derive(Default)]
+pub(crate) struct CaptureFile(Mutex<Option<(PathBuf, Arc<File>)>>);
+
+impl CaptureFile {
+    pub fn record(&self, transport: Box<dyn Transport>, path: &Path) -> Result<Capture> {
+        let mut current = lock(&self.0);
+        if let Some((_, file)) = current.as_ref().filter(|(started, _)| started == path) {
+            return Ok(Capture::resume(transport, file.clone()));
+        }
+        let file = File::create(path).map(Arc::new).map_err(|cause| {
+            Error::io(Layer::Input, format_args!("creating {}", path.display()), cause)
+        })?;
+        let capture = Capture::new(transport, file.clone())?;
+        *current = Some((path.into(), file));
+        Ok(capture)
     }
 }
 

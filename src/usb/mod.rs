@@ -10,6 +10,7 @@ mod transport;
 
 pub use buffer::Buffer;
 pub use capture::Capture;
+pub(crate) use capture::CaptureFile;
 pub use host::{Stack, list, open};
 pub use port::Counters;
 pub(crate) use port::Port;

@@ -121,6 +121,17 @@ impl<H: Handle> Host<H> {
         }
     }
 
+    /// Orphans block endpoint 0. A request queued behind one would use up its own timeout there.
+    fn await_orphans(&mut self) {
+        while let Some(&due) = self.orphans.front() {
+            let deadline = due.min(self.clock.now() + RESET_TIMEOUT) + CANCEL_TIMEOUT;
+            if self.collect(Pipe::Control, deadline).is_none() {
+                self.orphans.clear();
+                self.close(Duration::ZERO);
+            }
+        }
+    }
+
     /// What an I/O error really was, or `None` if it is too early to say without blocking.
     fn diagnose(&self, timeout: Duration) -> Option<Fault> {
         let Some(session) = &self.session else { return Some(Fault::Io) };
@@ -141,16 +152,7 @@ impl<H: Handle> Transport for Host<H> {
 
     fn perform(&mut self, operation: Operation) -> Result<()> {
         let timeout = if operation == Operation::Reset { RESET_TIMEOUT } else { OPERATION_TIMEOUT };
-        if operation == Operation::Reset {
-            // Their completions would go to the handle that the reset replaces.
-            while let Some(&due) = self.orphans.front() {
-                let deadline = due.min(self.clock.now() + OPERATION_TIMEOUT) + CANCEL_TIMEOUT;
-                if self.collect(Pipe::Control, deadline).is_none() {
-                    self.orphans.clear();
-                    self.close(Duration::ZERO);
-                }
-            }
-        }
+        self.await_orphans();
         let outcome = self.blocking(timeout, move |session| session.perform(operation));
         if let Some(session) = &self.session {
             self.info.clone_from(&session.info);
@@ -170,6 +172,9 @@ impl<H: Handle> Transport for Host<H> {
     }
 
     fn submit(&mut self, mut request: Request, mut buffer: Buffer) {
+        if request.pipe() == Pipe::Control {
+            self.await_orphans();
+        }
         self.await_overdue_controls();
         let limit = request.length(&buffer);
         let due = match request {
