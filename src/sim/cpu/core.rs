@@ -303,7 +303,7 @@ impl Cpu {
     pub(super) fn direct(&mut self, address: u8) -> u8 {
         let state = &self.state;
         match address {
-            ..0x80 => state.ram[address as usize],
+            ..=0x7F => state.ram[address as usize],
             DPL => state.dptr as u8,
             DPH => (state.dptr >> 8) as u8,
             ACC => state.a,
@@ -319,7 +319,7 @@ impl Cpu {
     pub(super) fn set_direct(&mut self, address: u8, value: u8) {
         let state = &mut self.state;
         match address {
-            ..0x80 => state.ram[address as usize] = value,
+            ..=0x7F => state.ram[address as usize] = value,
             DPL => state.dptr = state.dptr & 0xFF00 | value as u16,
             DPH => state.dptr = state.dptr & 0x00FF | (value as u16) << 8,
             ACC => state.a = value,
