@@ -49,6 +49,12 @@ impl Hazards {
         if self.harsh { timing::BLOCKING_TRANSFER + timing::PROVEN_GAP } else { 0 }
     }
 
+    /// How long the firmware takes to read the setup packet of an F0 OUT that has completed: when
+    /// harsh, so long that a request queued behind it gets there first.
+    pub fn f0_latch(&self) -> Nanos {
+        timing::F0_LATCH + if self.harsh { timing::CONTROL_STAGE } else { 0 }
+    }
+
     /// A byte of garbage that is not zero.
     pub fn garbage(&mut self) -> u8 {
         self.random.u8(1..)

@@ -1,5 +1,5 @@
-//! Every duration of the model. Each is published, derived from a published figure, or assumed;
-//! none is fitted to a result.
+//! Every duration of the model. Each is published, derived from a published figure, counted on
+//! the field firmware's image, or assumed; none is fitted to a result of our own driver.
 
 use std::time::Duration;
 
@@ -52,8 +52,6 @@ pub(crate) const CONTROL_STAGE: Nanos = MICROSECOND;
 
 // Assumed: the chip.
 
-/// A non-posted request and its completion. It is known to be under [`STREAM_READ`].
-pub(crate) const TLP_ROUND_TRIP: Nanos = 1_500;
 /// Until the engine gives up on a completion: the least that PCIe allows.
 pub(crate) const TLP_TIMEOUT: Nanos = 50 * MICROSECOND;
 /// From the last packet of an upload until its end is in the SRAM.
@@ -70,15 +68,18 @@ pub(crate) const I2C_TRANSACTION: Nanos = 75 * MICROSECOND;
 
 /// The least time between two of its posted writes: 122 clocks.
 pub(crate) const PROVEN_POSTING_GAP: Nanos = 1_067;
-
-// Assumed: the field firmware, at about 114 MHz.
-
-/// Entering the interrupt routine and finding the cause.
-pub(crate) const INTERRUPT_ENTRY: Nanos = 700;
-/// From releasing an F0 request's status stage until its parameters have been read.
-pub(crate) const F0_LATCH: Nanos = 2 * MICROSECOND;
-/// One turn of a small C loop: a byte that E4 copies, or a poll of the TLP engine.
-pub(crate) const LOOP_TURN: Nanos = 175;
+/// Leaving the interrupt routine, entering it again and finding the cause.
+pub(crate) const INTERRUPT_ENTRY: Nanos = 1_820;
+/// From releasing an F0 request's status stage until its setup packet has been read.
+pub(crate) const F0_LATCH: Nanos = 700;
+/// From then until its payload has been read and its TLP is sent.
+pub(crate) const F0_LOAD: Nanos = 2_200;
+/// A byte that E4 copies.
+pub(crate) const LOOP_TURN: Nanos = 516;
+/// One of F0 IN's polls of the TLP engine.
+pub(crate) const POLL_TURN: Nanos = 368;
+/// A non-posted request and its completion: what gives that image its published [`STREAM_READ`].
+pub(crate) const TLP_ROUND_TRIP: Nanos = 1_300;
 
 pub(crate) fn nanos(duration: Duration) -> Nanos {
     // Well short of `NEVER`, so that even endless waits leave room to add to the clock.

@@ -54,7 +54,7 @@ fn without_the_route_bit_the_engine_flags_an_error_once() {
 
 #[test]
 fn a_request_queued_behind_f0_replaces_its_parameters() {
-    let mut host = Host::with_drive("strict=off");
+    let mut host = Host::with_drive("strict=off,hazards=on");
     host.submit(control(0x40, 0xF0, 0x0F40, 0, 12), &f0_payload(BAR, 0xFF));
     host.submit(control(0x40, 0xE5, 0, 0, 0), &[]);
     assert!(host.reap(Pipe::Control).is_ok() && host.reap(Pipe::Control).is_ok());

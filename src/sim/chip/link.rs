@@ -15,6 +15,8 @@ const UP: u8 = 0x78;
 const PORT_ID: [u8; 4] = [0x1B, 0x21, 0x24, 0x64];
 const LINK_CAPABILITIES: usize = 0x8C;
 const NEGOTIATED_LINK: usize = 0x92;
+/// In bank 1. June's firmware writes it, and then trains late parts in April's order.
+const LANE_COMMIT: usize = 0x78AF;
 
 #[derive(Default)]
 pub(super) struct Link {
@@ -49,7 +51,8 @@ impl Chip {
         let is_training = self.memory.get(TRAIN_CTRL) & 0x10 != 0;
         let aux_on = self.memory.get(SLOT_AUX) & 1 != 0;
         if aux_on != self.link.aux_on {
-            self.link.out_of_order = aux_on && !is_training && !self.dock.early_silicon;
+            let may_come_first = self.dock.early_silicon || self.memory.bank1[LANE_COMMIT] == 0x4F;
+            self.link.out_of_order = aux_on && !is_training && !may_come_first;
             self.link.aux_on = aux_on;
         }
         let powered = self.is_slot_powered() && self.is_supply_on();
@@ -77,7 +80,8 @@ impl Chip {
             return (DETECTING, card_ready);
         }
         let is_set = |register| self.memory.get(register) & 1 != 0;
-        let has_clock = !is_set(CLOCK_CTRL) && (self.dock.early_silicon || is_set(BOOT_MODE));
+        // April's firmware leaves the clock bit set, and trained early parts with most cards.
+        let has_clock = self.dock.early_silicon || (!is_set(CLOCK_CTRL) && is_set(BOOT_MODE));
         // Gen4 has never trained on a dock.
         if !has_clock || is_set(LINK_CTRL) || !is_set(SPEED_CAP) {
             self.link.training_since = None;

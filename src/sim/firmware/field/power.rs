@@ -22,6 +22,9 @@ impl Field {
         chip.modify(UART_LINE, 0xC7, 0x00);
         print(chip, "field firmware model: booting");
         write_each(chip, &[(CPU_EVENT, 0x04), (BUF_ROUTE, 0x02), (SPI_DIV, 0x04)]);
+        if self.build == Build::April {
+            chip.modify(CLOCK_CTRL, 0xFF, 0x01);
+        }
         write_each(chip, &[(TLP_LEN, 0x01), (TLP_TAG, 0x20)]);
         self.power_off(chip);
         self.power_on(chip);

@@ -15,8 +15,9 @@ const SENT: u8 = 0x04;
 impl Field {
     /// Acts on an F0 OUT. A setup packet that arrives first replaces its parameters.
     pub(super) fn start_tlps(&mut self, chip: &mut Chip) {
-        chip.spend(timing::F0_LATCH);
+        chip.spend(chip.hazards.f0_latch());
         let [format_type, enables, mode] = chip.array(SETUP + 2);
+        chip.spend(timing::F0_LOAD);
         let [a0, a1, a2, a3, a4, a5, a6, a7, d0, d1, d2, d3] = chip.array(CONTROL_BUFFER);
         chip.write(TLP_TYPE, format_type);
         chip.store(TLP_BE, &[enables, a3, a2, a1, a0, a7, a6, a5, a4]);
@@ -47,7 +48,7 @@ impl Field {
             let detail = "F0 IN after a posted write or during a stream";
             chip.violations.record("no-completion-to-fetch", detail);
         }
-        let deadline = chip.now() + COMPLETION_POLLS * timing::LOOP_TURN;
+        let deadline = chip.now() + COMPLETION_POLLS * timing::POLL_TURN;
         self.step = Step::AwaitingCompletion { deadline };
     }
 
