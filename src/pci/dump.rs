@@ -85,12 +85,14 @@ fn read_line(
     let bytes = current.and_then(|address| functions.get_mut(&address));
     let bytes = bytes.ok_or("bytes come before any PCI address")?;
     let start = offset as usize;
-    let end = start.saturating_add(row.len());
-    if end > 0x1000 {
+    if start.saturating_add(row.len()) > 0x1000 {
         return Err(format!("bytes at {offset:#x} lie beyond config space"));
     }
-    bytes.resize(bytes.len().max(end), 0xff);
-    bytes[start..end].copy_from_slice(&row);
+    if start < bytes.len() {
+        return Err(format!("offset {offset:#x} comes again, with no readable address before it"));
+    }
+    bytes.resize(start, 0xff);
+    bytes.extend(row);
     Ok(())
 }
 
@@ -128,6 +130,7 @@ mod tests {
             ("00:00.0 x\n00: 0g\n".into(), "line 2: expected bytes"),
             ("00:00.0 x\nfff: 00 00\n".into(), "beyond config space"),
             (format!("00:00.0 x\n{ROW}\n00:00.0 x\n"), "line 3: 0000:00:00.0 appears"),
+            (format!("00:00.0 x\n{ROW}\n>01:00.0 x\n{ROW}"), "line 4: offset 0x0 comes again"),
             ("x".repeat(1 << 17), "64 KiB"),
         ] {
             let error = read_dump(text.as_bytes()).unwrap_err();

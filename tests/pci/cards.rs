@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use usbpci::asm24::Bridge;
 use usbpci::pci::{Address, CapabilityId, find_capability};
 use usbpci::{ErrorKind, PciDeviceExt};
 
@@ -53,6 +54,21 @@ fn a_card_that_is_up_is_opened_without_a_config_write() {
         assert_eq!(dock.bridge().up().unwrap(), layout);
         assert_eq!(dock.sim.stats().config_writes, writes, "{card}");
     }
+}
+
+#[test]
+fn bring_up_takes_the_requests_that_the_manual_states() {
+    let requests = ["pm174x", "rtx3090", "rx7900xtx"].map(|card| {
+        let dock = Dock::new(card);
+        let bridge = dock.bridge();
+        bridge.up().unwrap();
+        [Bridge::up_afresh, Bridge::up].map(|up| {
+            let before = dock.sim.stats().tlps;
+            up(&bridge).unwrap();
+            dock.sim.stats().tlps - before
+        })
+    });
+    assert_eq!(requests, [[62, 20], [112, 27], [469, 45]]);
 }
 
 #[test]
