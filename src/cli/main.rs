@@ -87,7 +87,9 @@ fn run(context: &Context, command: Command) -> anyhow::Result<()> {
 
 fn main() -> ExitCode {
     let Cli { global, command } = Cli::parse();
-    output::start_logging(global.verbose);
+    // The first -v of lspci asks for decoding, as in pciutils, and not for a log.
+    let is_lspci = matches!(command, Command::Lspci(_));
+    output::start_logging(global.verbose.saturating_sub(is_lspci.into()));
     let context = Context::new(global);
     let outcome = run(&context, command);
     let Err(error) = outcome.and(context.report_violations()) else { return ExitCode::SUCCESS };
