@@ -73,7 +73,8 @@ fn bring_up_takes_the_requests_that_the_manual_states() {
 
 #[test]
 fn any_disturbance_is_noticed_and_repaired() {
-    let disturbances: [(&str, &[(u16, &[u8])]); 9] = [
+    type Write = (u16, &'static [u8]);
+    let disturbances: [(&str, &[Write]); 9] = [
         ("04:00.0", &[(0x04, &[0])]),
         ("04:00.0", &[(0x04, &[0]), (0x1c, &[0x40]), (0x04, &[6])]),
         ("04:00.0", &[(0x04, &[0]), (0x429, &[8]), (0x1c, &[8]), (0x04, &[6])]),

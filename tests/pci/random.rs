@@ -31,8 +31,7 @@ impl Card {
                 continue;
             }
             let path = format!("{above}{device:02x}.{number}");
-            let is_bridge =
-                depth < 5 && self.functions.len() < 20 && self.random.u8(..6) >= depth + 1;
+            let is_bridge = depth < 5 && self.functions.len() < 20 && self.random.u8(..6) > depth;
             self.add_function(&path, is_bridge);
             // Below a switch's upstream port come its other ports; below those, mostly links.
             let devices = if depth.is_multiple_of(2) || self.one_in(6) { 32 } else { 1 };
