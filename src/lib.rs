@@ -3,6 +3,8 @@
 pub mod asm24;
 mod clock;
 pub mod device;
+#[cfg(target_os = "linux")]
+mod disks;
 pub mod dma;
 mod error;
 pub mod flash;

@@ -126,7 +126,11 @@ fn is_up(protocol: &mut dyn Protocol) -> Result<bool> {
 pub(super) fn probe(protocol: &mut dyn Protocol) -> Result<Link> {
     let ltssm = register(protocol, Bank::Main, LTSSM)?;
     if protocol.is_link_up(ltssm) {
-        let status = register(protocol, Bank::Switch, LINK_STATUS)?;
+        // That stock firmware reaches this bank is known only from its disassembly.
+        let status = match register(protocol, Bank::Switch, LINK_STATUS) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => 0,
+            status => status?,
+        };
         return Ok(Link {
             state: LinkState::Up,
             ltssm,

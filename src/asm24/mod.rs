@@ -13,6 +13,7 @@ mod layout_cache;
 mod link;
 mod options;
 pub(crate) mod protocol;
+pub(crate) mod scsi;
 mod session;
 mod sram;
 mod tlp;

@@ -18,6 +18,11 @@ pub struct Options {
     /// Where bus layouts are remembered, so that a running card need not be disturbed by the
     /// next open. By default in the user's cache directory.
     pub layout_cache: Option<PathBuf>,
+    /// Whether an enclosure in its ROM or stock firmware may be taken from the storage driver,
+    /// which gets it back at the end. Without this, opening it fails as busy in the bridge layer.
+    ///
+    /// It is never taken while its disk is in use, and only on Linux.
+    pub detach_storage: bool,
 }
 
 impl Default for Options {
@@ -25,6 +30,7 @@ impl Default for Options {
         Self {
             gap: Duration::from_micros(50),
             link_timeout: Duration::from_secs(15),
+            detach_storage: false,
             layout_cache: dirs::cache_dir().map(|dir| dir.join("usbpci/layouts")),
         }
     }

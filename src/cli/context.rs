@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use usbpci::asm24::Bridge;
+use usbpci::asm24::{self, Bridge};
 use usbpci::pci::Address;
 use usbpci::text::parse_number;
-use usbpci::{ErrorKind, PciDevice, Target, usb};
+use usbpci::{ErrorKind, Layer, PciDevice, Target, usb};
 
 use crate::output;
 
@@ -39,6 +39,9 @@ pub struct GlobalArgs {
     /// Microseconds to pause after a TLP request or write stream on the field firmware [default: 50]
     #[arg(long, global = true, value_name = "N", value_parser = number::<u16>)]
     pub gap_us: Option<u16>,
+    /// Take an unmounted enclosure with stock firmware from the storage driver without asking
+    #[arg(long, global = true)]
+    pub detach: bool,
     /// Seconds to wait for the PCIe link; 0 only looks [default: 15]
     #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
     pub link_timeout: Option<Duration>,
@@ -110,6 +113,7 @@ impl Context {
         target.usb_stack = *usb_stack;
         target.capture.clone_from(capture);
         let options = &mut target.options;
+        options.detach_storage = self.args.detach;
         options.gap = gap_us.map_or(options.gap, |gap| Duration::from_micros(gap.into()));
         options.link_timeout = link_timeout.unwrap_or(options.link_timeout);
         Ok(target)
@@ -117,7 +121,28 @@ impl Context {
 
     /// The selected bridge, claimed. The card is not touched.
     pub fn bridge(&self) -> Result<Bridge> {
-        Ok(self.target()?.bridge()?)
+        self.claim(false, |transport, options| Bridge::open(transport, options.clone()))
+    }
+
+    /// Opens the selected bridge with `open`. If the storage driver has it, asks first unless `yes`.
+    pub fn claim<T>(
+        &self,
+        yes: bool,
+        open: impl Fn(Box<dyn usb::Transport>, &asm24::Options) -> usbpci::Result<T>,
+    ) -> Result<T> {
+        let target = self.target()?;
+        let mut options = target.options.clone();
+        options.detach_storage |= yes;
+        let held = match open(target.transport()?, &options) {
+            Err(error) if (error.layer(), error.kind()) == (Layer::Bridge, ErrorKind::Busy) => {
+                error
+            }
+            outcome => return Ok(outcome?),
+        };
+        let question = format!("{}, and its disk is not in use. Take it over?", held.message());
+        self.confirm(&question, false).map_err(|_| held)?;
+        options.detach_storage = true;
+        Ok(open(target.transport()?, &options)?)
     }
 
     /// The selected function, with its card up.

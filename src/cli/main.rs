@@ -3,6 +3,7 @@
 mod bind;
 mod context;
 mod files;
+mod firmware;
 mod list;
 mod lspci;
 mod memory;
@@ -58,6 +59,7 @@ enum Command {
     Bind(bind::BindArgs),
     Unbind(bind::UnbindArgs),
     Replay(replay::Args),
+    Firmware(firmware::Args),
     Serve(serve::Args),
     #[cfg(all(unix, feature = "sim"))]
     Sim(sim::Args),
@@ -78,6 +80,7 @@ fn run(context: &Context, command: Command) -> anyhow::Result<()> {
         Command::Nvme(args) => nvme::run(context, args),
         Command::Bind(args) => bind::run_bind(context, args),
         Command::Unbind(args) => bind::run_unbind(context, args),
+        Command::Firmware(args) => firmware::run(context, args),
         Command::Replay(args) => replay::run(context, args),
         Command::Serve(args) => serve::run(context, args),
         #[cfg(all(unix, feature = "sim"))]

@@ -1,14 +1,34 @@
 //! Firmware images, backups and the bridge's SPI flash.
+//!
+//! A [`Flasher`] first makes a [`Plan`], which reads, checks and may refuse but changes nothing.
+//! Applying the plan saves a backup and then writes. After any interruption, the same two steps
+//! complete the write.
 
 mod backup;
 mod config;
+mod debug_port;
 mod durable;
 mod file;
+mod flasher;
+mod guards;
 mod image;
 mod intel_hex;
+mod job;
 mod layout;
+mod lookup;
+mod plan;
+mod progress;
+mod sectors;
+mod spi;
+mod store;
+mod vendor;
 
 pub use backup::Backup;
 pub use config::{BlockState, Config, UsbIdentity};
+pub use debug_port::DebugPort;
 pub use file::FirmwareFile;
+pub use flasher::{Flasher, Outcome, Route};
 pub use image::{Chip, Image};
+pub use job::{Assurance, ConfigSource, Job, Options, Warning};
+pub use plan::Plan;
+pub use progress::{Event, Observer, Phase};

@@ -34,6 +34,7 @@ macro_rules! subjects {
 subjects! {
     bridge_at_usb_2: Subject::bridge("rx7900xtx,speed=high").scratch(0);
     bridge_at_usb_3: Subject::bridge("rx7900xtx,speed=super").scratch(0);
+    bridge_on_stock_firmware: Subject::bridge("rx7900xtx,fw=stock").scratch(0);
     bridge_served_with_handles: Subject::bridge("rtx3090").scratch(1).served(Handles);
     bridge_served_with_addresses: Subject::bridge("rtx3090").scratch(1).served(Addresses);
     memory: Subject::memory();

@@ -2,9 +2,12 @@
 
 mod field;
 mod sram_engine;
+mod stock;
 
 pub(crate) use field::Field;
+use stock::Stock;
 
+use super::scsi::Scsi;
 use super::tlp::{Reply, Tlp};
 use super::{Firmware, Options, Telemetry};
 use crate::text::printable;
@@ -116,7 +119,25 @@ pub(crate) fn firmware_at(port: &Port) -> Result<Firmware> {
 pub(crate) fn claim(port: Port, options: &Options) -> Result<Box<dyn Protocol>> {
     match firmware_at(&port)? {
         Firmware::Field => Ok(Box::new(Field::claim(port, options.gap)?)),
+        Firmware::Stock | Firmware::RomOrStock => match claim_storage(port, options)? {
+            (scsi, Firmware::Stock) => Ok(Box::new(Stock::new(scsi))),
+            (mut scsi, firmware) => Err(cannot_drive(scsi.port(), firmware)),
+        },
         firmware => Err(cannot_drive(&port, firmware)),
+    }
+}
+
+/// Becomes the owner of an ASM2464 that is a disk to the OS, and says whether it runs its ROM
+/// or stock firmware.
+pub(crate) fn claim_storage(port: Port, options: &Options) -> Result<(Scsi, Firmware)> {
+    let seems = firmware_at(&port)?;
+    if seems == Firmware::Asm236x {
+        return Err(cannot_drive(&port, seems));
+    }
+    let mut scsi = Scsi::claim(port, options.detach_storage)?;
+    match stock::probe(&mut scsi, seems)? {
+        Firmware::Asm236x => Err(cannot_drive(scsi.port(), Firmware::Asm236x)),
+        firmware => Ok((scsi, firmware)),
     }
 }
 
@@ -124,6 +145,8 @@ pub(crate) fn claim(port: Port, options: &Options) -> Result<Box<dyn Protocol>> 
 pub(crate) fn observe(port: Port) -> Result<Box<dyn Protocol>> {
     match firmware_at(&port)? {
         Firmware::Field => Ok(Box::new(Field::observe(port))),
+        // It answers only on its bulk endpoints, so it cannot be watched beside an owner.
+        Firmware::Stock | Firmware::RomOrStock => claim(port, &Options::default()),
         firmware => Err(cannot_drive(&port, firmware)),
     }
 }

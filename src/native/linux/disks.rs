@@ -1,93 +1,22 @@
 //! Whether the system depends on a disk behind a function.
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
-
-use rustix::fs::{Mode, OFlags};
-use rustix::io::Errno;
-
-use super::sysfs::{self, Host, Node, busy, children, name_of};
-use crate::Result;
-use crate::text::printable;
+use super::sysfs::Node;
+use crate::disks::{require_unused, targets};
+use crate::{Layer, Result};
 
 /// Refuses a function that backs a mounted file system or swap, however indirectly.
 pub(super) fn check_unused(node: &Node) -> Result<()> {
-    let host = &node.host;
-    let disks = disks_behind(node);
-    let refuse = |disk: &Path, how: &str, advice: &str| {
-        let message = format!("{} backs {}, which is {how}", node.address, name_of(disk));
-        Err(busy(message).advise(advice))
-    };
-    let mounts = sysfs::read(&host.path("proc/self/mountinfo"))?;
-    // A kernel without swap has no such file.
-    let swaps = sysfs::read(&host.path("proc/swaps")).unwrap_or_default();
-    for disk in &disks {
-        if let Some(place) = mount_point(host, &mounts, disk) {
-            return refuse(disk, &format!("mounted on {}", printable(place)), "unmount it first");
-        }
-        let mut areas = swaps.lines().filter_map(|line| line.split_whitespace().next());
-        if areas.any(|file| is_node_of(host, file, disk)) {
-            return refuse(disk, "in use as swap", "run `swapoff` on it first");
-        }
-    }
-    match disks.iter().find(|disk| is_claimed(host, disk)) {
-        Some(disk) => refuse(
-            disk,
-            "held by a volume, an array or a mount in another namespace",
-            "stop what `lsblk` shows on it first",
-        ),
-        None => Ok(()),
-    }
-}
-
-/// The directories of the function's disks and partitions, and of all that is stacked on them.
-fn disks_behind(node: &Node) -> BTreeSet<PathBuf> {
-    let targets = |directory: &Path| -> Vec<PathBuf> {
-        children(directory).iter().filter_map(|link| link.canonicalize().ok()).collect()
-    };
     // With NVMe multipathing, which is the default, namespaces sit below the subsystem.
-    let mut pending = targets(&node.host.path("sys/class/nvme-subsystem"));
-    pending.retain(|subsystem| targets(subsystem).iter().any(|it| it.starts_with(&node.path)));
-    pending.push(node.path.clone());
-
-    let all = targets(&node.host.path("sys/class/block"));
-    let mut found = BTreeSet::new();
-    while let Some(root) = pending.pop() {
-        for disk in all.iter().filter(|disk| disk.starts_with(&root)) {
-            if found.insert(disk.clone()) {
-                pending.extend(targets(&disk.join("holders")));
-            }
-        }
-    }
-    found
-}
-
-fn mount_point<'a>(host: &Host, mounts: &'a str, disk: &Path) -> Option<&'a str> {
-    let number = sysfs::read(&disk.join("dev")).ok()?;
-    mounts.lines().find_map(|line| {
-        let (mount, file_system) = line.split_once(" - ")?;
-        let fields: Vec<_> = mount.split(' ').collect();
-        // Btrfs reports a number of its own, so its source has to be compared too.
-        let matches =
-            *fields.get(2)? == number || is_node_of(host, file_system.split(' ').nth(1)?, disk);
-        fields.get(4).copied().filter(|_| matches)
-    })
-}
-
-fn is_node_of(host: &Host, file: &str, disk: &Path) -> bool {
-    let target = file.strip_prefix("/dev/").map(|name| host.path("dev").join(name).canonicalize());
-    target.is_some_and(|target| target.is_ok_and(|target| target.file_name() == disk.file_name()))
-}
-
-/// Asks the kernel, which also knows the users that no table of this process shows.
-fn is_claimed(host: &Host, disk: &Path) -> bool {
-    let flags = OFlags::RDONLY | OFlags::EXCL | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let file = host.path("dev").join(name_of(disk));
-    rustix::fs::open(file, flags, Mode::empty()).is_err_and(|errno| errno == Errno::BUSY)
+    let mut devices = targets(&node.host.path("sys/class/nvme-subsystem"));
+    devices.retain(|subsystem| targets(subsystem).iter().any(|it| it.starts_with(&node.path)));
+    devices.push(node.path.clone());
+    require_unused(&node.host.0, devices, Layer::Native, &node.address.to_string())
 }
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::super::fake::Fake;
     use super::*;
 

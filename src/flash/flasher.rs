@@ -1,0 +1,298 @@
+//! The public handle: reading, planning and writing, by whichever route the dock offers.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use super::layout::{ERASED, IMAGE_START, SECTOR};
+use super::lookup::{self, Evidence};
+use super::progress::{Event, Observer, Phase, announce, checkpoint, require_equal, retry};
+use super::spi::{BLOCK_PROTECTION, Spi};
+use super::store::{Record, Store};
+use super::{Backup, Chip, Config, Job, Options, Plan, sectors, vendor};
+use crate::asm24::protocol::{self, Field};
+use crate::asm24::scsi::Scsi;
+use crate::asm24::{self, Firmware};
+use crate::usb::{DeviceInfo, Port, Transport};
+use crate::{Error, Layer, Result};
+
+const WHOLE_REWRITES: u32 = 2;
+
+/// How the flash is reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Route {
+    /// The ROM's SCSI commands, which write but do not read.
+    Rom,
+    /// Stock firmware's SCSI commands.
+    Stock,
+    /// The SPI controller's registers, under custom firmware.
+    Registers,
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Rom => "the boot ROM",
+            Self::Stock => "stock firmware",
+            Self::Registers => "the SPI registers under custom firmware",
+        })
+    }
+}
+
+/// How a write ended. The new image runs from the next power cycle or pin reset.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// Whether the flash was read back and found right. The ROM cannot do that.
+    pub verified: bool,
+}
+
+enum Channel {
+    Registers(Field),
+    Scsi(Scsi),
+}
+
+/// A claimed dock whose flash can be read and written.
+///
+/// ```no_run
+/// # use std::ops::ControlFlow;
+/// # use usbpci::flash::{FirmwareFile, Flasher, Job, Options};
+/// # fn update(transport: Box<dyn usbpci::usb::Transport>) -> usbpci::Result<()> {
+/// let image = FirmwareFile::load("firmware.bin")?.image()?;
+/// let observer = &mut |_| ControlFlow::Continue(());
+/// let mut flasher = Flasher::open(transport, &Default::default())?;
+/// let plan = flasher.plan(Job::Flash(&image), &Options::default(), observer)?;
+/// flasher.apply(plan, observer)?;
+/// # Ok(()) }
+/// ```
+pub struct Flasher {
+    channel: Channel,
+    route: Route,
+    device: DeviceInfo,
+}
+
+impl Flasher {
+    /// Claims the dock and chooses the route from what runs on it.
+    pub fn open(transport: Box<dyn Transport>, options: &asm24::Options) -> Result<Self> {
+        let port = Port::new(transport);
+        let device = port.info().clone();
+        let (channel, route) = match protocol::firmware_at(&port)? {
+            Firmware::Field | Firmware::Outdated => {
+                (Channel::Registers(Field::claim(port, options.gap)?), Route::Registers)
+            }
+            Firmware::Bootstub => {
+                let message =
+                    format!("{} runs a bootstub, which is not supported", device.location);
+                return Err(Error::unsupported(Layer::Flash, message)
+                    .advise("reach the ROM with `usbpci firmware recover --ftdi`"));
+            }
+            _ => match protocol::claim_storage(port, options)? {
+                (scsi, Firmware::Stock) => (Channel::Scsi(scsi), Route::Stock),
+                (scsi, _) => (Channel::Scsi(scsi), Route::Rom),
+            },
+        };
+        Ok(Self { channel, route, device })
+    }
+
+    /// How the flash is reached.
+    pub fn route(&self) -> Route {
+        self.route
+    }
+
+    /// The dock as a USB device.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.device
+    }
+
+    /// Reads the flash until two reads agree.
+    pub fn read(&mut self, observer: Observer) -> Result<Backup> {
+        let location = self.device.location.clone();
+        let error = match self.survey(observer)? {
+            (Some(backup), Some(_)) => return Ok(backup),
+            (Some(_), None) => format!("{location} does not give its configuration blocks"),
+            (None, _) => format!("{location} runs its ROM, which cannot read the flash"),
+        };
+        Err(Error::unsupported(Layer::Flash, error)
+            .advise("back up and verify under other firmware, once the dock has restarted into it"))
+    }
+
+    /// Saves the flash to `file`, which must not exist, or else in the backup directory.
+    /// Returns where. The directory gets a record either way, by which a later write finds it.
+    pub fn back_up(
+        &mut self,
+        file: Option<&Path>,
+        directory: Option<&Path>,
+        observer: Observer,
+    ) -> Result<(Backup, PathBuf)> {
+        let backup = self.read(observer)?;
+        let store = Store::new(directory, &self.device)?;
+        let path = file.map_or_else(|| store.place_for(&backup), Path::to_owned);
+        if file.is_some() { backup.save(&path) } else { store.save(&backup, &path) }?;
+        let record = Record {
+            backup: Some(path.clone()),
+            backed_up_image: backup.image().ok().map(|image| image.md5()),
+            ..Record::new(&self.device, &backup.config())
+        };
+        if let Err(error) = store.add(record) {
+            tracing::warn!("the backup will not be found unless it is named: {error}");
+        }
+        Ok((backup, path))
+    }
+
+    /// Fails, naming the first difference, unless the flash holds what `job` would write.
+    pub fn verify(&mut self, job: Job, observer: Observer) -> Result<()> {
+        let (address, wanted) = match job {
+            Job::Flash(_) => (IMAGE_START, job.image()?.bytes().to_vec()),
+            Job::Restore(backup) => (0, backup.bytes().to_vec()),
+        };
+        require_equal(address, &self.read(observer)?.bytes()[address..], &wanted)
+    }
+
+    /// The one backup in the backup directory that is this dock's, or an error that lists them.
+    pub fn find_backup(&mut self, directory: Option<&Path>, observer: Observer) -> Result<PathBuf> {
+        let records = Store::new(directory, &self.device)?.records();
+        let (_, seen) = self.survey(observer)?;
+        let evidence = Evidence { device: &self.device, seen: seen.as_ref(), records: &records };
+        lookup::only_backup(&evidence)
+    }
+
+    /// Reads what can be read, checks `job` against the dock and works out the write.
+    pub fn plan(&mut self, job: Job, options: &Options, observer: Observer) -> Result<Plan> {
+        job.image()?;
+        let store = Store::new(options.directory.as_deref(), &self.device)?;
+        let records = store.records();
+        let (current, seen) = self.survey(observer)?;
+        let evidence = Evidence { device: &self.device, seen: seen.as_ref(), records: &records };
+        let plan = Plan::new(job, options, self.route, current, &evidence, store.clone())?;
+        // No ROM is known to read its configuration out, but with no other source it is asked.
+        if let Channel::Scsi(scsi) = &mut self.channel
+            && self.route == Route::Rom
+            && plan.config.is_none()
+            && !evidence.is_bare_rom()
+            && let Ok(Some(config)) = vendor::read_config(scsi, observer)
+            && config.describes(&self.device)
+        {
+            let evidence = Evidence { seen: Some(&config), ..evidence };
+            return Plan::new(job, options, self.route, None, &evidence, store);
+        }
+        Ok(plan)
+    }
+
+    /// Saves the backup, then writes and verifies. After a failure, planning and applying the
+    /// same job again completes it, whatever the dock runs by then.
+    pub fn apply(&mut self, plan: Plan, observer: Observer) -> Result<Outcome> {
+        if plan.location != self.device.location || plan.route != self.route {
+            return Err(Error::invalid(Layer::Flash, "the plan was made for another dock"));
+        }
+        let mut records = plan.resumes.clone();
+        let mut status = records.iter().find_map(|record| record.status);
+        if !plan.sectors.is_empty() {
+            checkpoint(observer, Phase::Writing, 0, plan.sectors.len() * SECTOR)?;
+            if let (None, Channel::Registers(field)) = (status, &mut self.channel) {
+                status = Some(Spi::with(field, |spi| spi.wait_until_ready())?);
+            }
+            records.extend(self.safeguard(&plan, status, observer)?);
+        }
+        self.write(&plan, status, observer).map_err(|error| self.explain(error))?;
+        if !plan.leave_unprotected {
+            for error in records.iter().filter_map(|record| record.finish().err()) {
+                tracing::warn!("the write is complete, but stays on record as unfinished: {error}");
+            }
+        }
+        Ok(Outcome { verified: self.route != Route::Rom })
+    }
+
+    /// The flash and its configuration, as far as the route can read them.
+    fn survey(&mut self, observer: Observer) -> Result<(Option<Backup>, Option<Config>)> {
+        let (bytes, config) = match &mut self.channel {
+            Channel::Scsi(_) if self.route == Route::Rom => return Ok((None, None)),
+            Channel::Scsi(scsi) => {
+                let config = vendor::read_config(scsi, observer)?;
+                let blocks = config.as_ref().map_or(&[ERASED; IMAGE_START][..], Config::bytes);
+                ([blocks, &vendor::read_area(scsi, observer)?].concat(), config)
+            }
+            Channel::Registers(field) => {
+                let bytes = Spi::with(field, |spi| sectors::read(spi, observer))?;
+                let config = Config::new(&bytes);
+                (bytes, Some(config))
+            }
+        };
+        Ok((Some(Backup::new(Chip::Asm2464, bytes)), config))
+    }
+
+    /// Puts on the disk all that a rerun needs after a power cut.
+    fn safeguard(
+        &self,
+        plan: &Plan,
+        status: Option<u8>,
+        observer: Observer,
+    ) -> Result<Option<Record>> {
+        let saved = plan.current().zip(plan.backup());
+        if let Some((current, path)) = saved {
+            plan.store.save(current, path)?;
+            announce(observer, Event::BackupSaved(path.to_owned()));
+        }
+        let Some(config) = &plan.config else { return Ok(None) };
+        let record = Record {
+            backup: plan.backup().map(Path::to_owned),
+            backed_up_image: saved.and_then(|(current, _)| Some(current.image().ok()?.md5())),
+            unproven_image: plan.is_unproven().then(|| plan.image.md5()),
+            status,
+            unfinished: true,
+            ..Record::new(&self.device, config)
+        };
+        match plan.store.add(record) {
+            // The same command names the file again, and needs no record to find it.
+            Err(error) if plan.is_named => {
+                tracing::warn!("a rerun must name the same backup: {error}");
+                Ok(None)
+            }
+            added => added.map(Some),
+        }
+    }
+
+    /// `status` is what the flash's status register held before any of this job.
+    fn write(&mut self, plan: &Plan, status: Option<u8>, observer: Observer) -> Result<()> {
+        match (&mut self.channel, status) {
+            (Channel::Registers(field), Some(status)) => Spi::with(field, |spi| {
+                let open = if status & BLOCK_PROTECTION == 0 { status } else { 0 };
+                let written = match plan.sectors.is_empty() {
+                    true => Ok(()),
+                    false => retry(observer, 0, |_| spi.set_status(open)).and_then(|()| {
+                        sectors::write(spi, &plan.target, (&plan.sectors, plan.gate), observer)
+                    }),
+                };
+                let last = if plan.leave_unprotected && written.is_ok() { open } else { status };
+                let protected = retry(observer, 0, |_| spi.set_status(last));
+                written.and(protected.map_err(|error| error.context("restoring write protection")))
+            }),
+            (Channel::Scsi(scsi), _) if !plan.sectors.is_empty() => {
+                let (config, area) = (plan.config.as_ref(), &plan.target[IMAGE_START..plan.end]);
+                retry(observer, WHOLE_REWRITES, |observer| {
+                    vendor::write(scsi, config, area, observer)?;
+                    match self.route {
+                        Route::Stock => vendor::verify(scsi, config, area, observer),
+                        _ => Ok(()),
+                    }
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        error.context("the write is unfinished").advise(match self.route {
+            Route::Rom => "run the same command again",
+            _ => {
+                "run the same command again, if possible before the dock loses power; \
+                 otherwise it starts in its ROM, where that command also completes the write"
+            }
+        })
+    }
+}
+
+impl fmt::Debug for Flasher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Flasher({}, {:?})", self.device.location, self.route)
+    }
+}

@@ -1,0 +1,119 @@
+//! Deciding which configuration is this dock's own, without guessing between docks.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use super::Config;
+use super::store::Record;
+use crate::text::printable;
+use crate::usb::DeviceInfo;
+use crate::{Error, ErrorKind, Layer, Result};
+
+/// The most backups that an error lists.
+const LISTED: usize = 8;
+
+/// What there is to go by.
+pub(super) struct Evidence<'a> {
+    pub device: &'a DeviceInfo,
+    /// The blocks as read from the flash just now, where it can be read.
+    pub seen: Option<&'a Config>,
+    pub records: &'a [Record],
+}
+
+impl<'a> Evidence<'a> {
+    /// Whether nothing says that `config` is another dock's.
+    pub fn allows(&self, config: &Config) -> bool {
+        match self.seen {
+            Some(seen) => seen.could_be_left_of(config),
+            None => self.is_bare_rom() || config.describes(self.device),
+        }
+    }
+
+    /// The writes that were begun on this dock and never completed.
+    pub fn unfinished(&self) -> impl Iterator<Item = &'a Record> {
+        self.records.iter().filter(|record| {
+            record.unfinished && record.could_be(self.device) && self.allows(&record.config())
+        })
+    }
+
+    /// The records that are about this dock, or about one that cannot be told from it.
+    pub fn related(&self) -> impl Iterator<Item = &'a Record> {
+        self.records.iter().filter(|record| match self.seen {
+            Some(seen) if seen.is_valid(0) => self.allows(&record.config()),
+            None if !self.is_bare_rom() => self.allows(&record.config()),
+            _ => record.unfinished && record.could_be(self.device),
+        })
+    }
+
+    /// The record that holds this dock's configuration, where the flash cannot be trusted to.
+    /// With `None`, what was `seen` stands, or the configuration is unknown.
+    pub fn record(&self) -> Result<Option<&'a Record>> {
+        let mut candidates: Vec<_> = self.unfinished().collect();
+        if candidates.is_empty() && self.seen.is_none() {
+            candidates = self.related().collect();
+        }
+        if candidates.windows(2).any(|pair| pair[0].config != pair[1].config) {
+            return Err(self.undecided("several backups could be this dock's", candidates));
+        }
+        Ok(candidates.iter().find(|record| record.backup.is_some()).or(candidates.first()).copied())
+    }
+
+    /// Fails if a dock whose configuration was not found may have it in some backup after all.
+    pub fn require_no_doubt(&self) -> Result<()> {
+        let suspects = Vec::from_iter(self.records.iter().filter(|record| {
+            self.is_bare_rom() || record.unfinished && record.could_be(self.device)
+        }));
+        if suspects.is_empty() {
+            return Ok(());
+        }
+        Err(self.undecided("nothing shows which backup, if any, is this dock's", suspects))
+    }
+
+    /// Whether this is the ROM under its own name, which it uses when block 0 is not valid.
+    pub fn is_bare_rom(&self) -> bool {
+        self.device.vendor_id == 0x174c && self.device.product.starts_with("AS2462")
+    }
+
+    fn undecided(&self, why: &str, records: Vec<&Record>) -> Error {
+        let location = &self.device.location;
+        let message = format!("{location} cannot give its configuration, and {why}");
+        Error::new(Layer::Flash, ErrorKind::NotFound, message + &list(records))
+            .advise("name its backup with --backup FILE, or pass --without-config if it has none")
+    }
+}
+
+/// The dock's backup, if it has exactly one with an image in it.
+pub(super) fn only_backup(evidence: &Evidence) -> Result<PathBuf> {
+    let is_restorable = |record: &&Record| {
+        record.backed_up_image.is_some() && record.backup.as_ref().is_some_and(|path| path.exists())
+    };
+    let related = Vec::from_iter(evidence.related().filter(is_restorable));
+    let agree =
+        |a: &Record, b: &Record| a.config == b.config && a.backed_up_image == b.backed_up_image;
+    let location = &evidence.device.location;
+    let message = match related.last().and_then(|record| record.backup.clone()) {
+        Some(path) if related.windows(2).all(|pair| agree(pair[0], pair[1])) => return Ok(path),
+        Some(_) => format!("{location} has several backups{}", list(related)),
+        None => {
+            let others = list(evidence.records.iter().filter(is_restorable).collect());
+            format!("no backup is known to be that of {location}{others}")
+        }
+    };
+    Err(Error::new(Layer::Flash, ErrorKind::NotFound, message).advise("name the file to restore"))
+}
+
+/// The backups of `records`, in parentheses, newest first.
+fn list(records: Vec<&Record>) -> String {
+    let mut listed = BTreeSet::new();
+    let entries = records.iter().rev().filter_map(|record| {
+        let path = record.backup.as_ref().filter(|path| listed.insert(*path))?;
+        let serial = record.config().identity().map_or("none".into(), |identity| identity.serial);
+        Some(format!("{}, serial {serial}, last on {}", path.display(), record.location))
+    });
+    let entries = Vec::from_iter(entries.take(LISTED));
+    if entries.is_empty() {
+        String::new()
+    } else {
+        format!(" ({})", printable(&entries.join("; ")))
+    }
+}

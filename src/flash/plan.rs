@@ -1,0 +1,181 @@
+//! Everything that is decided, and every refusal, before the first erase.
+
+use std::path::{Path, PathBuf};
+
+use super::guards::{assure, choose_config};
+use super::layout::{ERASED, IMAGE_END, IMAGE_START, SECTOR, used_length};
+use super::lookup::Evidence;
+use super::store::{Record, Store, holds};
+use super::{
+    Assurance, Backup, Config, ConfigSource, Image, Job, Options, Route, Warning, sectors,
+};
+use crate::Result;
+
+/// The one body length beyond the 64 KiB of code whose banks the ROM is known to load.
+const STOCK_BODY: usize = 98_006;
+
+/// What a write will do. Making one changes nothing, on the dock or on the disk.
+#[derive(Debug)]
+pub struct Plan {
+    pub(super) image: Image,
+    pub(super) config: Option<Config>,
+    config_source: ConfigSource,
+    assurance: Assurance,
+    warnings: Vec<Warning>,
+    pub(super) current: Option<Backup>,
+    backup: Option<PathBuf>,
+    /// The flash as it should end, as far as it is of concern.
+    pub(super) target: Vec<u8>,
+    /// Where the bytes end that a device doing its own erasing is sent.
+    pub(super) end: usize,
+    pub(super) sectors: Vec<usize>,
+    pub(super) gate: usize,
+    pub(super) store: Store,
+    pub(super) resumes: Vec<Record>,
+    pub(super) leave_unprotected: bool,
+    /// Whether the caller named a backup file that will hold the configuration.
+    pub(super) is_named: bool,
+    pub(super) location: String,
+    pub(super) route: Route,
+}
+
+impl Plan {
+    /// The image that the flash will hold.
+    pub fn image(&self) -> &Image {
+        &self.image
+    }
+
+    /// What the flash holds now, unless the ROM is running.
+    pub fn current(&self) -> Option<&Backup> {
+        self.current.as_ref()
+    }
+
+    /// Where the present contents will be saved, if they can be read and are worth saving.
+    pub fn backup(&self) -> Option<&Path> {
+        self.backup.as_deref()
+    }
+
+    /// Where the configuration comes from.
+    pub fn config_source(&self) -> &ConfigSource {
+        &self.config_source
+    }
+
+    /// Why the image may be written.
+    pub fn assurance(&self) -> Assurance {
+        self.assurance
+    }
+
+    /// How many 4 KiB sectors will be written; none if the flash is right already.
+    pub fn sectors(&self) -> usize {
+        self.sectors.len()
+    }
+
+    /// What to tell the user before going on.
+    pub fn warnings(&self) -> &[Warning] {
+        &self.warnings
+    }
+
+    pub(super) fn new(
+        job: Job,
+        options: &Options,
+        route: Route,
+        current: Option<Backup>,
+        evidence: &Evidence,
+        store: Store,
+    ) -> Result<Self> {
+        let image = job.image()?;
+        let (config, config_source) = choose_config(job, options, route, evidence)?;
+        let mut target = lay_out(job, &image, current.as_ref());
+        if let Some(config) = &config {
+            target[..IMAGE_START].copy_from_slice(config.bytes());
+        }
+        let present = current.as_ref().map(|current| &current.bytes()[..target.len()]);
+        let used = |flash: &[u8]| used_length(&flash[..IMAGE_END]);
+        let end = match job {
+            Job::Flash(_) => 0,
+            Job::Restore(_) => used(&target).max(present.map_or(0, used)),
+        };
+        let end = end.max(IMAGE_START + image.bytes().len());
+        let marker = IMAGE_START + image.marker_offset();
+        let (sectors, gate) = match present.map(|present| sectors::order(present, &target, marker))
+        {
+            Some(order) if route == Route::Registers || order.0.is_empty() => order,
+            _ => ((0..end).step_by(SECTOR).collect(), IMAGE_START),
+        };
+        let mut plan = Self {
+            assurance: assure(job, &image, options, current.as_ref(), evidence)?,
+            resumes: evidence.unfinished().cloned().collect(),
+            leave_unprotected: options.leave_unprotected,
+            is_named: options
+                .backup
+                .as_ref()
+                .is_some_and(|path| current.is_some() || path.exists()),
+            location: evidence.device.location.clone(),
+            route,
+            warnings: Vec::new(),
+            backup: None,
+            image,
+            config,
+            config_source,
+            current,
+            target,
+            end,
+            sectors,
+            gate,
+            store,
+        };
+        plan.resumes.retain(|record| Some(record.config()) == plan.config);
+        if !plan.sectors.is_empty() {
+            plan.place_backup(options, evidence);
+            plan.warnings = plan.gather_warnings();
+        }
+        Ok(plan)
+    }
+
+    fn place_backup(&mut self, options: &Options, evidence: &Evidence) {
+        let Some(mut current) = self.current.take() else { return };
+        // A rerun will trust this file, so it must not hold blocks that an erase has spoilt.
+        if let Some(config) = self.config.as_ref().filter(|config| evidence.allows(config)) {
+            current = current.with_config(config);
+        }
+        let is_debris = current.image().is_err() && !self.resumes.is_empty();
+        self.backup = match &options.backup {
+            Some(path) if !path.exists() || holds(path, &current) => Some(path.clone()),
+            _ if is_debris => None,
+            _ => Some(self.store.place_for(&current)),
+        };
+        self.current = Some(current);
+    }
+
+    fn gather_warnings(&self) -> Vec<Warning> {
+        let code = self.image.body().len();
+        let conditions = [
+            (Warning::Unproven, self.is_unproven()),
+            (Warning::UnknownBanks, code > 0x1_0000 && code != STOCK_BODY),
+            (Warning::NoReadBack, self.route == Route::Rom),
+            (Warning::ConfigUnknown, self.config.is_none()),
+            (Warning::RomOutOfReach, !cfg!(target_os = "linux") && self.route != Route::Rom),
+        ];
+        conditions.into_iter().filter_map(|(warning, holds)| holds.then_some(warning)).collect()
+    }
+
+    pub(super) fn is_unproven(&self) -> bool {
+        matches!(self.assurance, Assurance::DebugPort | Assurance::RiskAccepted)
+    }
+}
+
+/// The flash as it should end, from address 0 through the image area at least.
+fn lay_out(job: Job, image: &Image, current: Option<&Backup>) -> Vec<u8> {
+    let size = current.map_or(IMAGE_END, |current| current.bytes().len());
+    if let Job::Restore(backup) = job {
+        return backup.bytes()[..size.min(backup.bytes().len())].to_vec();
+    }
+    let mut flash = current.map_or(vec![ERASED; size], |current| current.bytes().to_vec());
+    let end = IMAGE_START + image.bytes().len();
+    if flash[IMAGE_START..end] != *image.bytes() {
+        flash[IMAGE_START..end].copy_from_slice(image.bytes());
+        flash[end..end.next_multiple_of(SECTOR)].fill(ERASED);
+    }
+    flash.truncate(IMAGE_END);
+    flash
+}

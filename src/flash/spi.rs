@@ -1,0 +1,213 @@
+//! The flash chip, driven through the bridge's SPI controller under custom firmware.
+
+use std::time::Duration;
+
+use super::Backup;
+use super::layout::{ERASED, SECTOR};
+use crate::asm24::protocol::{Bank, Protocol};
+use crate::{Clock, Error, ErrorKind, Layer, Result};
+
+const BUFFER: u16 = 0x7000;
+const BUFFER_ROUTE: u16 = 0xc805;
+const ADDRESS: [u16; 3] = [0xc8a1, 0xc8a2, 0xc8ab];
+const LENGTH: [u16; 2] = [0xc8a3, 0xc8a4];
+const DIVIDER: u16 = 0xc8a6;
+const GO: u16 = 0xc8a9;
+const OPCODE: u16 = 0xc8aa;
+const FORMAT: u16 = 0xc8ac;
+const MODE: u16 = 0xc8ad;
+const BUFFER_OFFSET: [u16; 2] = [0xc8ae, 0xc8af];
+const CLOCK_CONTROL: u16 = 0xca81;
+const CPU_EVENT: u16 = 0xcc33;
+
+const WRITE_STATUS: u8 = 0x01;
+const PROGRAM: u8 = 0x02;
+const READ: u8 = 0x03;
+const READ_STATUS: u8 = 0x05;
+const WRITE_ENABLE: u8 = 0x06;
+const ERASE_SECTOR: u8 = 0x20;
+const READ_ID: u8 = 0x9f;
+
+const STATUS_BUSY: u8 = 0x01;
+/// The rest of the status register is volatile.
+const STATUS_STORED: u8 = 0xfc;
+pub(super) const BLOCK_PROTECTION: u8 = 0x1c;
+
+/// Shorter reads fill the buffer unreliably.
+const READ_LENGTH: usize = 4096;
+/// The first byte of a read can be stale, so each starts one byte early.
+pub(super) const USABLE_READ: usize = READ_LENGTH - 1;
+
+const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(2);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+const STATUS_WRITE_TIME: Duration = Duration::from_millis(10);
+const STATUS_WRITE_ATTEMPTS: usize = 5;
+
+/// The SPI controller, set up for use.
+pub(super) struct Spi<'a> {
+    bridge: &'a mut dyn Protocol,
+    clock: Clock,
+    chunk: usize,
+    size: usize,
+}
+
+impl Spi<'_> {
+    /// Sets the controller up for `work`, and then puts the clock register back whatever
+    /// happened: with its bit 0 set, the PCIe link does not train.
+    pub fn with<T>(
+        bridge: &mut dyn Protocol,
+        work: impl FnOnce(&mut Spi) -> Result<T>,
+    ) -> Result<T> {
+        let chunk = if bridge.port().speed().is_super() { 128 } else { 64 };
+        let mut spi = Spi { clock: bridge.port().clock().clone(), bridge, chunk, size: 0 };
+        let clock = spi.peek(CLOCK_CONTROL)?;
+        let outcome = spi.set_up(clock).and_then(|()| work(&mut spi));
+        let restored = spi.poke(CLOCK_CONTROL, clock).or_else(|_| spi.poke(CLOCK_CONTROL, clock));
+        outcome.and_then(|value| restored.map(|()| value))
+    }
+
+    /// The capacity of the flash.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The most bytes that can be staged dependably. It divides the 256-byte page.
+    pub fn chunk(&self) -> usize {
+        self.chunk
+    }
+
+    pub fn read(&mut self, address: usize, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        for (piece, address) in bytes.chunks_mut(USABLE_READ).zip((address..).step_by(USABLE_READ))
+        {
+            let early = (address + self.size - 1) % self.size;
+            self.transact(READ, Some(early), READ_LENGTH)?;
+            self.fetch(BUFFER + 1, piece)?;
+        }
+        Ok(bytes)
+    }
+
+    pub fn erase(&mut self, sector: usize) -> Result<()> {
+        debug_assert!(sector.is_multiple_of(SECTOR));
+        self.enable_writing()?;
+        self.transact(ERASE_SECTOR, Some(sector), 0)?;
+        self.wait_until_ready().map(drop)
+    }
+
+    /// Programs one aligned [`chunk`](Self::chunk).
+    pub fn program(&mut self, address: usize, bytes: &[u8]) -> Result<()> {
+        debug_assert!(bytes.len() == self.chunk() && address.is_multiple_of(bytes.len()));
+        self.stage(bytes)?;
+        self.enable_writing()?;
+        self.transact(PROGRAM, Some(address), bytes.len())?;
+        self.wait_until_ready().map(drop)
+    }
+
+    /// Waits for the flash to finish, and returns the stored bits of its status register.
+    pub fn wait_until_ready(&mut self) -> Result<u8> {
+        let status = self.clock.clone().poll(BUSY_TIMEOUT, || {
+            // If the read leaves this byte in place, it counts as busy and is tried again.
+            self.poke(BUFFER, ERASED)?;
+            self.transact(READ_STATUS, None, 1)?;
+            let status = self.peek(BUFFER)?;
+            Ok((status & STATUS_BUSY == 0).then_some(status & STATUS_STORED))
+        })?;
+        status.ok_or_else(|| stuck("the flash", BUSY_TIMEOUT))
+    }
+
+    /// Sets the status register, unless it has that value: the write wears the flash.
+    pub fn set_status(&mut self, wanted: u8) -> Result<()> {
+        let mut status = self.wait_until_ready()?;
+        for _ in 0..STATUS_WRITE_ATTEMPTS {
+            if status != wanted {
+                self.enable_writing()?;
+                self.stage(&[wanted, 0, 0, 0])?;
+                self.transact(WRITE_STATUS, None, 1)?;
+                self.clock.sleep(STATUS_WRITE_TIME);
+                status = self.wait_until_ready()?;
+            }
+        }
+        if status == wanted {
+            return Ok(());
+        }
+        let message = format!("the flash's status register stays {status:02x}, not {wanted:02x}");
+        Err(Error::new(Layer::Flash, ErrorKind::Device, message)
+            .advise("check whether the board holds the flash's write-protect pin low"))
+    }
+
+    fn set_up(&mut self, clock: u8) -> Result<()> {
+        self.poke(CPU_EVENT, 0x04)?;
+        self.poke(CLOCK_CONTROL, clock | 0x01)?;
+        self.poke(BUFFER_ROUTE, 0x02)?;
+        self.poke(DIVIDER, 0x04)?;
+        // A run that was killed may have left an erase in progress.
+        self.wait_until_ready()?;
+        let mut ids = [[0; 3]; 2];
+        for _ in 0..4 {
+            ids.swap(0, 1);
+            self.transact(READ_ID, None, 3)?;
+            self.fetch(BUFFER, &mut ids[0])?;
+            let size = 1usize.checked_shl(ids[0][2].into()).unwrap_or(0);
+            if ids[0] == ids[1] && Backup::is_possible_size(size) {
+                self.size = size;
+                return Ok(());
+            }
+        }
+        let message = format!("the flash's ID {} gives no usable size", hex::encode(ids[0]));
+        Err(Error::unsupported(Layer::Flash, message).advise("please report the ID and the board"))
+    }
+
+    /// Stages byte by byte: a bulk transfer here would be taken for TLP data if a stream is open.
+    fn stage(&mut self, bytes: &[u8]) -> Result<()> {
+        self.bridge.write_xdata(Bank::Main, BUFFER, bytes)
+    }
+
+    /// Leaves the staged bytes alone.
+    fn enable_writing(&mut self) -> Result<()> {
+        self.poke_all([MODE, OPCODE, FORMAT], [0, WRITE_ENABLE, 0x04])?;
+        self.poke_all(LENGTH, [0, 0])?;
+        self.go()
+    }
+
+    fn transact(&mut self, opcode: u8, address: Option<usize>, length: usize) -> Result<()> {
+        let [low, middle, high, _] = (address.unwrap_or(0) as u32).to_le_bytes();
+        self.poke(MODE, matches!(opcode, PROGRAM | WRITE_STATUS).into())?;
+        self.poke_all(BUFFER_OFFSET, [0, 0])?;
+        self.poke_all([OPCODE, FORMAT], [opcode, if address.is_some() { 0x07 } else { 0x04 }])?;
+        self.poke_all(ADDRESS, [low, middle, high])?;
+        self.poke_all(LENGTH, (length as u16).to_be_bytes())?;
+        self.go()?;
+        // Nobody knows why four times, but that is the sequence that has run on hardware.
+        self.poke_all([MODE; 4], [0; 4])
+    }
+
+    fn go(&mut self) -> Result<()> {
+        self.poke(GO, 0x01)?;
+        let clock = self.clock.clone();
+        let idle =
+            clock.poll(CONTROLLER_TIMEOUT, || Ok((self.peek(GO)? & 1 == 0).then_some(())))?;
+        idle.ok_or_else(|| stuck("the SPI controller", CONTROLLER_TIMEOUT))
+    }
+
+    fn poke_all<const N: usize>(&mut self, registers: [u16; N], values: [u8; N]) -> Result<()> {
+        registers.into_iter().zip(values).try_for_each(|(at, value)| self.poke(at, value))
+    }
+
+    fn poke(&mut self, address: u16, byte: u8) -> Result<()> {
+        self.bridge.write_xdata(Bank::Main, address, &[byte])
+    }
+
+    fn peek(&mut self, address: u16) -> Result<u8> {
+        let mut byte = [0];
+        self.fetch(address, &mut byte).map(|()| byte[0])
+    }
+
+    fn fetch(&mut self, address: u16, bytes: &mut [u8]) -> Result<()> {
+        self.bridge.read_xdata(Bank::Main, address, bytes)
+    }
+}
+
+fn stuck(what: &str, timeout: Duration) -> Error {
+    Error::new(Layer::Flash, ErrorKind::Timeout, format!("{what} is still busy after {timeout:?}"))
+        .advise("try again, and keep the dock powered until a run succeeds")
+}
