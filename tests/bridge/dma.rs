@@ -120,3 +120,13 @@ fn polled_memory_starts_zeroed_and_avoids_the_engines_page() {
         assert_eq!(as_the_card_sees(&dock, buffer), [0; 512]);
     }
 }
+
+#[test]
+fn an_abandoned_read_does_not_block_dma_on_builds_that_never_reset_the_engine() {
+    let dock = Dock::new("rx7900xtx,fw=field,build=april");
+    let device = dock.device();
+    alloc(&*device, 512, DmaUse::Bidirectional).prepare_read(0, 8).unwrap();
+    let buffer = alloc(&*device, 3, DmaUse::ToCard);
+    buffer.write(0, b"new").unwrap();
+    assert_eq!(as_the_card_sees(&dock, &buffer), b"new");
+}
