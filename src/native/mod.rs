@@ -27,7 +27,7 @@ pub use scan::{Filter, Function, pick};
 #[cfg(not(target_os = "linux"))]
 use unsupported as platform;
 
-use crate::pci::{Address, Bar, Snapshot};
+use crate::pci::Address;
 use crate::{PciDevice, Result};
 
 /// The kernel interface through which a card is driven.
@@ -75,9 +75,9 @@ pub fn scan() -> Result<Vec<Function>> {
     Ok(functions)
 }
 
-/// A copy of a function's configuration space, and its BARs, whoever has the function.
+/// A view of a function, whoever has it, that can only read configuration space and list BARs.
 /// Linux shows only the first 64 bytes to users other than root.
-pub fn inspect(address: Address) -> Result<(Snapshot, Vec<Bar>)> {
+pub fn inspect(address: Address) -> Result<Box<dyn PciDevice>> {
     platform::inspect(address)
 }
 

@@ -3,7 +3,7 @@
 #[cfg(target_os = "macos")]
 pub(super) use super::macos::scan;
 use super::{Access, Driver, Rebound};
-use crate::pci::{Address, Bar, Snapshot};
+use crate::pci::Address;
 use crate::{Error, Layer, PciDevice, Result};
 
 const ADVICE: &str = if cfg!(target_os = "macos") {
@@ -21,7 +21,7 @@ pub(super) fn scan() -> Result<Vec<super::Function>> {
     Err(refusal("listing this machine's PCI functions"))
 }
 
-pub(super) fn inspect(address: Address) -> Result<(Snapshot, Vec<Bar>)> {
+pub(super) fn inspect(address: Address) -> Result<Box<dyn PciDevice>> {
     Err(refusal(format_args!("reading the config space of {address}")))
 }
 

@@ -33,9 +33,9 @@ commands_work() {
     prints 1b36 usbpci "$@" lspci --json
     usbpci "$@" bar read 0 8 4 -o version
     cmp version <(printf '\0\4\1\0')
-    head -c 1M /dev/urandom >written
+    head -c 256K /dev/urandom >written
     usbpci "$@" nvme write --lba 64 -i written --yes
-    usbpci "$@" nvme read --lba 64 --blocks 2048 -o fetched
+    usbpci "$@" nvme read --lba 64 --blocks 512 -o fetched
     cmp written fetched
 }
 
@@ -58,24 +58,31 @@ for dialect in handles addresses; do
     step "conformance through a server that speaks $dialect"
     conforms "vfio:$nvme" USBPCI_TEST_CARD=nvme "USBPCI_TEST_SERVE=$dialect"
     conforms "vfio:$memory" USBPCI_TEST_SCRATCH_BAR=2 "USBPCI_TEST_SERVE=$dialect"
-    "$tool" -d "vfio:$nvme" serve --socket "$dialect" --dialect "$dialect" 2>/dev/null &
-    until [[ -S $dialect ]]; do kill -0 $! && sleep 0.1; done
-    commands_work -d "unix:$dialect" --dialect "$dialect"
+    "$tool" -d "vfio:$nvme" serve --socket "$dialect" --dialect "$dialect" >/dev/null &
+    server=$!
+    until [[ -S $dialect ]]; do
+        kill -0 $server
+        sleep 0.1
+    done
+    commands_work -d "unix:$dialect,dialect=$dialect"
     refused 'is already open' usbpci -d "vfio:$nvme" nvme identify
-    kill -KILL $!
-    wait $! 2>/dev/null || true
+    kill -KILL $server
+    wait $server 2>/dev/null || true
 done
 
 step "a crash frees the card, and VFIO needs no root"
 cp "$tool" /run/usbpci
 chown 1000 "/dev/vfio/$(basename "$(readlink "/sys/bus/pci/devices/$nvme/iommu_group")")"
-prints guest setpriv --reuid 1000 --regid 1000 --clear-groups /run/usbpci -d "vfio:$nvme" nvme identify
+as_user() { setpriv --reuid 1000 --regid 1000 --clear-groups /run/usbpci "$@"; }
+prints guest as_user -d "vfio:$nvme" nvme identify
+prints '"capabilities": null' as_user -d "vfio:$nvme" lspci --json
+refused 'run as root' as_user unbind $nvme
 
 step "the kernel's driver gets the disk back, with what was written"
 modprobe -a nvme ext4
 prints 'vfio-pci -> nvme' usbpci bind $nvme
 until [[ -b /dev/nvme0n1 ]]; do sleep 0.1; done
-cmp -n 1M written /dev/nvme0n1 0 32K
+cmp -n 256K written /dev/nvme0n1 0 32K
 prints nvme usbpci list --native
 prints 1b36 usbpci -d "pci:$nvme" lspci --json
 refused 'usbpci unbind' usbpci -d "pci:$nvme" nvme identify

@@ -59,7 +59,13 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
             let bridge = context.bridge()?;
             from_bridge(&bridge, &bridge.up()?, wanted, args.tree, hex_size)?
         }
-        None => vec![Entry::from_device(context.device()?, hex_size)?],
+        None => {
+            let device = match context.target()?.native() {
+                Some((address, _)) => usbpci::native::inspect(address)?,
+                None => context.device()?,
+            };
+            vec![Entry::from_device(device, hex_size)?]
+        }
     };
     let is_verbose = context.args.verbose > 0;
     if context.args.json {

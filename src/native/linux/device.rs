@@ -11,9 +11,7 @@ use crate::device::{
     Caching, Direction, DmaBuffer, DmaRequest, Features, HostMemory, Identity, InterruptKind,
     Interrupts, PciDevice, PciDeviceExt, Piece, Region, Reset,
 };
-use crate::pci::{Bar, BarKind};
-
-const FIRST_BAR: u16 = 0x10;
+use crate::pci::Bar;
 
 pub(super) struct Device(pub(super) Arc<Card>);
 
@@ -31,7 +29,7 @@ impl PciDevice for Device {
     }
 
     fn read_config(&self, offset: u16, data: &mut [u8]) -> Result<()> {
-        self.0.read_config(offset, data)
+        self.0.config.read(offset, data)
     }
 
     fn write_config(&self, offset: u16, data: &[u8]) -> Result<()> {
@@ -39,16 +37,7 @@ impl PciDevice for Device {
     }
 
     fn bars(&self) -> Result<Vec<Bar>> {
-        let mut bars = self.0.node.bars()?;
-        // Some host bridges give the bus other addresses than the processor's, which sysfs lists.
-        for bar in bars.iter_mut().filter(|bar| bar.kind != BarKind::Io && bar.address.is_some()) {
-            let register = FIRST_BAR + 4 * u16::from(bar.index);
-            let high = if bar.kind.is_64_bit() { self.0.dword(register + 4)? } else { 0 };
-            let address = u64::from(high) << 32 | u64::from(self.0.dword(register)? & !0xf);
-            // The registers of a virtual function read as zero.
-            bar.address = Some(address).filter(|&address| address != 0).or(bar.address);
-        }
-        Ok(bars)
+        self.0.config.bars()
     }
 
     fn resize_bar(&self, index: u8, size: u64) -> Result<()> {

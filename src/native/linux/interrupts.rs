@@ -35,7 +35,7 @@ impl Vectors {
             InterruptKind::Msi => VFIO_PCI_MSI_IRQ_INDEX,
             InterruptKind::MsiX => VFIO_PCI_MSIX_IRQ_INDEX,
         };
-        let offered = ioctl::vector_count(&card.file, index).map_err(failed)?;
+        let offered = ioctl::vector_count(&card.config.file, index).map_err(failed)?;
         if offered == 0 {
             return Err(Error::unsupported(Layer::Native, format!("{address} has no {kind}"))
                 .advise("use the other kind, or poll"));
@@ -50,7 +50,7 @@ impl Vectors {
         }
         let event = |_| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
         let events = (0..count).map(event).collect::<Result<Vec<_>, _>>().map_err(failed)?;
-        let instead = ioctl::set_vectors(&card.file, index, &events).map_err(failed)?;
+        let instead = ioctl::set_vectors(&card.config.file, index, &events).map_err(failed)?;
         if instead != 0 {
             let message = format!("{doing}: the kernel has only {instead}");
             return Err(Error::new(Layer::Native, ErrorKind::Busy, message).advise("ask for fewer"));
@@ -91,7 +91,7 @@ impl Interrupts for Vectors {
 impl Drop for Vectors {
     fn drop(&mut self) {
         let mut enabled = lock(&self.card.interrupts_enabled);
-        if let Err(errno) = ioctl::set_vectors(&self.card.file, self.index, &[]) {
+        if let Err(errno) = ioctl::set_vectors(&self.card.config.file, self.index, &[]) {
             tracing::warn!("disabling the interrupts of {}: {errno}", self.card.node.address);
         }
         *enabled = false;

@@ -33,7 +33,9 @@ impl Iovas {
             .map(|resource| resource.range)
             .partition(|range| range.start < 1 << 32);
         let hull = |a: Range<u64>, b: Range<u64>| a.start.min(b.start)..a.end.max(b.end);
-        taken.extend([low, high].into_iter().filter_map(|ranges| ranges.into_iter().reduce(hull)));
+        // The chipset's own registers lie between the 32-bit BARs and 4 GiB.
+        taken.extend(low.into_iter().reduce(hull).map(|bars| bars.start..1 << 32));
+        taken.extend(high.into_iter().reduce(hull));
         Self::without(taken)
     }
 
@@ -102,8 +104,7 @@ mod tests {
         fake.file(node.path.join("iommu_group/reserved_regions"), reserved);
         node.write("resource", "0xe0000000 0xe0000fff 0x200\n0xf0000000 0xf0000fff 0x200").unwrap();
         let holes: Vec<_> = Iovas::for_group_of(&node).ends.into_iter().collect();
-        let expected = [(1 << 24, 0xe000_0000), (0xf000_1000, 0xfee0_0000), (0xfef0_0000, 1 << 39)];
-        assert_eq!(holes, expected);
+        assert_eq!(holes, [(1 << 24, 0xe000_0000), (1 << 32, 1 << 39)]);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 mod binding;
 mod bus_space;
 mod card;
+mod config;
 mod device;
 mod disks;
 mod dma;
@@ -10,6 +11,7 @@ mod dma;
 mod fake;
 mod interrupts;
 mod iova;
+mod observer;
 mod peers;
 mod physical;
 mod region;
@@ -20,7 +22,7 @@ mod vfio_ioctl;
 mod volatile;
 
 use super::{Access, Driver, Function, Rebound};
-use crate::pci::{Address, Bar, Snapshot};
+use crate::pci::Address;
 use crate::{PciDevice, Result};
 use sysfs::Host;
 
@@ -28,11 +30,8 @@ pub(super) fn scan() -> Result<Vec<Function>> {
     Host::real().scan()
 }
 
-pub(super) fn inspect(address: Address) -> Result<(Snapshot, Vec<Bar>)> {
-    let node = Host::real().node(address)?;
-    let path = node.path.join("config");
-    let bytes = std::fs::read(&path).map_err(|cause| sysfs::file_error("reading", &path, cause))?;
-    Ok((Snapshot::new(node.address, bytes), node.bars()?))
+pub(super) fn inspect(address: Address) -> Result<Box<dyn PciDevice>> {
+    Ok(Box::new(observer::Observer::open(&Host::real().node(address)?)?))
 }
 
 pub(super) fn open(address: Address, access: Access) -> Result<Box<dyn PciDevice>> {

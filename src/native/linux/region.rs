@@ -8,9 +8,10 @@ use memmap2::MmapOptions;
 use rustix::param::page_size;
 use vfio_bindings::bindings::vfio::VFIO_REGION_INFO_FLAG_MMAP;
 
-use super::card::{Card, locked_down};
+use super::card::Card;
+use super::sysfs::{self, locked_down};
+use super::vfio_ioctl;
 use super::volatile::{Volatile, barrier};
-use super::{sysfs, vfio_ioctl};
 use crate::device::{Caching, Region, RegionAccess};
 use crate::pci::Bar;
 use crate::{Error, ErrorKind, Layer, Result};
@@ -43,11 +44,11 @@ impl Window {
             Volatile::new(mapping.map_err(failed)?, start, len)
         };
         if card.group.is_some() {
-            let info =
-                vfio_ioctl::region(&card.file, bar.index.into()).map_err(|e| failed(e.into()))?;
+            let info = vfio_ioctl::region(&card.config.file, bar.index.into())
+                .map_err(|e| failed(e.into()))?;
             let can_map = info.flags & VFIO_REGION_INFO_FLAG_MMAP != 0;
             // Older kernels offer a BAR with an MSI-X table and then refuse to map all of it.
-            let mapping = can_map.then(|| map(&card.file, info.offset).ok()).flatten();
+            let mapping = can_map.then(|| map(&card.config.file, info.offset).ok()).flatten();
             return Ok(Self { mapping, vfio_offset: Some(info.offset) });
         }
         let combining = card.node.path.join(format!("resource{}_wc", bar.index));
@@ -97,7 +98,7 @@ impl RegionAccess for Mapped {
         barrier();
         self.access(offset, |way| match way {
             Ok(mapping) => mapping.read(offset, data),
-            Err(position) => (self.card.file.read_exact_at(data, position)).map_err(|e| {
+            Err(position) => (self.card.config.file.read_exact_at(data, position)).map_err(|e| {
                 Error::io(Layer::Native, format!("reading {}", self.place(offset)), e)
             }),
         })
@@ -109,7 +110,7 @@ impl RegionAccess for Mapped {
         }
         self.access(offset, |way| match way {
             Ok(mapping) => mapping.write(offset, data),
-            Err(position) => (self.card.file.write_all_at(data, position)).map_err(|e| {
+            Err(position) => (self.card.config.file.write_all_at(data, position)).map_err(|e| {
                 Error::io(Layer::Native, format!("writing {}", self.place(offset)), e)
             }),
         })

@@ -3,6 +3,8 @@
 use std::io;
 use std::sync::Arc;
 
+use rustix::io::Errno;
+
 use super::card::Card;
 use super::sysfs::{self, Node, busy};
 use super::{peers, vfio_ioctl};
@@ -17,18 +19,25 @@ const SMALLEST_SHIFT: u32 = 20;
 pub(super) fn reset(card: &Card, kind: Reset) -> Result<()> {
     let node = &card.node;
     let doing = format!("{kind} reset of {}", node.address);
-    let failed = |errno| Error::io(Layer::Native, &doing, errno);
+    let failed = |cause: io::Error| {
+        Error::io(Layer::Native, &doing, cause)
+            .advise("the card may not have come back; see `dmesg`")
+    };
     card.reconfigure(|| match (&card.group, kind) {
-        (Some(group), Reset::Bus) => vfio_ioctl::reset_bus(&card.file, &group.file)
-            .map_err(|errno| no_bus_reset(node).context(failed(errno).message())),
+        (Some(group), Reset::Bus) => {
+            vfio_ioctl::reset_bus(&card.config.file, &group.file).map_err(|errno| match errno {
+                Errno::INVAL | Errno::NODEV => no_bus_reset(node),
+                _ => failed(errno.into()),
+            })
+        }
         (Some(_), _) => {
             methods(node, kind)?;
-            vfio_ioctl::reset_function(&card.file).map_err(failed)
+            vfio_ioctl::reset_function(&card.config.file).map_err(|errno| failed(errno.into()))
         }
         (None, _) => {
             let (all, fitting) = methods(node, kind)?;
             node.write("reset_method", &fitting)?;
-            let outcome = node.write("reset", "1");
+            let outcome = sysfs::try_write(&node.path.join("reset"), "1").map_err(failed);
             outcome.and(node.write("reset_method", &all))
         }
     })
@@ -153,7 +162,7 @@ mod tests {
     fn a_lack_of_room_is_blamed_on_neighbours_or_the_bios() {
         let fake = Fake::new();
         let node = fake.function("00:01.0/01:00.0", 0x030000);
-        let explained = || explain_resize(&node, rustix::io::Errno::NOSPC.into()).to_string();
+        let explained = || explain_resize(&node, Errno::NOSPC.into()).to_string();
         assert!(explained().contains("Above 4G"));
         let audio = fake.function("00:01.0/01:00.1", 0x040300);
         audio.write("resource", "0xfc000000 0xfc003fff 0x200").unwrap();

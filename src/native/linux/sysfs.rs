@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use crate::device::Identity;
 use crate::native::Function;
 use crate::pci::{Address, Bar, BarKind};
 use crate::{Error, ErrorKind, Layer, Result};
@@ -127,6 +128,11 @@ impl Node {
         })
     }
 
+    pub(super) fn identity(&self, location: String) -> Result<Identity> {
+        let Function { address, vendor, device, class, .. } = self.describe()?;
+        Ok(Identity::new(location, address, vendor, device, class))
+    }
+
     pub(super) fn is_bridge(&self) -> bool {
         self.number("class").is_ok_and(|class| class >> 16 == 0x06)
     }
@@ -185,6 +191,16 @@ pub(super) fn busy(message: String) -> Error {
 pub(super) fn file_error(doing: &str, path: &Path, cause: io::Error) -> Error {
     let error = Error::io(Layer::Native, format_args!("{doing} {}", path.display()), cause);
     if error.kind() == ErrorKind::PermissionDenied { error.advise("run as root") } else { error }
+}
+
+/// Explains a refusal that even root can get.
+pub(super) fn locked_down(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::PermissionDenied => {
+            error.advise("run as root; with Secure Boot the kernel allows only vfio:")
+        }
+        _ => error,
+    }
 }
 
 pub(super) fn open_read_write(path: &Path) -> Result<File> {

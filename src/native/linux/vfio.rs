@@ -8,7 +8,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
 
 use rustix::io::Errno;
+use vfio_bindings::bindings::vfio::VFIO_PCI_CONFIG_REGION_INDEX;
 
+use super::config::Config;
 use super::iova::Iovas;
 use super::sysfs::{self, Node, busy};
 use super::vfio_ioctl as ioctl;
@@ -53,6 +55,7 @@ impl Group {
         let container = sysfs::open_read_write(&node.host.path("dev/vfio/vfio"))?;
         ioctl::attach(&file, &container, no_iommu).map_err(|errno| match errno {
             Errno::PERM => failed(errno).advise("enable interrupt remapping; `dmesg` says more"),
+            Errno::NODEV => failed(errno).advise("run `modprobe vfio_iommu_type1`"),
             _ => failed(errno),
         })?;
         let group = Arc::new(Self { file, container, iovas: Iovas::for_group_of(node).into() });
@@ -60,9 +63,14 @@ impl Group {
         Ok(group)
     }
 
-    pub(super) fn open_device(&self, node: &Node) -> Result<File> {
+    pub(super) fn open_device(&self, node: &Node) -> Result<Config> {
         let name = CString::new(node.address.to_string()).unwrap_or_default();
-        ioctl::open_device(&self.file, &name).map_err(|errno| {
+        let open = || {
+            let file = ioctl::open_device(&self.file, &name)?;
+            let region = ioctl::region(&file, VFIO_PCI_CONFIG_REGION_INDEX)?;
+            Ok(Config::new(node, file, region.offset, region.size))
+        };
+        open().map_err(|errno: Errno| {
             Error::io(Layer::Native, format_args!("opening {} through VFIO", node.address), errno)
         })
     }
