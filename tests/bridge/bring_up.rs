@@ -97,7 +97,9 @@ fn resizing_a_bar_voids_old_regions() {
     let old = device.map_bar(0, Caching::Uncached).unwrap();
     assert_eq!(device.resize_bar(0, 3 << 20).unwrap_err().kind(), ErrorKind::InvalidInput);
     old.read_u32(0).unwrap();
+    assert!(!device.is_bar_small(0).unwrap());
     device.resize_bar(0, 256 << 20).unwrap();
+    assert!(device.is_bar_small(0).unwrap());
     assert_eq!(old.read_u32(0).unwrap_err().kind(), ErrorKind::Stale);
     assert_eq!(device.map_bar(0, Caching::Uncached).unwrap().len(), 256 << 20);
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use usbpci::DmaUse::{Bidirectional, Completion, FromCard, Polled, ToCard};
-use usbpci::device::{Batch, Space};
+use usbpci::device::{Batch, Direction, HostMemory, Space};
 use usbpci::nvme::Disk;
 use usbpci::{DmaBuffer, DmaRequest, ErrorKind, PciDevice, PciDeviceExt};
 
@@ -16,6 +16,7 @@ pub const CASES: &[Case] =
 pub const EDU_CASES: &[Case] = cases![
     the_card_reads_an_upload_and_writes_a_polled_buffer,
     a_prepared_read_returns_what_the_card_wrote,
+    the_card_reads_and_writes_the_callers_memory,
 ];
 pub const NVME_CASES: &[Case] = cases![the_nvme_driver_stores_and_fetches_blocks];
 
@@ -130,6 +131,50 @@ fn a_prepared_read_returns_what_the_card_wrote(fixture: Fixture) {
         assert_eq!(contents(&completion, 0, 16), data[..16]);
         assert!(contents(&download, 8192, data.len()) == data);
         assert_eq!(contents(&download, 8193, 5), data[1..6]);
+    }
+}
+
+fn the_card_reads_and_writes_the_callers_memory(fixture: Fixture) {
+    const SAMPLE: usize = 200;
+    let Fixture { device, refuses_downloads, .. } = fixture;
+    device.set_bus_master(true).unwrap();
+    let completion = device.alloc_dma(DmaRequest::new(16, Completion)).unwrap();
+    // More than a bridge can stage at once.
+    let data = noise(4, 600 << 10);
+    let mut memory = HostMemory::new(data.len()).unwrap();
+    memory.copy_from_slice(&data);
+    let range = 3..data.len();
+    let beyond =
+        device.transfer(&mut memory, 0..data.len() + 1, Direction::ToCard, &mut |_| Ok(()));
+    assert_eq!(refusal(beyond), ErrorKind::InvalidInput);
+
+    // The card keeps the start of the last piece, and then writes that to the start of each.
+    let (mut next, mut sample) = (range.start, &data[..0]);
+    let sent = device.transfer(&mut memory, range.clone(), Direction::ToCard, &mut |piece| {
+        assert_eq!(piece.range.start, next);
+        assert_eq!(piece.range.len(), piece.segments.iter().map(|run| run.len).sum::<usize>());
+        (next, sample) = (piece.range.end, &data[next..][..SAMPLE]);
+        edu_copy(&*device, piece.segments[0].address, EDU_MEMORY, SAMPLE);
+        Ok(())
+    });
+    sent.unwrap();
+    assert_eq!(next, range.end);
+
+    memory.fill(0);
+    let mut starts = Vec::new();
+    let fetched = device.transfer(&mut memory, range, Direction::FromCard, &mut |piece| {
+        piece.prepare_read()?;
+        edu_copy(&*device, EDU_MEMORY, piece.segments[0].address, SAMPLE);
+        edu_copy(&*device, EDU_MEMORY, completion.bus_address(), 16);
+        starts.push(piece.range.start);
+        Ok(())
+    });
+    if refuses_downloads {
+        assert_eq!(refusal(fetched), ErrorKind::Unsupported);
+    } else {
+        fetched.unwrap();
+        assert_eq!((starts[0], &memory[..3]), (3, &[0; 3][..]));
+        assert!(starts.iter().all(|&start| memory[start..].starts_with(sample)));
     }
 }
 
