@@ -41,7 +41,8 @@ impl Chip {
         self.bulk.out_armed |= command & ARM_OUT != 0;
         if command & ARM_IN != 0 && self.bulk.in_packets.len() < QUEUED_PACKETS {
             let len = self.memory.word(BULK_IN_LEN).min(BUFFER_SIZE);
-            if len > self.wire_speed().bulk_packet() {
+            // With the cable out there is no packet size to exceed.
+            if self.usb_speed().is_some_and(|speed| len > speed.bulk_packet()) {
                 let detail = format_args!("bulk IN armed with {len} bytes");
                 self.violations.record("more-than-a-packet", detail);
             }
