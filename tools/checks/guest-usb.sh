@@ -1,0 +1,52 @@
+#!/bin/bash
+# Runs the tool on Linux's USB stack: one guest, with two simulated docks on its xHCI controller.
+# The steps are tools/guest/usb/NN-NAME.sh, in order. Arguments name the steps to run, if not all.
+# It needs a tool that was built with `--features libusb`.
+set -euo pipefail
+
+usbpci=$PWD/target/debug/usbpci
+tools/venv.sh
+
+work=$(mktemp -d)
+# shellcheck disable=SC2317 # called by the trap
+clean_up() {
+    local pid
+    for pid in $(jobs -p); do kill "$pid" 2>/dev/null || true; done
+    wait
+    rm -rf "$work"
+}
+trap clean_up EXIT
+trap 'exit 130' INT TERM
+share=$work/share
+mkdir "$share"
+head -c 1M /dev/urandom >"$share/disk.img"
+
+servers=()
+serve() {
+    "$usbpci" -d "sim:$2" sim serve --socket "$work/$1" &
+    servers+=($!)
+    until [[ -S $work/$1 ]]; do
+        kill -0 $!
+        sleep 0.05
+    done
+}
+serve nvme "qemu-nvme,disk=$share/disk.img"
+serve gpu rx7900xtx
+
+# The guest asks for `unplug DOCK` or `replug DOCK` in a file; see `cable` in its job.
+while sleep 0.05; do
+    [[ -e $share/request ]] || continue
+    read -r action dock <"$share/request"
+    touch "$share/started"
+    "$usbpci" sim "$action" --socket "$work/$dock"
+    rm "$share/request"
+done &
+
+tools/guest/run --usb "$work/nvme" --usb "$work/gpu" --share "$share" --timeout 600 \
+    env SHARE="$share" tools/guest/usb/job "$@"
+
+# A server fails if it saw a violation.
+for server in "${servers[@]}"; do
+    kill "$server"
+    wait "$server"
+done
