@@ -192,19 +192,22 @@ impl Data<'_> {
 }
 
 fn take_interface(port: &mut Port, detach: bool) -> Result<()> {
-    let held = match port.perform(Operation::Claim) {
-        Err(error) if error.kind() == ErrorKind::Busy => error,
-        outcome => return outcome,
-    };
-    let location = &port.info().location;
-    if let Some(name) = location.strip_prefix("usb:") {
-        require_unused(location, name)?;
-    }
-    if detach {
-        return port.perform(Operation::DetachAndClaim);
-    }
-    Err(Error::new(Layer::Bridge, ErrorKind::Busy, held.message())
-        .advise("pass --detach to take the enclosure from the storage driver"))
+    let location = port.info().location.clone();
+    let real_port = location.strip_prefix("usb:");
+    #[cfg(target_os = "linux")]
+    real_port.map_or(Ok(()), |name| require_unused(&location, name))?;
+    // Elsewhere nothing here can tell whether the disk is mounted.
+    let can_detach = cfg!(target_os = "linux") || real_port.is_none();
+    let operation = if detach && can_detach { Operation::DetachAndClaim } else { Operation::Claim };
+    port.perform(operation).map_err(|error| match error.kind() {
+        ErrorKind::Busy if !can_detach => {
+            Error::unsupported(Layer::Usb, format!("the storage driver keeps {location}"))
+                .advise("use Linux for an enclosure that runs its ROM or stock firmware")
+        }
+        ErrorKind::Busy if !detach => Error::new(Layer::Bridge, ErrorKind::Busy, error.message())
+            .advise("pass --detach to take the enclosure from the storage driver"),
+        _ => error,
+    })
 }
 
 #[cfg(target_os = "linux")]
@@ -212,12 +215,6 @@ fn require_unused(location: &str, name: &str) -> Result<()> {
     let device = std::fs::canonicalize(format!("/sys/bus/usb/devices/{name}"))
         .map_err(|cause| Error::io(Layer::Usb, format_args!("finding {location}"), cause))?;
     crate::disks::require_unused("/".as_ref(), vec![device], Layer::Usb, location)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn require_unused(location: &str, _: &str) -> Result<()> {
-    Err(Error::unsupported(Layer::Usb, format!("this system's storage driver keeps {location}"))
-        .advise("use Linux for an enclosure that runs its ROM or stock firmware"))
 }
 
 /// Whether the device answered a command, and said no.

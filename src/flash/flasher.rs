@@ -8,12 +8,12 @@ use super::lookup::{self, Evidence};
 use super::progress::{Event, Observer, Phase, announce, checkpoint, require_equal, retry};
 use super::spi::{BLOCK_PROTECTION, Spi};
 use super::store::{Record, Store};
-use super::{Backup, Chip, Config, Job, Options, Plan, sectors, vendor};
+use super::{Backup, Chip, Config, ConfigSource, Job, Options, Plan, sectors, vendor};
 use crate::asm24::protocol::{self, Field};
 use crate::asm24::scsi::Scsi;
 use crate::asm24::{self, Firmware};
 use crate::usb::{DeviceInfo, Port, Transport};
-use crate::{Error, Layer, Result};
+use crate::{Error, ErrorKind, Layer, Result};
 
 const WHOLE_REWRITES: u32 = 2;
 
@@ -140,12 +140,15 @@ impl Flasher {
     }
 
     /// Fails, naming the first difference, unless the flash holds what `job` would write.
-    pub fn verify(&mut self, job: Job, observer: Observer) -> Result<()> {
+    /// Returns how many bytes were compared: stock firmware reads only the first 128 KiB.
+    pub fn verify(&mut self, job: Job, observer: Observer) -> Result<usize> {
         let (address, wanted) = match job {
             Job::Flash(_) => (IMAGE_START, job.image()?.bytes().to_vec()),
             Job::Restore(backup) => (0, backup.bytes().to_vec()),
         };
-        require_equal(address, &self.read(observer)?.bytes()[address..], &wanted)
+        let flash = self.read(observer)?;
+        let found = &flash.bytes()[address..];
+        require_equal(address, found, &wanted).map(|()| found.len().min(wanted.len()))
     }
 
     /// The one backup in the backup directory that is this dock's, or an error that lists them.
@@ -233,10 +236,12 @@ impl Flasher {
             announce(observer, Event::BackupSaved(path.to_owned()));
         }
         let Some(config) = &plan.config else { return Ok(None) };
+        let is_restore = *plan.config_source() == ConfigSource::Restored;
         let record = Record {
             backup: plan.backup().map(Path::to_owned),
             backed_up_image: saved.and_then(|(current, _)| Some(current.image().ok()?.md5())),
             unproven_image: plan.is_unproven().then(|| plan.image.md5()),
+            restored_image: is_restore.then(|| plan.image.md5()),
             status,
             unfinished: true,
             ..Record::new(&self.device, config)
@@ -281,6 +286,12 @@ impl Flasher {
     }
 
     fn explain(&self, error: Error) -> Error {
+        // The flash itself refuses, so running again as it is would not help.
+        if (error.layer(), error.kind()) == (Layer::Flash, ErrorKind::Device)
+            && error.advice().is_some()
+        {
+            return error;
+        }
         error.context("the write is unfinished").advise(match self.route {
             Route::Rom => "run the same command again",
             _ => {

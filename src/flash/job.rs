@@ -95,6 +95,8 @@ pub enum Warning {
     NoReadBack,
     /// The configuration can be neither read nor found.
     ConfigUnknown,
+    /// The dock has no identity left that could show the backup to be its own.
+    OwnerUnknown,
     /// On this operating system a dock that falls back to its ROM may be out of reach.
     RomOutOfReach,
 }
@@ -116,6 +118,9 @@ impl fmt::Display for Warning {
             Self::ConfigUnknown => {
                 "no backup holds this dock's configuration, so none is sent; whether the device \
                  keeps the blocks that it has, or boots without any, is not known"
+            }
+            Self::OwnerUnknown => {
+                "the dock has no configuration left, so nothing confirms that the backup is its own"
             }
             Self::RomOutOfReach => {
                 "if the write is cut short the dock falls back to its ROM, which this system's \

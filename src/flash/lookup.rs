@@ -38,11 +38,18 @@ impl<'a> Evidence<'a> {
 
     /// The records that are about this dock, or about one that cannot be told from it.
     pub fn related(&self) -> impl Iterator<Item = &'a Record> {
-        self.records.iter().filter(|record| match self.seen {
-            Some(seen) if seen.is_valid(0) => self.allows(&record.config()),
-            None if !self.is_bare_rom() => self.allows(&record.config()),
-            _ => record.unfinished && record.could_be(self.device),
+        // A dock with no identity has that of the writes that were broken off on it.
+        let presumed = Vec::from_iter(self.unfinished().map(|record| &record.config));
+        self.records.iter().filter(move |record| match self.has_identity() {
+            _ if record.cannot_be(self.device) => false,
+            true => self.allows(&record.config()),
+            false => presumed.contains(&&record.config),
         })
+    }
+
+    /// Whether the dock shows a valid configuration, by which backups can be told apart.
+    pub fn has_identity(&self) -> bool {
+        self.seen.map_or(!self.is_bare_rom(), |seen| seen.is_valid(0))
     }
 
     /// The record that holds this dock's configuration, where the flash cannot be trusted to.
@@ -87,7 +94,12 @@ pub(super) fn only_backup(evidence: &Evidence) -> Result<PathBuf> {
     let is_restorable = |record: &&Record| {
         record.backed_up_image.is_some() && record.backup.as_ref().is_some_and(|path| path.exists())
     };
-    let related = Vec::from_iter(evidence.related().filter(is_restorable));
+    let mut related = Vec::from_iter(evidence.related().filter(is_restorable));
+    // A restore that was broken off has made a backup of its own, which is not the one meant.
+    if let Some(broken_off) = evidence.unfinished().last().filter(|it| it.restored_image.is_some())
+    {
+        related.retain(|record| record.backed_up_image == broken_off.restored_image);
+    }
     let agree =
         |a: &Record, b: &Record| a.config == b.config && a.backed_up_image == b.backed_up_image;
     let location = &evidence.device.location;

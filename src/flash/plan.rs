@@ -127,7 +127,7 @@ impl Plan {
         plan.resumes.retain(|record| Some(record.config()) == plan.config);
         if !plan.sectors.is_empty() {
             plan.place_backup(options, evidence);
-            plan.warnings = plan.gather_warnings();
+            plan.warnings = plan.gather_warnings(evidence);
         }
         Ok(plan)
     }
@@ -147,13 +147,17 @@ impl Plan {
         self.current = Some(current);
     }
 
-    fn gather_warnings(&self) -> Vec<Warning> {
+    fn gather_warnings(&self, evidence: &Evidence) -> Vec<Warning> {
         let code = self.image.body().len();
+        let is_from_file =
+            matches!(self.config_source, ConfigSource::Restored | ConfigSource::File(_));
+        let is_confirmed = evidence.has_identity() || !self.resumes.is_empty();
         let conditions = [
             (Warning::Unproven, self.is_unproven()),
             (Warning::UnknownBanks, code > 0x1_0000 && code != STOCK_BODY),
             (Warning::NoReadBack, self.route == Route::Rom),
             (Warning::ConfigUnknown, self.config.is_none()),
+            (Warning::OwnerUnknown, is_from_file && !is_confirmed),
             (Warning::RomOutOfReach, !cfg!(target_os = "linux") && self.route != Route::Rom),
         ];
         conditions.into_iter().filter_map(|(warning, holds)| holds.then_some(warning)).collect()

@@ -6,7 +6,7 @@
 //! changes, and its end marker otherwise. Without either, the ROM stays in its own USB mode.
 
 use super::layout::{ERASED, IMAGE_START, SECTOR, is_erased};
-use super::progress::{Observer, Phase, checkpoint, require_equal, retry};
+use super::progress::{Event, Observer, Phase, announce, checkpoint, require_equal, retry};
 use super::spi::{Spi, USABLE_READ};
 use crate::{ErrorKind, Result};
 
@@ -70,8 +70,12 @@ pub(super) fn write(
     let total = sectors.len() * SECTOR;
     for (&sector, done) in sectors.iter().zip((SECTOR..).step_by(SECTOR)) {
         retry(observer, REWRITES, |_| rewrite(spi, &gated, sector))?;
-        checkpoint(observer, Phase::Writing, done, total)?;
+        if done < total {
+            checkpoint(observer, Phase::Writing, done, total)?;
+        }
     }
+    // From here on, finishing is safer than stopping.
+    announce(observer, Event::Progress { phase: Phase::Writing, done: total, total });
     // Sectors that were not meant to change are checked too: an address can be corrupted.
     for sector in (0..gated.len()).step_by(SECTOR) {
         match retry(observer, 1, |_| check(spi, sector, &gated[sector..][..SECTOR])) {
@@ -80,7 +84,8 @@ pub(super) fn write(
             }
             checked => checked?,
         }
-        checkpoint(observer, Phase::Verifying, sector + SECTOR, gated.len())?;
+        let (done, total) = (sector + SECTOR, gated.len());
+        announce(observer, Event::Progress { phase: Phase::Verifying, done, total });
     }
     let gate_sector = sectors[0];
     let mut spoilt = false;

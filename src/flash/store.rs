@@ -34,6 +34,8 @@ pub(super) struct Record {
     pub backed_up_image: Option<String>,
     /// The MD5 of the image being written, if nothing showed that it runs.
     pub unproven_image: Option<String>,
+    /// The MD5 of the image being written, if it comes from a backup that is being restored.
+    pub restored_image: Option<String>,
     /// The flash's status register before protection was lifted.
     pub status: Option<u8>,
     /// Set from before the first erase until the write is complete.
@@ -60,6 +62,11 @@ impl Record {
             (Some(recorded), Some(serial)) => *recorded == serial,
             _ => self.location == device.location,
         }
+    }
+
+    /// Whether the serial numbers show that `device` is another dock, whatever its configuration.
+    pub fn cannot_be(&self, device: &DeviceInfo) -> bool {
+        self.board_serial.is_some() && board_serial(device).is_some() && !self.could_be(device)
     }
 
     pub fn finish(&self) -> Result<()> {

@@ -136,3 +136,19 @@ fn each_command_may_be_a_new_process() {
         assert!(flags.is_empty() || tool.read("saved") == before);
     }
 }
+
+#[test]
+fn going_back_to_the_docks_own_image_needs_no_more_flags_after_a_cut() {
+    let own = image("field", 1, 300);
+    let before = flash_with(&config(1), own.bytes());
+    for (command, cut) in [("flash own", 1), ("flash own", 3), ("restore", 1), ("restore", 3)] {
+        let tool = Tool::new();
+        tool.write("f", &before);
+        tool.write("own", own.bytes());
+        tool.write("new", image("field", 2, 300).bytes());
+        tool.ok("-d sim:empty,flash=f firmware flash new --yes --accept-brick-risk");
+        tool.fails(1, &format!("-d sim:empty,flash=f,cut={cut} firmware {command} --yes"));
+        tool.ok(&format!("-d sim:empty,flash=f firmware {command} --yes"));
+        assert!(tool.read("f") == before, "{command} {cut}");
+    }
+}

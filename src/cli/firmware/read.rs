@@ -66,7 +66,8 @@ pub fn verify(context: &Context, args: VerifyArgs) -> Result<()> {
         }
     };
     let mut flasher = super::open(context, args.yes)?;
-    watch(|observer| flasher.verify(job, observer))
+    let compared = watch(|observer| flasher.verify(job, observer))
         .map_err(|error| error.context(format_args!("comparing with {name}")))?;
-    context.print(&json!({ "verified": true }), format_args!("The flash matches {name}."))
+    let text = format!("The flash matches {name} in all {compared} bytes compared.");
+    context.print(&json!({ "verified": true, "compared": compared }), text)
 }
