@@ -41,6 +41,7 @@ pub(super) const USABLE_READ: usize = READ_LENGTH - 1;
 const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(2);
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 const STATUS_WRITE_TIME: Duration = Duration::from_millis(10);
+const ACCESS_ATTEMPTS: usize = 4;
 const STATUS_WRITE_ATTEMPTS: usize = 5;
 
 /// The SPI controller, set up for use.
@@ -159,7 +160,7 @@ impl Spi<'_> {
 
     /// Stages byte by byte: a bulk transfer here would be taken for TLP data if a stream is open.
     fn stage(&mut self, bytes: &[u8]) -> Result<()> {
-        self.bridge.write_xdata(Bank::Main, BUFFER, bytes)
+        (BUFFER..).zip(bytes).try_for_each(|(address, &byte)| self.poke(address, byte))
     }
 
     /// Leaves the staged bytes alone.
@@ -182,7 +183,8 @@ impl Spi<'_> {
     }
 
     fn go(&mut self) -> Result<()> {
-        self.poke(GO, 0x01)?;
+        // The one access that must not be repeated: it may have started the transaction.
+        self.bridge.write_xdata(Bank::Main, GO, &[0x01])?;
         let clock = self.clock.clone();
         let idle =
             clock.poll(CONTROLLER_TIMEOUT, || Ok((self.peek(GO)? & 1 == 0).then_some(())))?;
@@ -194,7 +196,7 @@ impl Spi<'_> {
     }
 
     fn poke(&mut self, address: u16, byte: u8) -> Result<()> {
-        self.bridge.write_xdata(Bank::Main, address, &[byte])
+        patiently(|| self.bridge.write_xdata(Bank::Main, address, &[byte]))
     }
 
     fn peek(&mut self, address: u16) -> Result<u8> {
@@ -203,8 +205,20 @@ impl Spi<'_> {
     }
 
     fn fetch(&mut self, address: u16, bytes: &mut [u8]) -> Result<()> {
-        self.bridge.read_xdata(Bank::Main, address, bytes)
+        patiently(|| self.bridge.read_xdata(Bank::Main, address, bytes))
     }
+}
+
+/// Repeats an access that a link error has spoilt. A sector takes thousands of them, so on a
+/// marginal cable none would ever be finished otherwise.
+fn patiently(mut access: impl FnMut() -> Result<()>) -> Result<()> {
+    for _ in 1..ACCESS_ATTEMPTS {
+        match access() {
+            Err(error) if error.kind() == ErrorKind::Io => {}
+            outcome => return outcome,
+        }
+    }
+    access()
 }
 
 fn stuck(what: &str, timeout: Duration) -> Error {

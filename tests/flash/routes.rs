@@ -8,7 +8,7 @@ use usbpci::flash::{Event, Image, Job, Phase, Route};
 use usbpci::usb::{Fault, Request};
 
 use crate::rig::*;
-use crate::support::{Dock, SPEEDS};
+use crate::support::{Dock, SPEEDS, Tool};
 
 fn dock_running(bench: &Bench, route: Route, keys: &str) -> Dock {
     let present = match route {
@@ -101,6 +101,30 @@ fn stopping_finishes_the_sector_and_restores_protection_and_the_clock() {
 }
 
 #[test]
+#[cfg(unix)]
+fn ctrl_c_stops_the_tool_between_sectors() {
+    use std::io::{BufRead, BufReader};
+
+    use rustix::process::{Pid, Signal, kill_process};
+
+    let (tool, new) = (Tool::new(), image("field", 1, 130_000));
+    tool.write("new", new.bytes());
+    let line = "-d sim:empty,flash=f,speed=high firmware flash new --yes --accept-brick-risk";
+    let mut child = tool.command(line).stderr(std::process::Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    lines.find(|line| line.starts_with("Saved")).unwrap();
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    assert!(lines.last().unwrap().contains("stopped on request"));
+    assert_eq!(child.wait().unwrap().code(), Some(1));
+
+    let flash = tool.read("f");
+    let wanted = flash_with(&flash[..IMAGE_START], new.bytes());
+    let written = (0x180..wanted.len()).find(|&at| flash[at] != wanted[at]).unwrap();
+    assert!(written >= 0x1000 && written % 0x1000 < 4, "stopped at {written:#x}");
+    assert!(!tool.dir.path().join("f.state").exists(), "protection is back on");
+}
+
+#[test]
 fn protection_can_stay_off_until_a_second_write() {
     let bench = Bench::new();
     let dock = dock_running(&bench, Route::Registers, "");
@@ -116,7 +140,7 @@ fn protection_can_stay_off_until_a_second_write() {
 
 #[test]
 fn usb_errors_during_a_write_are_ridden_out() {
-    for (route, period) in [(Route::Registers, 6007), (Route::Stock, 45), (Route::Rom, 9)] {
+    for (route, period) in [(Route::Registers, 1009), (Route::Stock, 45), (Route::Rom, 9)] {
         let (bench, new) = (Bench::new(), image("field", 1, 6000));
         let dock = dock_running(&bench, route, "");
         let mut transfers = 0;
