@@ -7,6 +7,8 @@ use anyhow::Result;
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tracing::Level;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 /// Prints a line of the result. Unlike `println!`, it does not panic on a closed pipe.
 pub fn line(text: impl Display) -> Result<()> {
@@ -21,11 +23,15 @@ pub fn note(text: impl Display) {
 
 pub fn start_logging(verbosity: u8) {
     let levels = [Level::WARN, Level::INFO, Level::DEBUG, Level::TRACE];
+    // nusb logs as errors the failures that we expect, or report in our own words.
+    let nusb = if verbosity == 0 { LevelFilter::OFF } else { LevelFilter::TRACE };
     tracing_subscriber::fmt()
         .with_max_level(levels[usize::from(verbosity).min(levels.len() - 1)])
         .with_writer(io::stderr)
         .with_target(false)
         .without_time()
+        .finish()
+        .with(Targets::new().with_default(Level::TRACE).with_target("nusb", nusb))
         .init();
 }
 

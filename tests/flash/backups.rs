@@ -95,6 +95,21 @@ fn a_rom_with_no_backup_is_sent_no_configuration_and_the_plan_says_so() {
 }
 
 #[test]
+fn a_rom_that_does_give_its_configuration_is_sent_it_back() {
+    let (bench, new) = (Bench::new(), image("field", 0, 300));
+    let before = flash_with(&config(1), image("stock", 1, 300).bytes());
+    let dock = bench.plug("dock", &before, "cut=1");
+    let mut rom = Cable::new(&dock.sim, |_, _, _| {});
+    rom.info.has_uas = Some(false);
+    write(rom, Job::Flash(&new), &bench.options()).unwrap_err();
+    assert!(bench.backups().is_empty(), "only the record holds the blocks");
+
+    let dock = bench.power_on("dock", "");
+    bench.flash(&dock, &new).unwrap();
+    assert!(dock.sim.flash() == flash_with(&config(1), new.bytes()));
+}
+
+#[test]
 fn stock_firmware_that_keeps_its_configuration_to_itself_is_not_written() {
     let bench = Bench::new();
     let dock = bench.plug("dock", &flash_with(&config(1), image("stock", 1, 300).bytes()), "");

@@ -74,8 +74,22 @@ fn a_refusal_comes_with_its_sense_data() {
 }
 
 #[test]
+fn a_command_that_meets_a_unit_attention_is_sent_again() {
+    let dock = Dock::new("empty,fw=stock");
+    let mut is_first = true;
+    let cable = Cable::new(&dock.sim, move |_, cdb, completion| match completion.buffer.len() {
+        13 if std::mem::take(&mut is_first) => completion.buffer[12] = 1,
+        18 if cdb[0] == 0x03 => completion.buffer[2] = 0x06,
+        _ => {}
+    });
+    let bridge = Bridge::open(cable, dock.options()).unwrap();
+    bridge.read_xdata(Bank::Main, 0, &mut [0]).unwrap();
+}
+
+#[test]
 fn a_broken_exchange_fails_and_the_next_one_works() {
-    let spoilers: [(&[u8], fn(&mut Completion), &str); 5] = [
+    type Spoil = fn(&mut Completion);
+    let spoilers: [(&[u8], Spoil, &str); 5] = [
         (b"USBS", |status| status.buffer[4] ^= 1, "no valid status"),
         (b"USBS", |status| status.buffer[12] = 2, "phase error"),
         (b"USBS", |status| status.buffer.resize(5), "no valid status"),
