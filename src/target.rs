@@ -92,6 +92,14 @@ impl Target {
         self.simulator.as_ref()
     }
 
+    /// Describes the bridge, even one that the user may not open. This causes no USB traffic.
+    pub fn info(&self) -> Result<usb::DeviceInfo> {
+        match &self.selector {
+            Selector::Usb(wanted) => wanted.pick(&usb::list()?).cloned(),
+            _ => Ok(Self { capture: None, ..self.clone() }.transport()?.info().clone()),
+        }
+    }
+
     /// Connects to the bridge, whatever runs on it, without claiming it.
     pub fn transport(&self) -> Result<Box<dyn Transport>> {
         let transport = match &self.selector {

@@ -2,13 +2,14 @@
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use super::card::Card;
 use super::link::{self, Link, Telemetry};
 use super::protocol::{self, Bank, Protocol};
 use super::session::{Session, Shared};
 use super::{Firmware, Options};
-use crate::device::{Identity, check_range};
+use crate::device::{Identity, check_config_range, check_range};
 use crate::pci::{Address, Layout};
 use crate::sync::lock;
 use crate::usb::{Counters, DeviceInfo, Port, Transport};
@@ -16,6 +17,11 @@ use crate::{Clock, ErrorKind, Layer, PciDevice, Result};
 
 const XDATA_SIZE: u64 = 1 << 16;
 const CPU_RESTART: u16 = 0xcc31;
+/// The mode register of GPIO 15.
+const ATX_PIN: u16 = 0xc62f;
+const DRIVE_LOW: u8 = 2;
+const DRIVE_HIGH: u8 = 3;
+const ATX_RISE_TIME: Duration = Duration::from_millis(500);
 
 /// An open bridge, of which this process is the only owner.
 ///
@@ -73,6 +79,22 @@ impl Bridge {
         lock(&self.session).up(true)
     }
 
+    /// The layout, if the card is up already and [`up`](Self::up) would leave it alone.
+    /// This only reads.
+    pub fn running_layout(&self) -> Result<Option<Layout>> {
+        let is_up = self.link()?.require_up().is_ok();
+        if is_up { lock(&self.session).confirmed_layout() } else { Ok(None) }
+    }
+
+    /// Reads a dword of configuration space without bringing the card up, for diagnosis.
+    /// The bridges above `function` must already have their bus numbers.
+    pub fn read_config(&self, function: Address, offset: u16) -> Result<u32> {
+        let mut dword = [0; 4];
+        check_config_range(offset, dword.len())?;
+        lock(&self.session).read_config(function, offset, &mut dword)?;
+        Ok(u32::from_le_bytes(dword))
+    }
+
     /// The function at `address`, or the card's main one. Brings the card up first if need be.
     pub fn device(&self, address: Option<Address>) -> Result<Box<dyn PciDevice>> {
         let mut session = lock(&self.session);
@@ -100,6 +122,14 @@ impl Bridge {
     /// Switches the slot off. The card loses its state and regions become void.
     pub fn power_off(&self) -> Result<()> {
         lock(&self.session).power_off()
+    }
+
+    /// Switches the ATX supply of a dock that has it on GPIO 15, and waits for it to rise.
+    /// Switch it on before the slot and off after it. Other boards may use the pin otherwise.
+    pub fn set_atx_supply(&self, on: bool) -> Result<()> {
+        self.write_xdata(Bank::Main, ATX_PIN, &[if on { DRIVE_HIGH } else { DRIVE_LOW }])?;
+        self.clock.sleep(if on { ATX_RISE_TIME } else { Duration::ZERO });
+        Ok(())
     }
 
     /// The state of the link, without waiting.

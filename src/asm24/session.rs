@@ -113,7 +113,7 @@ impl Session {
         Ok(layout)
     }
 
-    fn confirmed_layout(&mut self) -> Result<Option<Layout>> {
+    pub fn confirmed_layout(&mut self) -> Result<Option<Layout>> {
         let Some(layout) = self.layout.clone().or_else(|| self.cache.as_ref()?.load()) else {
             return Ok(None);
         };
