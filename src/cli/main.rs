@@ -2,6 +2,7 @@
 
 mod bind;
 mod context;
+mod doctor;
 mod files;
 mod firmware;
 mod list;
@@ -12,10 +13,12 @@ mod output;
 mod power;
 mod replay;
 mod reset;
+mod selftest;
 mod serve;
 #[cfg(all(unix, feature = "sim"))]
 mod sim;
 mod status;
+mod udev;
 mod up;
 
 use std::io;
@@ -46,6 +49,7 @@ Exit status: 0 success, 1 failure, 2 bad usage.";
 #[derive(Subcommand)]
 enum Command {
     List(list::Args),
+    Doctor(doctor::Args),
     Status(status::Args),
     Up(up::Args),
     Lspci(lspci::Args),
@@ -59,6 +63,8 @@ enum Command {
     Bind(bind::BindArgs),
     Unbind(bind::UnbindArgs),
     Replay(replay::Args),
+    Selftest(selftest::Args),
+    Udev(udev::Args),
     Firmware(firmware::Args),
     Serve(serve::Args),
     #[cfg(all(unix, feature = "sim"))]
@@ -68,6 +74,7 @@ enum Command {
 fn run(context: &Context, command: Command) -> anyhow::Result<()> {
     match command {
         Command::List(args) => list::run(context, args),
+        Command::Doctor(args) => doctor::run(context, args),
         Command::Status(args) => status::run(context, args),
         Command::Up(args) => up::run(context, args),
         Command::Lspci(args) => lspci::run(context, args),
@@ -82,6 +89,8 @@ fn run(context: &Context, command: Command) -> anyhow::Result<()> {
         Command::Unbind(args) => bind::run_unbind(context, args),
         Command::Firmware(args) => firmware::run(context, args),
         Command::Replay(args) => replay::run(context, args),
+        Command::Selftest(args) => selftest::run(context, args),
+        Command::Udev(args) => udev::run(context, args),
         Command::Serve(args) => serve::run(context, args),
         #[cfg(all(unix, feature = "sim"))]
         Command::Sim(args) => sim::run(context, args),

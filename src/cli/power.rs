@@ -8,10 +8,13 @@ use crate::status::link_json;
 
 /// Switch the slot's power
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  usbpci power off\n  usbpci power on")]
+#[command(after_help = "Examples:\n  usbpci power off\n  usbpci power on\n  usbpci power on --atx")]
 pub struct Args {
     #[arg(ignore_case = true)]
     state: State,
+    /// Also switch the dock's ATX supply, through GPIO 15; other boards may use that pin otherwise
+    #[arg(long)]
+    atx: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -24,9 +27,17 @@ enum State {
 
 pub fn run(context: &Context, args: Args) -> Result<()> {
     let bridge = context.bridge()?;
+    let switch_supply = |on| if args.atx { bridge.set_atx_supply(on) } else { Ok(()) };
     let link = match args.state {
-        State::On => bridge.power_on()?,
-        State::Off => bridge.power_off().and_then(|()| bridge.link())?,
+        State::On => {
+            switch_supply(true)?;
+            bridge.power_on()?
+        }
+        State::Off => {
+            bridge.power_off()?;
+            switch_supply(false)?;
+            bridge.link()?
+        }
     };
     context.print(&json!({ "link": link_json(&link) }), format_args!("PCIe link: {link}"))
 }

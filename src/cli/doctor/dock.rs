@@ -1,0 +1,48 @@
+//! Facts about the slot, gathered by reads alone.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use usbpci::Result;
+use usbpci::asm24::{Bank, Bridge, Link, LinkState, Options, Telemetry};
+
+use crate::status::link_json;
+
+/// A bit for each of the four lanes that the firmware has switched off.
+const LANE_DISABLE: u16 = 0xb431;
+/// A powered card is detected within a fraction of this.
+const DETECT_TIME: Duration = Duration::from_secs(1);
+
+pub struct Slot {
+    pub link: Link,
+    pub supply: Option<Telemetry>,
+    pub enabled_lanes: u8,
+}
+
+impl Slot {
+    /// Gives a link that is still training its time, but never switches the slot.
+    pub fn gather(bridge: &Bridge, options: &Options) -> Result<Self> {
+        let (clock, supply) = (bridge.clock(), bridge.telemetry()?);
+        let start = clock.now();
+        let settled = clock.poll(options.link_timeout, || {
+            let link = bridge.link()?;
+            let is_settled = match link.state {
+                LinkState::Up | LinkState::Off => true,
+                LinkState::Detect => clock.now() - start >= DETECT_TIME,
+                _ => false,
+            };
+            Ok(is_settled.then_some(link))
+        })?;
+        let link = settled.map_or_else(|| bridge.link(), Ok)?;
+        let mut disabled = [0];
+        bridge.read_xdata(Bank::Main, LANE_DISABLE, &mut disabled)?;
+        Ok(Self { link, supply, enabled_lanes: (!disabled[0] & 0xf).count_ones() as u8 })
+    }
+
+    pub fn describe(&self) -> Value {
+        let supply = self.supply.map(|Telemetry { millivolts, milliamps, fault, .. }| {
+            json!({ "millivolts": millivolts, "milliamps": milliamps, "fault": fault })
+        });
+        json!({ "link": link_json(&self.link), "power": supply, "enabled_lanes": self.enabled_lanes })
+    }
+}

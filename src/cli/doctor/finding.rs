@@ -1,0 +1,66 @@
+//! What the doctor says about one link of the chain.
+
+use std::fmt;
+
+use serde::Serialize;
+use usbpci::text::printable;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Ok,
+    /// It works, though less well than it could.
+    Warning,
+    /// Nothing further down can work.
+    Broken,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub step: &'static str,
+    pub status: Status,
+    /// A name for the diagnosis that scripts can rely on.
+    pub code: &'static str,
+    pub summary: String,
+    /// What to do, a line each.
+    pub remedy: Vec<String>,
+}
+
+impl Finding {
+    pub fn ok(step: &'static str, summary: impl Into<String>) -> Self {
+        Self { step, status: Status::Ok, code: "ok", summary: summary.into(), remedy: Vec::new() }
+    }
+
+    pub fn warning(step: &'static str, code: &'static str, summary: impl Into<String>) -> Self {
+        Self { status: Status::Warning, code, ..Self::ok(step, summary) }
+    }
+
+    pub fn broken(step: &'static str, code: &'static str, summary: impl Into<String>) -> Self {
+        Self { status: Status::Broken, code, ..Self::ok(step, summary) }
+    }
+
+    pub fn from_error(step: &'static str, code: &'static str, error: &usbpci::Error) -> Self {
+        const LAST_RESORT: &str = "Remove all the dock's power and try another cable and port.";
+        // The library's advice is often to come here.
+        let advice = error.advice().filter(|advice| !advice.contains("usbpci doctor"));
+        Self::broken(step, code, error.message()).then(advice.unwrap_or(LAST_RESORT))
+    }
+
+    /// Adds a line to the remedy.
+    pub fn then(mut self, line: impl Into<String>) -> Self {
+        self.remedy.push(line.into());
+        self
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let status = match self.status {
+            Status::Ok => "ok",
+            Status::Warning => "warning",
+            Status::Broken => "BROKEN",
+        };
+        write!(f, "{status:7}  {:9}  {}", self.step, printable(&self.summary))?;
+        self.remedy.iter().try_for_each(|line| write!(f, "\n{:20}{}", "", printable(line)))
+    }
+}

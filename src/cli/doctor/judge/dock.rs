@@ -1,0 +1,165 @@
+//! Diagnoses of the dock, from its firmware down to the card.
+
+use usbpci::asm24::{Firmware, LinkState, Telemetry};
+use usbpci::usb::DeviceInfo;
+
+use crate::doctor::dock::Slot;
+use crate::doctor::finding::Finding;
+use crate::doctor::survey::{SLOT_BUS, Silence, Survey};
+use crate::lspci::names;
+
+const FLASH: &str = "Write a dock firmware with `usbpci firmware flash FILE`.";
+const RESEAT: &str = "Switch everything off, reseat the card and check its power cables.";
+const RESTART: &str = "Run `usbpci power off`, then `usbpci up`.";
+/// Below this, a 12 V supply is not doing its job.
+const LOWEST_MILLIVOLTS: u16 = 9000;
+/// The chip offers Gen4, but no dock is known to have trained at it.
+const BEST_GENERATION: u8 = 3;
+
+pub fn device(device: &DeviceInfo) -> Finding {
+    let DeviceInfo { location, vendor_id, product_id, product, .. } = device;
+    Finding::ok("device", format!("{location} is {vendor_id:04x}:{product_id:04x} \"{product}\""))
+}
+
+pub fn firmware(device: &DeviceInfo, firmware: Option<Firmware>) -> Finding {
+    let broken = |code, summary: &str| Finding::broken("firmware", code, summary);
+    match firmware {
+        None => broken("not-a-bridge", "this device is no ASM24xx bridge")
+            .then("`usbpci list` shows the bridges."),
+        Some(Firmware::Rom) => {
+            broken("rom", "the boot ROM runs, so the flash holds no valid firmware").then(FLASH)
+        }
+        Some(Firmware::Bootstub) => {
+            broken("bootstub", "the bootstub runs and is waiting for an image")
+                .then("Finish the update with the tool that began it, or remove the dock's power.")
+        }
+        // Going on would take a disk from the system and share the TLP engine with its firmware.
+        Some(Firmware::Stock) => broken(
+            "stock",
+            "stock firmware runs, which makes the dock a disk",
+        )
+        .then("`usbpci --detach up` reaches the card's registers as it is: slowly, with no DMA.")
+        .then(FLASH)
+        .then("On Linux, either may need `usbpci udev install --enclosures` first."),
+        Some(Firmware::RomOrStock) => {
+            broken("rom-or-stock", "the dock is a disk: its boot ROM or stock firmware runs")
+                .then(FLASH)
+        }
+        Some(Firmware::Outdated) => {
+            broken("too-old", "the firmware is from before April 2026 and speaks another protocol")
+                .then("Update it with the flasher that came with it.")
+        }
+        Some(Firmware::Asm236x) => broken("asm236x", "this is an ASM236x, which is not supported")
+            .then("Use a dock with an ASM2464PD."),
+        Some(_) if device.product == "custom v0.1" => {
+            Finding::warning("firmware", "old-firmware", "field firmware from before August 2026")
+                .then("It may not train the link on later chips, or recover from an aborted DMA.")
+                .then(FLASH)
+        }
+        Some(firmware) => Finding::ok("firmware", firmware.to_string()),
+    }
+}
+
+pub fn usb_speed(device: &DeviceInfo) -> Finding {
+    if device.speed.is_super() {
+        return Finding::ok("usb", device.speed.to_string());
+    }
+    Finding::warning("usb", "usb2", format!("{}, so DMA is about ten times slower", device.speed))
+        .then("Use a USB 3 port and cable with no USB 2 hub between.")
+        .then("Then remove all the dock's power: only that is known to bring USB 3 back.")
+}
+
+pub fn power(slot: &Slot) -> Finding {
+    let volts = |supply: Telemetry| format!("{:.1} V", f64::from(supply.millivolts) / 1e3);
+    match (slot.link.state, slot.supply) {
+        (state, Some(supply @ Telemetry { fault: Some(true), .. })) => {
+            let report = if state == LinkState::Up { Finding::warning } else { Finding::broken };
+            let summary = format!("the supply signals a fault, at {}", volts(supply));
+            report("power", "supply-fault", summary)
+                .then("Switch off, and check the supply's rating, its cables and the card.")
+        }
+        (LinkState::Off, _) => Finding::broken("power", "slot-off", "the slot is switched off")
+            .then("Run `usbpci power on`, with --atx if the dock switches an ATX supply."),
+        (LinkState::Detect, Some(supply)) if supply.millivolts < LOWEST_MILLIVOLTS => {
+            let summary = format!("the slot has no power: the 12 V supply reads {}", volts(supply));
+            Finding::broken("power", "no-supply", summary)
+                .then(
+                    "Connect it and switch it on; for an ATX supply, run `usbpci power on --atx`.",
+                )
+                .then("A board with no power monitor reads 0 V too; then the slot may be empty.")
+        }
+        (_, Some(supply)) if supply.millivolts > 0 => {
+            Finding::ok("power", format!("the slot is on, and the supply reads {}", volts(supply)))
+        }
+        _ => Finding::ok("power", "the slot is on; the supply is not measured"),
+    }
+}
+
+pub fn link(Slot { link, supply, .. }: &Slot) -> Finding {
+    match link.state {
+        LinkState::Up => Finding::ok("link", link.to_string()),
+        LinkState::Detect => {
+            let finding = Finding::broken("link", "empty-slot", "no card is detected in the slot");
+            match supply {
+                Some(_) => finding.then(RESEAT),
+                None => finding.then(RESEAT).then("Check the dock's 12 V supply too."),
+            }
+        }
+        _ => {
+            let summary = format!("a card is there, but training does not finish: {link}");
+            Finding::broken("link", "stuck-training", summary)
+                .then(RESTART)
+                .then(format!("If that fails: {RESEAT}"))
+        }
+    }
+}
+
+/// Compares the link with what both of its ends could do.
+pub fn link_quality(slot: &Slot, survey: &Survey) -> Vec<Finding> {
+    let card = survey.hops.iter().find(|hop| hop.address.bus == SLOT_BUS);
+    let Some((generation, width)) = card.and_then(|card| card.capable_of) else { return vec![] };
+    let (generation, width) = (generation.min(BEST_GENERATION), width.min(slot.enabled_lanes));
+    let narrow = (slot.link.width < width).then(|| {
+        let summary = format!("it runs at x{}, though both ends have x{width}", slot.link.width);
+        Finding::warning("link", "narrow-link", summary).then("A lane has no contact.").then(RESEAT)
+    });
+    let slow = (slot.link.generation < generation).then(|| {
+        let now = slot.link.generation;
+        let summary = format!("it runs at Gen{now}, though both ends have Gen{generation}");
+        Finding::warning("link", "slow-link", summary)
+            .then("An idle GPU may do that to save power. If it stays so, remove any riser.")
+    });
+    narrow.into_iter().chain(slow).collect()
+}
+
+pub fn card(survey: &Survey) -> Finding {
+    let main = survey.endpoints().min_by_key(|hop| hop.class >> 16 != 0x03);
+    let required = survey.silences.iter().find(|silence| silence.is_required);
+    let silence = required.or(survey.silences.first().filter(|_| main.is_none()));
+    match (silence, &survey.bring_up_error, main) {
+        (Some(silence), ..) => silent_hop(silence),
+        (None, Some(error), _) => Finding::broken("card", "bring-up-failed", error).then(RESTART),
+        (None, None, None) => {
+            Finding::broken("card", "bring-up-failed", "the bridges do not keep their bus numbers")
+                .then(RESTART)
+        }
+        (None, None, Some(hop)) => {
+            let (address, (vendor, device)) = (hop.address, hop.id);
+            let name = names::device(vendor, device);
+            Finding::ok("card", format!("{address} [{vendor:04x}:{device:04x}] {name} answers"))
+        }
+    }
+}
+
+fn silent_hop(&Silence { address, behind, .. }: &Silence) -> Finding {
+    let (what, last_resort) = match address.bus {
+        0 => ("the chip's own upstream port", "Remove all the dock's power."),
+        1 => ("the chip's own downstream port", "Remove all the dock's power."),
+        SLOT_BUS => ("the card", RESEAT),
+        _ => ("the device behind the card's switch", RESEAT),
+    };
+    let route = behind.map(|port| format!(", though {port} above it does")).unwrap_or_default();
+    Finding::broken("card", "silent-hop", format!("{what}, {address}, does not answer{route}"))
+        .then(RESTART)
+        .then(format!("If that fails: {last_resort}"))
+}

@@ -1,0 +1,4 @@
+//! From facts to findings.
+
+pub mod dock;
+pub mod host;

@@ -1,0 +1,159 @@
+//! A walk of the bus as it is, by reads alone, whoever set it up.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use serde::Serialize;
+use usbpci::asm24::Bridge;
+use usbpci::pci::{self, Address, CapabilityId, PortType};
+use usbpci::{ErrorKind, Layer, Result};
+
+const COMMAND: u16 = 0x04;
+const CLASS: u16 = 0x08;
+const HEADER: u16 = 0x0c;
+const BUS_NUMBERS: u16 = 0x18;
+/// Below the chip's two ports.
+pub const SLOT_BUS: u8 = 2;
+/// How long PCIe lets a function ask for retries after a reset.
+const READY_TIME: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Serialize)]
+pub struct Hop {
+    pub address: Address,
+    #[serde(serialize_with = "hex_id")]
+    pub id: (u16, u16),
+    pub class: u32,
+    pub is_bridge: bool,
+    pub decodes_memory: bool,
+    /// The highest generation and the lanes of its own end of its link.
+    pub capable_of: Option<(u8, u8)>,
+}
+
+fn hex_id<S: serde::Serializer>(id: &(u16, u16), serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&format_args!("{:04x}:{:04x}", id.0, id.1))
+}
+
+/// A place where something should answer, or could.
+#[derive(Debug, Serialize)]
+pub struct Silence {
+    pub address: Address,
+    pub behind: Option<Address>,
+    /// Otherwise it may be an empty port of a switch.
+    pub is_required: bool,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Survey {
+    /// Each bridge comes before what lies behind it.
+    pub hops: Vec<Hop>,
+    pub silences: Vec<Silence>,
+    /// Whether some bridge has no usable bus numbers, which hides what is behind it.
+    pub is_partial: bool,
+    pub bring_up_error: Option<String>,
+}
+
+impl Survey {
+    pub fn take(bridge: &Bridge) -> Result<Self> {
+        let mut survey = Self::default();
+        survey.bus(bridge, 0..=u8::MAX, None, 1, true)?;
+        Ok(survey)
+    }
+
+    /// As [`take`](Self::take), but first brings up a card that nobody has set up.
+    pub fn take_whole(bridge: &Bridge) -> Result<Self> {
+        let survey = Self::take(bridge)?;
+        if survey.is_running() || survey.silences.iter().any(|silence| silence.is_required) {
+            return Ok(survey);
+        }
+        let bring_up_error = match bridge.up() {
+            Err(error) if error.layer() != Layer::Pcie => return Err(error),
+            outcome => outcome.err().map(|error| error.to_string()),
+        };
+        Ok(Self { bring_up_error, ..Self::take(bridge)? })
+    }
+
+    /// Whether some driver has enabled the card.
+    pub fn is_running(&self) -> bool {
+        self.endpoints().any(|hop| hop.decodes_memory)
+    }
+
+    pub fn endpoints(&self) -> impl Iterator<Item = &Hop> {
+        self.hops.iter().filter(|hop| !hop.is_bridge)
+    }
+
+    /// Walks the first of `buses`, all of which the bridge `behind` leads to.
+    fn bus(
+        &mut self,
+        bridge: &Bridge,
+        buses: RangeInclusive<u8>,
+        behind: Option<Address>,
+        devices: u8,
+        is_required: bool,
+    ) -> Result<()> {
+        let (bus, known) = (*buses.start(), self.hops.len());
+        for device in 0..devices {
+            for function in 0..8 {
+                let address = Address::new(bus, device, function);
+                let header = self.function(bridge, address, *buses.end())?;
+                let has_more = bus >= SLOT_BUS && header.is_some_and(|dword| dword & 1 << 23 != 0);
+                if function == 0 && !has_more {
+                    break;
+                }
+            }
+        }
+        if self.hops.len() == known {
+            self.silences.push(Silence { address: Address::new(bus, 0, 0), behind, is_required });
+        }
+        Ok(())
+    }
+
+    /// Records a function and all behind it, and returns its header dword if it answers.
+    fn function(&mut self, bridge: &Bridge, address: Address, last_bus: u8) -> Result<Option<u32>> {
+        let Some(id) = probe(bridge, address)? else { return Ok(None) };
+        let read = |offset| bridge.read_config(address, offset);
+        let (header, link) = (read(HEADER)?, pci::Link::read(read)?);
+        let is_bridge = (header >> 16) & 0x7f == 1;
+        self.hops.push(Hop {
+            address,
+            id: (id as u16, (id >> 16) as u16),
+            class: read(CLASS)? >> 8,
+            is_bridge,
+            decodes_memory: read(COMMAND)? & 1 << 1 != 0,
+            capable_of: link.map(|link| (link.max_speed.0, link.max_width)),
+        });
+        if !is_bridge {
+            return Ok(Some(header));
+        }
+        let [_, secondary, subordinate, _] = read(BUS_NUMBERS)?.to_le_bytes();
+        // No bus is walked twice, so the walk ends whatever the bridges claim.
+        let seen = self.hops.iter().map(|hop| hop.address);
+        let mut seen = seen.chain(self.silences.iter().map(|silence| silence.address));
+        if secondary <= address.bus
+            || secondary > subordinate.min(last_bus)
+            || seen.any(|other| other.bus == secondary)
+        {
+            self.is_partial = true;
+            return Ok(Some(header));
+        }
+        let port = pci::find_capability(read, CapabilityId::EXPRESS)?;
+        let is_chip_port = address.bus < SLOT_BUS;
+        let leads_to_link = port.as_ref().and_then(PortType::of) == Some(PortType::DownstreamPort);
+        let devices = if is_chip_port || leads_to_link { 1 } else { 32 };
+        let is_required = is_chip_port || link.is_some_and(|link| link.active == Some(true));
+        let buses = secondary..=subordinate.min(last_bus);
+        self.bus(bridge, buses, Some(address), devices, is_required)?;
+        Ok(Some(header))
+    }
+}
+
+/// The IDs of the function at `address`, if one answers.
+fn probe(bridge: &Bridge, address: Address) -> Result<Option<u32>> {
+    let answer = bridge.clock().poll(READY_TIME, || match bridge.read_config(address, 0) {
+        Ok(id) => Ok(Some(Some(id).filter(|&id| !matches!(id as u16, 0 | u16::MAX)))),
+        Err(error) if error.layer() != Layer::Pcie => Err(error),
+        Err(error) if error.kind() == ErrorKind::LinkDown => Err(error),
+        Err(error) if error.kind() == ErrorKind::Busy => Ok(None),
+        Err(_) => Ok(Some(None)),
+    })?;
+    Ok(answer.flatten())
+}
