@@ -1,8 +1,9 @@
 //! Memory that a card reaches by bus mastering.
 
 use std::fmt;
+use std::sync::Arc;
 
-use super::check_range;
+use super::{Lane, Lanes, check_range};
 use crate::{Error, Layer, Result};
 
 const PAGE: usize = 4096;
@@ -96,7 +97,10 @@ pub trait DmaMemory: Send + Sync {
 ///
 /// Its contents are unspecified until they are written, unless its [`DmaUse`] says otherwise.
 pub struct DmaBuffer {
-    memory: Box<dyn DmaMemory>,
+    memory: Arc<dyn DmaMemory>,
+    lanes: Option<Arc<dyn Lanes>>,
+    /// Where a view starts in `memory`.
+    start: usize,
     segments: Vec<Segment>,
     /// The offset in the buffer at which each segment ends.
     ends: Vec<usize>,
@@ -105,12 +109,47 @@ pub struct DmaBuffer {
 impl DmaBuffer {
     /// For back ends: wraps `memory`, which the card sees as `segments`, in order.
     pub fn new(segments: Vec<Segment>, memory: Box<dyn DmaMemory>) -> Self {
+        Self::from_parts(segments, memory.into(), None, 0)
+    }
+
+    pub(crate) fn with_lanes(segment: Segment, memory: impl DmaMemory + Lanes + 'static) -> Self {
+        let memory = Arc::new(memory);
+        Self::from_parts(vec![segment], memory.clone(), Some(memory), 0)
+    }
+
+    fn from_parts(
+        segments: Vec<Segment>,
+        memory: Arc<dyn DmaMemory>,
+        lanes: Option<Arc<dyn Lanes>>,
+        start: usize,
+    ) -> Self {
         let running_total = |end: &mut usize, segment: &Segment| {
             *end += segment.len;
             Some(*end)
         };
         let ends = segments.iter().scan(0, running_total).collect();
-        Self { memory, segments, ends }
+        Self { memory, lanes, start, segments, ends }
+    }
+
+    /// The `len` bytes at `offset`, as a buffer of their own. The memory is shared, and is freed
+    /// with the last buffer that shows any of it.
+    pub fn view(&self, offset: usize, len: usize) -> Result<Self> {
+        self.check(offset, len)?;
+        let cut = |(segment, &end): (&Segment, &usize)| {
+            let start = end - segment.len;
+            let (from, to) = (start.max(offset), end.min(offset + len));
+            (from < to).then(|| Segment {
+                address: segment.address + (from - start) as u64,
+                len: to - from,
+            })
+        };
+        let segments = self.segments.iter().zip(&self.ends).filter_map(cut).collect();
+        Ok(Self::from_parts(segments, self.memory.clone(), self.lanes.clone(), self.start + offset))
+    }
+
+    /// The back end's own queue to this buffer, if it has one.
+    pub(crate) fn open_lane(&self) -> Result<Option<Box<dyn Lane>>> {
+        self.lanes.as_ref().map(|lanes| lanes.open(self.start)).transpose()
     }
 
     /// The size in bytes.
@@ -144,7 +183,7 @@ impl DmaBuffer {
     /// Stores `data`. The card sees it by the time of any later access to the device.
     pub fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
         self.check(offset, data.len())?;
-        if data.is_empty() { Ok(()) } else { self.memory.write(offset, data) }
+        if data.is_empty() { Ok(()) } else { self.memory.write(self.start + offset, data) }
     }
 
     /// Announces that the card is about to write `len` bytes at `offset` for the host to read.
@@ -159,13 +198,13 @@ impl DmaBuffer {
     /// Polled and completion buffers need none of this.
     pub fn prepare_read(&self, offset: usize, len: usize) -> Result<()> {
         self.check(offset, len)?;
-        if len == 0 { Ok(()) } else { self.memory.prepare_read(offset, len) }
+        if len == 0 { Ok(()) } else { self.memory.prepare_read(self.start + offset, len) }
     }
 
     /// Fetches what the card has written. See [`prepare_read`](Self::prepare_read).
     pub fn read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
         self.check(offset, data.len())?;
-        if data.is_empty() { Ok(()) } else { self.memory.read(offset, data) }
+        if data.is_empty() { Ok(()) } else { self.memory.read(self.start + offset, data) }
     }
 
     fn check(&self, offset: usize, len: usize) -> Result<()> {

@@ -4,6 +4,7 @@ mod batch;
 mod buffer;
 mod features;
 mod host_memory;
+mod lane;
 mod region;
 
 use std::ops::Range;
@@ -15,6 +16,8 @@ pub use features::{Features, Identity, InterruptKind, Reset};
 #[cfg(target_os = "linux")]
 pub(crate) use host_memory::PinHolder;
 pub use host_memory::{Direction, HostMemory, Piece};
+pub use lane::Crossover;
+pub(crate) use lane::{Fence, Lane, Lanes, Parcel};
 pub use region::{Caching, Region, RegionAccess};
 
 use crate::pci::{Bar, BarKind, resizable_bars};

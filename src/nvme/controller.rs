@@ -147,7 +147,7 @@ impl Controller {
     }
 
     /// Puts `command` in the queue without telling the controller.
-    fn stage(&mut self, command: Command) -> Result<()> {
+    pub fn stage(&mut self, command: Command) -> Result<()> {
         if let Some(earlier) = self.in_flight {
             return Err(Error::new(
                 Layer::Nvme,
@@ -161,12 +161,12 @@ impl Controller {
             .write(self.queue.offset() + entry, &command.encode(self.submitted % ENTRIES))
     }
 
-    fn start(&mut self, command: Command) -> Result<()> {
+    pub fn start(&mut self, command: Command) -> Result<()> {
         self.in_flight = Some(command);
         self.ring(0)
     }
 
-    fn finish(&mut self) -> Result<()> {
+    pub fn finish(&mut self) -> Result<()> {
         let Some(command) = self.in_flight else { return Ok(()) };
         let entry = usize::from(self.submitted % ENTRIES) * COMPLETION_SIZE;
         let phase = !(self.submitted / ENTRIES) & 1;

@@ -2,19 +2,15 @@
 
 use super::command::{Command, Structure};
 use super::controller::{Controller, PAGE};
+use super::engine::{Engine, MOST_STAGING};
 use super::identify::DiskInfo;
-use crate::{DmaBuffer, DmaRequest, DmaUse, Error, ErrorKind, Layer, PciDevice, Result};
-
-const STAGING: usize = 256 << 10;
+use crate::dma::{Copier, CopyCounters, CopyOptions, Download, Upload, allocate_staging};
+use crate::{DmaRequest, DmaUse, Error, ErrorKind, Layer, PciDevice, Result};
 
 /// The first namespace of an NVMe drive. Opening it resets the controller.
 pub struct Disk {
-    /// First, so that it stops before the buffers below are freed.
-    controller: Controller,
+    copier: Copier<Engine>,
     info: DiskInfo,
-    staging: DmaBuffer,
-    /// The addresses of all pages of `staging` but the first.
-    page_list: DmaBuffer,
 }
 
 impl Disk {
@@ -44,13 +40,12 @@ impl Disk {
         drop(page);
         controller.start_io()?;
 
-        let len = STAGING.min(info.max_transfer);
-        let staging = device.alloc_dma(DmaRequest::new(len, DmaUse::Bidirectional).scattered())?;
         let page_list = device.alloc_dma(DmaRequest::new(PAGE, DmaUse::ToCard))?;
-        let pages =
-            (PAGE..len).step_by(PAGE).map(|at| staging.bus_address_at(at).map(u64::to_le_bytes));
-        page_list.write(0, pages.collect::<Result<Vec<_>>>()?.as_flattened())?;
-        Ok(Self { controller, info, staging, page_list })
+        let staging = allocate_staging(device, MOST_STAGING, false)?;
+        let engine =
+            Engine::new(controller, info.clone(), staging.view(0, staging.len())?, page_list)?;
+        let options = CopyOptions { staging: Some(staging), ..CopyOptions::default() };
+        Ok(Self { copier: Copier::new(device, engine, options)?, info })
     }
 
     /// What the drive says about itself.
@@ -75,42 +70,37 @@ impl Disk {
     }
 
     /// Reads whole blocks from block `lba` on.
-    pub fn read(&mut self, mut lba: u64, data: &mut [u8]) -> Result<()> {
-        self.check_range(lba, data.len() as u64)?;
-        for piece in data.chunks_mut(self.staging.len()) {
-            let blocks = (piece.len() / self.info.block_size) as u32;
-            let command = Command::read(self.info.namespace, lba, blocks, self.pages(piece.len())?);
-            self.controller.fetch(command, &self.staging, piece)?;
-            lba += u64::from(blocks);
-        }
-        Ok(())
+    pub fn read(&mut self, lba: u64, data: &mut [u8]) -> Result<()> {
+        self.copier.read(self.offset(lba, data.len() as u64)?, data)
     }
 
     /// Writes whole blocks from block `lba` on. They are durable after [`flush`](Self::flush).
-    pub fn write(&mut self, mut lba: u64, data: &[u8]) -> Result<()> {
-        self.check_range(lba, data.len() as u64)?;
-        for piece in data.chunks(self.staging.len()) {
-            let blocks = (piece.len() / self.info.block_size) as u32;
-            self.staging.write(0, piece)?;
-            let command =
-                Command::write(self.info.namespace, lba, blocks, self.pages(piece.len())?);
-            self.controller.execute(command)?;
-            lba += u64::from(blocks);
-        }
-        Ok(())
+    pub fn write(&mut self, lba: u64, data: &[u8]) -> Result<()> {
+        self.copier.write(self.offset(lba, data.len() as u64)?, data)
+    }
+
+    /// A stream of the `len` bytes from block `lba` on.
+    pub fn reader(&mut self, lba: u64, len: u64) -> Result<Download<'_>> {
+        self.copier.download(self.offset(lba, len)?, len)
+    }
+
+    /// A stream to the blocks from `lba` on. It can be flushed only at the end of a block, and
+    /// its data is durable after the disk's own [`flush`](Self::flush).
+    pub fn writer(&mut self, lba: u64) -> Result<Upload<'_>> {
+        self.copier.upload(self.offset(lba, 0)?)
     }
 
     /// Commits the drive's write cache.
     pub fn flush(&mut self) -> Result<()> {
-        self.controller.execute(Command::flush(self.info.namespace))
+        self.copier.engine().controller.execute(Command::flush(self.info.namespace))
     }
 
-    fn pages(&self, len: usize) -> Result<[u64; 2]> {
-        let rest = match len.div_ceil(PAGE) {
-            1 => 0,
-            2 => self.staging.bus_address_at(PAGE)?,
-            _ => self.page_list.bus_address(),
-        };
-        Ok([self.staging.bus_address(), rest])
+    /// What has been read and written so far.
+    pub fn counters(&self) -> CopyCounters {
+        self.copier.counters()
+    }
+
+    fn offset(&self, lba: u64, len: u64) -> Result<u64> {
+        self.check_range(lba, len).map(|()| lba.saturating_mul(self.info.block_size as u64))
     }
 }

@@ -5,6 +5,7 @@
 mod command;
 mod controller;
 mod disk;
+mod engine;
 mod identify;
 
 pub use disk::Disk;

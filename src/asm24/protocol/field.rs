@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
-use super::sram_engine::EngineState;
+use super::sram_engine::{EngineState, Queued};
 use super::{Bank, Protocol, SramEngine, read_singly, write_singly};
 use crate::asm24::Telemetry;
 use crate::asm24::tlp::{FOUR_GIB, Reply, Tlp};
 use crate::usb::{Operation, Port, Setup};
 use crate::{ErrorKind, Result};
 
-const VENDOR_IN: u8 = 0xc0;
-const VENDOR_OUT: u8 = 0x40;
+pub(super) const VENDOR_IN: u8 = 0xc0;
+pub(super) const VENDOR_OUT: u8 = 0x40;
 
 const TELEMETRY: u8 = 0xc0;
-const READ_XDATA: u8 = 0xe4;
+pub(super) const READ_XDATA: u8 = 0xe4;
 const WRITE_XDATA: u8 = 0xe5;
 const TLP: u8 = 0xf0;
 const POWER: u8 = 0xf3;
@@ -40,6 +40,7 @@ enum Mode {
 pub(crate) struct Field {
     pub(super) port: Port,
     pub(super) engine: EngineState,
+    pub(super) queued: Queued,
     gap: Duration,
     /// The time before which the firmware may still be busy with the last request.
     quiet_until: Duration,
@@ -60,6 +61,7 @@ impl Field {
         Self {
             port,
             engine: EngineState::Unknown,
+            queued: Queued::default(),
             gap: Duration::ZERO,
             quiet_until: Duration::ZERO,
             needs_clearing: false,
@@ -79,6 +81,7 @@ impl Field {
 
     /// The port, once the firmware is ready for another transfer.
     pub(super) fn ready(&mut self) -> Result<&mut Port> {
+        self.finish_streaming()?;
         let clock = self.port.clock();
         clock.sleep(self.quiet_until.saturating_sub(clock.now()));
         if self.needs_clearing {

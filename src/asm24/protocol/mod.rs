@@ -5,6 +5,7 @@ mod sram_engine;
 mod stock;
 
 pub(crate) use field::Field;
+pub(crate) use sram_engine::{Owner, SramEngine, UploadRing};
 use stock::Stock;
 
 use super::scsi::Scsi;
@@ -72,21 +73,6 @@ pub(crate) trait Protocol: Send {
     fn sram(&mut self) -> Option<&mut dyn SramEngine> {
         None
     }
-}
-
-/// The chip's engine that moves whole sectors between USB and the SRAM, one transfer at a time.
-pub(crate) trait SramEngine {
-    /// Stores `data` from the start of `slot`, and returns once it has arrived.
-    fn upload(&mut self, slot: u8, data: &[u8]) -> Result<()>;
-
-    /// Readies the first `len` bytes of the SRAM to be released by the card's next completion.
-    fn arm_download(&mut self, len: usize) -> Result<()>;
-
-    /// Fetches the armed download, whose length `data` has.
-    fn download(&mut self, data: &mut [u8]) -> Result<()>;
-
-    /// Gives up an armed download.
-    fn disarm(&mut self);
 }
 
 fn write_singly(protocol: &mut (impl Protocol + ?Sized), address: u64, data: &[u8]) -> Result<()> {

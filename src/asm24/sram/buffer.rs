@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use super::SRAM_BUS;
+use super::lane::SramLane;
 use super::transfer::engine;
 use crate::asm24::session::Shared;
-use crate::device::{DmaMemory, Segment};
+use crate::device::{DmaMemory, Lane, Lanes, Segment};
 use crate::sync::lock;
 use crate::{DmaBuffer, DmaRequest, DmaUse, Error, Layer, Result};
 
@@ -37,7 +38,7 @@ pub(in crate::asm24) fn allocate(session: &Shared, request: DmaRequest) -> Resul
     if memory.is_polled() {
         memory.zero(request.len)?;
     }
-    Ok(DmaBuffer::new(vec![Segment { address: bus, len: request.len }], Box::new(memory)))
+    Ok(DmaBuffer::with_lanes(Segment { address: bus, len: request.len }, memory))
 }
 
 impl ChipMemory {
@@ -116,6 +117,15 @@ impl DmaMemory for ChipMemory {
         }
         data.copy_from_slice(&session.sram.shadow()[wanted]);
         Ok(())
+    }
+}
+
+impl Lanes for ChipMemory {
+    fn open(&self, offset: usize) -> Result<Box<dyn Lane>> {
+        if !matches!(self.usage, DmaUse::ToCard | DmaUse::Bidirectional) {
+            return Err(self.wrong_way("stream through"));
+        }
+        Ok(Box::new(SramLane::new(self.session.clone(), self.in_sram(offset, 0).start)))
     }
 }
 

@@ -5,6 +5,7 @@
 //! three small windows can be read and written at will, a byte at a time.
 
 mod buffer;
+mod lane;
 mod placement;
 mod transfer;
 

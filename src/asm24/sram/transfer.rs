@@ -16,7 +16,7 @@ pub(in crate::asm24) struct Sram {
     /// What the host last wrote or fetched. It fills an upload out to its slot and sector.
     shadow: Vec<u8>,
     /// The part of the SRAM for which a download is armed.
-    armed: Option<Range<usize>>,
+    pub(super) armed: Option<Range<usize>>,
 }
 
 impl Sram {
@@ -25,7 +25,7 @@ impl Sram {
         &mut self.shadow
     }
 
-    fn require_unarmed(&self) -> Result<()> {
+    pub(super) fn require_unarmed(&self) -> Result<()> {
         let Some(armed) = &self.armed else { return Ok(()) };
         let message = format!(
             "the read prepared at {:#x} holds the SRAM engine",
@@ -125,7 +125,7 @@ impl Session {
     }
 }
 
-fn window_address(bus: u64, len: usize) -> Result<u16> {
+pub(super) fn window_address(bus: u64, len: usize) -> Result<u16> {
     xdata_address(bus, len).ok_or_else(|| {
         let message = format!(
             "the host cannot read {len} bytes at {bus:#x} alone: past its first 4 KiB, the SRAM \

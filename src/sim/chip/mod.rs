@@ -61,6 +61,7 @@ pub(crate) struct Chip {
 impl Chip {
     pub fn new(spec: &Spec, mut fabric: Fabric, flash: Nor, violations: Violations) -> Self {
         fabric.set_strict(spec.strict);
+        fabric.set_hazards(spec.hazards, spec.seed);
         let mut chip = Self {
             port: Port::default(),
             fabric,

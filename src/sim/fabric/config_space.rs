@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::copy_engine::Location;
 use super::spec::{
     BarKind, BarSpec, ERROR_REPORTING, FunctionSpec, RESIZABLE_BAR, Role, VENDOR_SPECIFIC,
 };
@@ -22,6 +23,8 @@ pub(super) const SECONDARY_RESET: u32 = 1 << 22;
 const POWER: u16 = 0x50;
 const EXPRESS: u16 = 0x64;
 const MSI: u16 = 0xa0;
+const COPY_ENGINE: u16 = 0xc0;
+pub(super) const COPY_ENGINE_ENABLE: u16 = COPY_ENGINE + 0x10;
 pub(super) const POWER_CONTROL: u16 = POWER + 4;
 pub(super) const DEVICE_CONTROL: u16 = EXPRESS + 8;
 pub(super) const START_FLR: u32 = 1 << 15;
@@ -161,7 +164,17 @@ impl ConfigSpace {
         self.fix(EXPRESS + 0x2c, (2 << speed) - 2);
         self.define(EXPRESS + 0x30, speed, 0xf, 0);
 
-        let after_msi = if spec.cyclic_capabilities { POWER } else { 0 };
+        let after_last = if spec.cyclic_capabilities { POWER } else { 0 };
+        let mut after_msi = after_last;
+        if let Some(Location { bar, window }) = Location::of(spec) {
+            after_msi = COPY_ENGINE;
+            // Vendor-specific, 20 bytes long, version 1.
+            self.fix(COPY_ENGINE, header(0x09, after_last, 1 << 8 | 20));
+            self.fix(COPY_ENGINE + 0x4, u32::from_le_bytes(*b"usbp"));
+            self.fix(COPY_ENGINE + 0x8, u32::from_le_bytes(*b"ciCE"));
+            self.fix(COPY_ENGINE + 0xc, ((window >> 20) as u32) << 8 | u32::from(bar));
+            self.define(COPY_ENGINE_ENABLE, 0, 1, 0);
+        }
         self.define(MSI, header(0x05, after_msi, 0x0080), 0x0071_0000, 0);
         self.define(MSI + 0x4, 0, !3, 0);
         self.define(MSI + 0x8, 0, !0, 0);

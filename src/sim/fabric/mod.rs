@@ -2,6 +2,7 @@
 
 mod card_file;
 mod config_space;
+mod copy_engine;
 mod engine;
 mod function;
 mod inspect;
@@ -17,6 +18,7 @@ mod tree;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use self::copy_engine::{CopyEngine, Location};
 use self::engine::{Card, Engine};
 use self::function::Reset;
 pub use self::inspect::CardAccess;
@@ -24,6 +26,7 @@ use self::inspect::LONGEST_LOG;
 use self::qtest::Peer;
 use self::rules::Rules;
 use self::tree::{CHIP_DOWNSTREAM, CHIP_UPSTREAM, Decode, FIRST_ON_CARD, Tree};
+use super::hazards::{Hazards, Severity};
 use super::tlp::{Nanos, Upstream};
 use super::violations::Violations;
 use crate::{Error, Layer, Result};
@@ -43,6 +46,8 @@ pub(crate) struct Fabric {
     absent: Absent,
     /// By the index of their function.
     engines: BTreeMap<usize, Box<dyn Engine>>,
+    /// What each copy engine's hazards are drawn from.
+    hazards: (Severity, u64),
     /// The process that plays the card, if it is not ours to model.
     peer: Option<Peer>,
     /// Spares a stream the walk down the tree for every dword.
@@ -81,6 +86,7 @@ impl Fabric {
             rules: Rules { log: violations, strict: true },
             absent,
             engines: BTreeMap::new(),
+            hazards: (Severity::Mild, 0),
             last_decode: None,
             trained: 2 << 4 | 3,
             now: 0,
@@ -101,6 +107,10 @@ impl Fabric {
     /// With `false`, what other hosts do on real docks unharmed is no longer a violation.
     pub fn set_strict(&mut self, strict: bool) {
         self.rules.strict = strict;
+    }
+
+    pub fn set_hazards(&mut self, severity: Severity, seed: u64) {
+        self.hazards = (severity, seed);
     }
 
     /// Changes the link at the time of the last [`advance`](Self::advance). It resets the card.
@@ -154,8 +164,22 @@ impl Fabric {
     }
 
     /// Gives the card's first endpoint an engine. Returns false if there is no endpoint.
+    #[cfg(test)]
     pub fn attach_engine(&mut self, engine: Box<dyn Engine>) -> bool {
         self.first_endpoint().map(|function| self.engines.insert(function, engine)).is_some()
+    }
+
+    /// Follows a write to the enable bit of a function's copy engine.
+    fn switch_copy_engine(&mut self, index: usize) {
+        let function = &self.tree.functions[index];
+        let Some(location) = Location::of(&function.spec).filter(|_| !self.is_live()) else {
+            return;
+        };
+        self.engines.remove(&index);
+        if function.config.read(config_space::COPY_ENGINE_ENABLE) & 1 != 0 {
+            let hazards = Hazards::new(self.hazards.0, self.hazards.1);
+            self.engines.insert(index, Box::new(CopyEngine::new(location, hazards)));
+        }
     }
 
     fn earliest_engine(&self) -> Option<(Nanos, usize)> {

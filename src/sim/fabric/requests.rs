@@ -166,6 +166,8 @@ impl Fabric {
                 let detail = format_args!("{function} has no function-level reset");
                 self.rules.forbidden("unsupported-reset", detail);
             }
+        } else if offset == reg::COPY_ENGINE_ENABLE {
+            self.switch_copy_engine(index);
         } else if function.is_resetting_bus() != was_resetting {
             if !was_resetting {
                 function.resetting_since = at;

@@ -1,0 +1,106 @@
+//! A lane made of a DMA buffer's ordinary reads and writes.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::upload_plan::MARKER;
+use crate::device::{Crossover, Fence, Lane, Parcel};
+use crate::usb::Buffer;
+use crate::{Clock, DmaBuffer, Result};
+
+/// Assumed for a card in a slot: 10 µs to start a copy and hear of it, against 1.6 GB/s of
+/// combined writes and 1 µs for each 8 bytes read.
+const CROSSOVER: Crossover = Crossover { write: 16 << 10, read: 80 };
+
+/// The back end's own lane to `memory`, or else a blocking one. `signals` starts with the fence.
+pub(super) fn open_lane(
+    memory: &DmaBuffer,
+    signals: Option<&DmaBuffer>,
+    clock: Clock,
+) -> Result<Box<dyn Lane>> {
+    if let Some(lane) = memory.open_lane()? {
+        return Ok(lane);
+    }
+    Ok(Box::new(BlockingLane {
+        memory: memory.view(0, memory.len())?,
+        fence: signals.map(|signals| signals.view(0, 1)).transpose()?,
+        clock,
+        ended: VecDeque::new(),
+    }))
+}
+
+/// Polls the first byte of `signals` until it has reached `wanted`.
+pub(super) fn wait_for_fence(
+    signals: &DmaBuffer,
+    clock: &Clock,
+    mut fence: Fence,
+    wanted: u8,
+) -> Result<()> {
+    if fence.has_reached(wanted) {
+        return Ok(());
+    }
+    let passed = clock.poll(fence.timeout, || {
+        signals.read(0, std::slice::from_mut(&mut fence.reached))?;
+        Ok(fence.has_reached(wanted).then_some(()))
+    })?;
+    passed.ok_or_else(|| fence.stuck(wanted))
+}
+
+struct BlockingLane {
+    memory: DmaBuffer,
+    fence: Option<DmaBuffer>,
+    clock: Clock,
+    ended: VecDeque<Buffer>,
+}
+
+impl Lane for BlockingLane {
+    fn allocate(&mut self, capacity: usize) -> Buffer {
+        Buffer::with_capacity(capacity)
+    }
+
+    fn crossover(&mut self) -> Crossover {
+        CROSSOVER
+    }
+
+    fn send(
+        &mut self,
+        parcels: &mut VecDeque<Parcel>,
+        _: usize,
+        fence: Option<Fence>,
+    ) -> Result<()> {
+        let Some(Parcel { offset, bytes, after }) = parcels.pop_front() else { return Ok(()) };
+        let mut marker = bytes.len();
+        if let Some((signals, fence)) = self.fence.as_ref().zip(fence) {
+            wait_for_fence(signals, &self.clock, fence, after)?;
+            marker -= MARKER;
+        }
+        // One write may store its bytes in any order.
+        self.memory.write(offset, &bytes[..marker])?;
+        self.memory.write(offset + marker, &bytes[marker..])?;
+        self.ended.push_back(bytes);
+        Ok(())
+    }
+
+    fn lead(&self) -> usize {
+        0
+    }
+
+    fn prepare(&mut self, offset: usize, len: usize) -> Result<()> {
+        self.memory.prepare_read(offset, len)
+    }
+
+    fn fetch(&mut self, offset: usize, len: usize, mut into: Buffer, _: Duration) -> Result<()> {
+        into.resize(len);
+        self.memory.read(offset, &mut into)?;
+        self.ended.push_back(into);
+        Ok(())
+    }
+
+    fn collect(&mut self, _: bool) -> Result<Option<Buffer>> {
+        Ok(self.ended.pop_front())
+    }
+
+    fn cancel(&mut self) {
+        self.ended.clear();
+    }
+}

@@ -1,0 +1,72 @@
+//! The buffers that go back and forth between a caller and a queue.
+
+use std::ops::{Deref, DerefMut};
+
+use crate::usb::Buffer;
+
+/// Host memory for one copy, which is used as a `[u8]`. Get frames from a queue once, and reuse
+/// them: on Linux the USB controller then works on them in place.
+#[derive(Debug)]
+pub struct Frame {
+    /// The data, with what the transfer carries before and after it.
+    pub(super) bytes: Buffer,
+    start: usize,
+    len: usize,
+    capacity: usize,
+}
+
+impl Frame {
+    pub(super) fn new(bytes: Buffer, start: usize, len: usize, capacity: usize) -> Self {
+        Self { bytes, start, len, capacity }
+    }
+
+    /// The most bytes that it holds.
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// Makes it `len` bytes long, or as long as it can be, and returns those bytes to be
+    /// overwritten. What they hold until then is unspecified.
+    pub fn resize(&mut self, len: usize) -> &mut [u8] {
+        (self.start, self.len) = (0, len.min(self.capacity));
+        if self.bytes.len() < self.len {
+            self.bytes.resize(self.len);
+        }
+        self
+    }
+
+    /// Adds as much of `data` as fits, and returns the rest.
+    pub(super) fn append<'a>(&mut self, data: &'a [u8]) -> &'a [u8] {
+        let (taken, rest) = data.split_at(data.len().min(self.capacity - self.len));
+        if self.len == 0 {
+            self.start = 0;
+            self.bytes.clear();
+        }
+        self.bytes.extend_from_slice(taken);
+        self.len += taken.len();
+        rest
+    }
+
+    /// The data at the start of a buffer of `len` bytes.
+    pub(super) fn into_padded(mut self, len: usize) -> Buffer {
+        if self.start > 0 {
+            self.bytes.copy_within(self.start..self.start + self.len, 0);
+        }
+        self.bytes.resize(len);
+        self.bytes
+    }
+}
+
+impl Deref for Frame {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes[self.start..][..self.len]
+    }
+}
+
+impl DerefMut for Frame {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes[self.start..][..self.len]
+    }
+}

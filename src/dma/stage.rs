@@ -1,0 +1,269 @@
+//! The memory that copies pass through, and how far the engine has come.
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+use super::blocking_lane::{open_lane, wait_for_fence};
+use super::{Command, CopyCounters, CopyEngine, CopyOptions, EngineLimits, Frame, Ring, Transfer};
+use crate::device::{Direction, Fence, Lane, check_range};
+use crate::{Clock, DmaBuffer, DmaRequest, DmaUse, Error, ErrorKind, Layer, PciDevice, Result};
+
+const PAGE: usize = 4096;
+/// One huge page, where DMA memory is plentiful.
+const USUAL_STAGING: usize = 2 << 20;
+/// What a frame gives up for its marker. More than the marker needs, so that copies stay aligned.
+const MARKER_ROOM: usize = 256;
+/// The drain fence, and then the two gates of a download.
+const SIGNALS: usize = 12;
+const COMPLETION: usize = 16;
+
+/// As much staging memory as can be had, up to `most` bytes.
+pub(crate) fn allocate_staging(
+    device: &dyn PciDevice,
+    most: usize,
+    contiguous: bool,
+) -> Result<DmaBuffer> {
+    let features = device.features();
+    let block = features.dma_write_block.unwrap_or(PAGE);
+    let mut len = features.dma_capacity.unwrap_or(most).min(most).max(block) / block * block;
+    loop {
+        let request = DmaRequest::new(len, DmaUse::Bidirectional);
+        match device.alloc_dma(if contiguous { request } else { request.scattered() }) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && len >= 2 * block => {
+                let is_scarce = features.dma_capacity.is_some();
+                len = if is_scarce { len - block } else { len / 2 / block * block };
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+pub(super) struct Stage {
+    /// First, so that its transfers end before the memory is freed.
+    pub lane: Box<dyn Lane>,
+    pub memory: DmaBuffer,
+    /// There if the engine polls markers.
+    pub signals: Option<DmaBuffer>,
+    /// There if the engine polls markers and reads need a completion.
+    pub completion: Option<DmaBuffer>,
+    pub limits: EngineLimits,
+    pub read_needs_completion: bool,
+    pub ring: Ring,
+    /// The most data in a frame of an upload, and of a download.
+    pub frame_sizes: [usize; 2],
+    /// Copies given to the engine. The fence counts in step with this.
+    pub issued: u64,
+    /// How many of them are known to be over.
+    pub finished: u64,
+    /// The value that the last gate was given.
+    pub gate: u8,
+    /// Random, so that no marker equals one that an earlier owner left behind.
+    pub marker_base: u64,
+    /// The next submission.
+    pub commands: Vec<Command>,
+    pub counters: CopyCounters,
+    pub timeout: Duration,
+    /// The streams' frames for each direction, kept from one stream to the next.
+    pub spare: [Vec<Frame>; 2],
+    /// Whether a queue has been opened and not closed in good order.
+    in_disorder: bool,
+    overlap: bool,
+    clock: Clock,
+}
+
+impl Stage {
+    pub fn new(device: &dyn PciDevice, limits: EngineLimits, options: CopyOptions) -> Result<Self> {
+        let (features, clock) = (device.features(), device.clock());
+        let small = |lent: Option<DmaBuffer>, len, usage| match lent {
+            Some(buffer) => buffer.view(0, len),
+            None => device.alloc_dma(DmaRequest::new(len, usage).aligned(16)),
+        };
+        let signals = limits.polls_markers.then(|| small(options.signals, SIGNALS, DmaUse::Polled));
+        let signals = signals.transpose()?;
+        let completion = (limits.polls_markers && features.read_needs_completion)
+            .then(|| small(options.completion, COMPLETION, DmaUse::Completion))
+            .transpose()?;
+        let memory = match options.staging {
+            Some(memory) => memory,
+            None => allocate_staging(device, USUAL_STAGING, !limits.gathers)?,
+        };
+        let block = features.dma_write_block.unwrap_or(PAGE);
+        let ring = Ring::new(memory.len(), block);
+        let frames_in_ring = if features.dma_capacity.is_some() { 2 } else { 4 };
+        let place = options.frame_size.unwrap_or(ring.capacity() / frames_in_ring);
+        let place = (place / block * block).max(block).min(ring.capacity());
+        let frame_sizes = [
+            place.saturating_sub(if limits.polls_markers { MARKER_ROOM } else { 0 }),
+            if features.read_needs_completion { ring.capacity() } else { place },
+        ]
+        .map(|room| room.min(limits.largest_copy))
+        .map(|room| room - room.checked_rem(limits.granule).unwrap_or(room));
+        let problem = if !memory.bus_address().is_multiple_of(block as u64) {
+            Some(format!("does not start on a multiple of {block:#x}"))
+        } else if memory.segments().len() > 1 && !limits.gathers {
+            Some("is scattered, and the engine does not gather".into())
+        } else {
+            let is_unusable = frame_sizes.contains(&0) || limits.depth == 0;
+            is_unusable.then(|| format!("has no room for a copy within {limits:?}"))
+        };
+        if let Some(problem) = problem {
+            return Err(Error::invalid(Layer::Dma, format!("{memory} {problem}"))
+                .advise(format!("lend one run of whole {block}-byte blocks, or none")));
+        }
+        let mut stage = Self {
+            lane: open_lane(&memory, signals.as_ref(), clock.clone())?,
+            memory,
+            signals,
+            completion,
+            limits,
+            read_needs_completion: features.read_needs_completion,
+            ring,
+            frame_sizes,
+            issued: 0,
+            finished: 0,
+            gate: 0,
+            marker_base: RandomState::new().hash_one(0),
+            commands: Vec::new(),
+            counters: CopyCounters::default(),
+            timeout: options.timeout,
+            spare: Default::default(),
+            in_disorder: false,
+            overlap: options.overlap,
+            clock,
+        };
+        stage.zero_signals()?;
+        Ok(stage)
+    }
+
+    /// A write costs a transfer for each byte, so only the bytes that need it are written.
+    fn zero_signals(&mut self) -> Result<()> {
+        (self.issued, self.finished, self.gate) = (0, 0, 0);
+        let Some(signals) = &self.signals else { return Ok(()) };
+        let mut old = [0; SIGNALS];
+        signals.read(0, &mut old)?;
+        (0..SIGNALS).filter(|&at| old[at] != 0).try_for_each(|at| signals.write(at, &[0]))
+    }
+
+    pub fn open(&mut self, engine: &mut dyn CopyEngine) -> Result<()> {
+        if self.in_disorder {
+            self.recover(engine).map_err(|error| {
+                error
+                    .context("an earlier copy failed")
+                    .with_kind(ErrorKind::Stale)
+                    .advise("reset the card's copy engine, and make a new `Copier`")
+            })?;
+        }
+        self.in_disorder = true;
+        Ok(())
+    }
+
+    /// After a failure, stops the card at once if it can be stopped.
+    pub fn close(&mut self, engine: &mut dyn CopyEngine, in_good_order: bool) {
+        self.ring.clear();
+        self.in_disorder = !in_good_order && self.recover(engine).is_err();
+    }
+
+    fn recover(&mut self, engine: &mut dyn CopyEngine) -> Result<()> {
+        self.commands.clear();
+        self.ring.clear();
+        if !self.limits.polls_markers {
+            // Whether these fail makes no difference now, only that they end.
+            (self.finished..self.issued).for_each(|_| drop(engine.wait()));
+        }
+        self.lane.cancel();
+        if self.limits.polls_markers {
+            engine.abort()?;
+        }
+        // The count starts again, and its markers must not.
+        self.marker_base = self.marker_base.wrapping_add(self.issued);
+        self.zero_signals()
+    }
+
+    /// Refuses a copy that the engine cannot make.
+    pub fn check(&self, card: u64, len: u64) -> Result<()> {
+        let EngineLimits { granule, card_end, .. } = self.limits;
+        check_range(Layer::Dma, "the card's memory", card, len, card_end)?;
+        if card.is_multiple_of(granule as u64) && len.is_multiple_of(granule as u64) {
+            return Ok(());
+        }
+        let message = format!("{len} bytes at {card:#x} are not whole {granule}-byte blocks");
+        Err(Error::invalid(Layer::Dma, message).advise("pad the data to a whole block"))
+    }
+
+    /// As [`check`](Self::check), for the copy of one frame.
+    pub fn check_frame(&self, direction: Direction, card: u64, len: usize) -> Result<()> {
+        let most = self.frame_sizes[direction as usize];
+        if (1..=most).contains(&len) {
+            return self.check(card, len as u64);
+        }
+        Err(Error::invalid(Layer::Dma, format!("a frame of {len} bytes for {card:#x}"))
+            .advise(format!("this queue takes 1 to {most} bytes at a time")))
+    }
+
+    pub fn new_frame(&mut self, direction: Direction) -> Frame {
+        let size = self.frame_sizes[direction as usize];
+        let extra = if direction == Direction::ToCard { MARKER_ROOM } else { self.lane.lead() };
+        Frame::new(self.lane.allocate((size + extra).next_multiple_of(PAGE)), 0, 0, size)
+    }
+
+    pub fn push_copy(
+        &mut self,
+        direction: Direction,
+        offset: usize,
+        card: u64,
+        len: usize,
+    ) -> Result<()> {
+        let bus = self.memory.bus_address_at(offset)?;
+        self.commands.push(Command::Copy(Transfer { direction, bus, offset, card, len }));
+        self.counters.copies += 1;
+        Ok(())
+    }
+
+    /// Counts the copy that was pushed last, and has an engine that can do so report it.
+    pub fn push_fence(&mut self) {
+        self.issued += 1;
+        if let Some(signals) = &self.signals {
+            let (bus, value) = (signals.bus_address(), self.issued as u32);
+            self.commands.push(Command::Store { bus, value });
+        }
+    }
+
+    /// Hands the pushed commands over, and runs `meanwhile` before the card starts on them.
+    pub fn submit(
+        &mut self,
+        engine: &mut dyn CopyEngine,
+        meanwhile: impl FnOnce(&mut dyn Lane) -> Result<()>,
+    ) -> Result<()> {
+        engine.queue(&self.commands)?;
+        self.commands.clear();
+        meanwhile(&mut *self.lane)?;
+        self.counters.submissions += 1;
+        engine.start()
+    }
+
+    pub fn fence(&self) -> Option<Fence> {
+        let Self { finished, timeout, overlap, .. } = *self;
+        let address = self.signals.as_ref()?.bus_address();
+        Some(Fence { address, reached: finished as u8, timeout, overlap })
+    }
+
+    /// Waits until `count` copies are over.
+    pub fn wait_for(&mut self, engine: &mut dyn CopyEngine, count: u64) -> Result<()> {
+        while self.finished < count {
+            if let Some((signals, fence)) = self.signals.as_ref().zip(self.fence()) {
+                wait_for_fence(signals, &self.clock, fence, count as u8)?;
+                self.finished = count;
+            } else {
+                self.finished += 1;
+                engine.wait()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until the engine takes another copy, and returns how many it takes.
+    pub fn wait_for_room(&mut self, engine: &mut dyn CopyEngine) -> Result<usize> {
+        self.wait_for(engine, (self.issued + 1).saturating_sub(self.limits.depth as u64))?;
+        Ok(self.limits.depth - (self.issued - self.finished) as usize)
+    }
+}

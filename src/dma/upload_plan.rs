@@ -1,0 +1,84 @@
+//! Deciding where each frame of an upload goes, possibly long before the frame exists.
+
+use std::collections::VecDeque;
+
+use super::stage::Stage;
+use super::{Command, Grant};
+use crate::Result;
+use crate::device::Direction;
+
+/// The bytes at the end of a transfer that tell the card that it has arrived.
+pub(super) const MARKER: usize = 8;
+/// The bridge moves nothing smaller.
+const SECTOR: usize = 512;
+/// Keeps the fence so close to its goal that its lowest byte is enough to go by.
+const MOST_UNDRAINED: usize = 64;
+
+#[derive(Clone, Copy)]
+pub(super) struct Piece {
+    pub card: u64,
+    pub len: usize,
+    pub offset: usize,
+    /// With the padding and the marker.
+    pub padded_len: usize,
+    /// How many copies must be over before this one's place is free.
+    pub after: u64,
+    pub marker: u64,
+    /// Whether the marker's place holds an older marker, and not data that could be anything.
+    replaces_marker: bool,
+}
+
+impl Piece {
+    /// Adds this piece to the next submission.
+    pub fn push_commands(&self, stage: &mut Stage) -> Result<()> {
+        if stage.limits.polls_markers {
+            // No marker's low half recurs, but data could equal 32 bits by chance.
+            let bus = stage.memory.bus_address_at(self.offset + self.padded_len - MARKER)?;
+            stage.commands.push(Command::Await { bus: bus + 4, value: self.marker as u32 });
+            if !self.replaces_marker {
+                stage.commands.push(Command::Await { bus, value: (self.marker >> 32) as u32 });
+            }
+        }
+        stage.push_copy(Direction::ToCard, self.offset, self.card, self.len)?;
+        stage.push_fence();
+        Ok(())
+    }
+}
+
+/// Runs the ring ahead of time: where it is full, the piece is made to wait for the oldest one.
+pub(super) struct Planner {
+    grants: VecDeque<Grant>,
+    /// The count of copies once the newest piece is over.
+    count: u64,
+    /// For each sector of the ring, whether it will end in a marker.
+    ends_in_marker: Vec<bool>,
+}
+
+impl Planner {
+    pub fn new(stage: &Stage) -> Self {
+        let ends_in_marker = vec![false; stage.ring.capacity() / SECTOR];
+        Self { grants: VecDeque::new(), count: stage.issued, ends_in_marker }
+    }
+
+    /// `len` fits in a frame.
+    pub fn place(&mut self, stage: &mut Stage, card: u64, len: usize) -> Piece {
+        let marker_len = if stage.limits.polls_markers { MARKER } else { 0 };
+        let padded_len = (len + marker_len).next_multiple_of(SECTOR);
+        let grant = loop {
+            let has_room = self.grants.len() < MOST_UNDRAINED;
+            if let Some(grant) = has_room.then(|| stage.ring.take(padded_len)).flatten() {
+                break grant;
+            }
+            stage.ring.release(self.grants.pop_front().expect("an empty ring takes any frame"));
+        };
+        let (offset, after) = (grant.offset(), self.count - self.grants.len() as u64);
+        self.grants.push_back(grant);
+        self.count += 1;
+        let sectors = &mut self.ends_in_marker[offset / SECTOR..][..padded_len / SECTOR];
+        let replaces_marker = sectors[sectors.len() - 1];
+        sectors.fill(false);
+        sectors[sectors.len() - 1] = true;
+        let marker = stage.marker_base.wrapping_add(self.count);
+        Piece { card, len, offset, padded_len, after, marker, replaces_marker }
+    }
+}
