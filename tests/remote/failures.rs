@@ -45,7 +45,13 @@ fn dma_stops_before_a_departed_clients_memory_is_freed() {
 #[test]
 fn dma_stops_when_the_server_does() {
     let (sender, events) = mpsc::channel();
-    let rig = Rig::with(|_| {}, move |event| Ok(sender.send(event).unwrap()));
+    let rig = Rig::with(
+        |_| {},
+        move |event| {
+            sender.send(event).unwrap();
+            Ok(())
+        },
+    );
     let mut raw = start_dma(&rig);
     drop(rig);
     raw.assert_closed();
@@ -111,7 +117,10 @@ fn a_stalled_back_end_times_out_while_others_are_served() {
     let gate = Mutex::new(gate);
     let rig = Rig::with(
         |options| options.timeout = Duration::from_secs(1),
-        move |_| Ok(gate.lock().unwrap().recv().unwrap_or(())),
+        move |_| {
+            gate.lock().unwrap().recv().unwrap_err();
+            Ok(())
+        },
     );
     let (mut stuck, mut other) = (rig.raw(), rig.raw());
     stuck.call(MAP_BAR, 2, [0; 3]).unwrap();

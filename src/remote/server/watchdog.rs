@@ -86,7 +86,9 @@ fn watch_one_worker(session: &Arc<Session>, wire: Wire) -> Result<Shift> {
     spawn(move || {
         let ending = work(&its_session, &its_desk, wire);
         drop(its_session);
-        ending.map(|ending| report.send(ending));
+        if let Some(ending) = ending {
+            report.send(ending).unwrap_or_default();
+        }
     })?;
     loop {
         match ended.recv_timeout((timeout / 4).min(LONGEST_WATCH_PAUSE)) {
