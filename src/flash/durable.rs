@@ -38,11 +38,9 @@ fn write(
     let write = || {
         let path = path::absolute(path)?;
         let directory = path.parent().unwrap_or(&path);
-        let mut builder = tempfile::Builder::new();
-        // As any new file, so that a backup made under sudo can be read afterwards.
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-        let mut file = builder.tempfile_in(directory)?;
+        // With the mode of any new file, so that a backup made under sudo can be read afterwards.
+        let mut file =
+            tempfile::Builder::new().make_in(directory, |name| fs::File::create_new(name))?;
         file.write_all(bytes)?;
         file.as_file().sync_all()?;
         put_in_place(file)?;
