@@ -146,7 +146,12 @@ impl Target {
     fn connect_simulator(&self) -> Result<Box<dyn Transport>> {
         #[cfg(feature = "sim")]
         if let Some(simulator) = &self.simulator {
-            return Ok(simulator.connect());
+            let transport = simulator.connect();
+            return simulator.attachment().map(|_| transport).ok_or_else(|| {
+                let message = "the bridge does not appear on USB";
+                Error::new(Layer::Usb, crate::ErrorKind::NotFound, message)
+                    .advise("if its image hangs, run `usbpci firmware recover --ftdi`")
+            });
         }
         Err(Error::unsupported(Layer::Sim, "this build has no simulator")
             .advise("build with the `sim` feature"))

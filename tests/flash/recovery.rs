@@ -14,7 +14,7 @@ fn the_debug_port_and_restore_undo_a_hanging_image() {
         tool.ok(&usbpci("firmware backup -o saved"));
         let before = tool.read("f");
         tool.ok(&usbpci("firmware flash hang --yes --ftdi"));
-        tool.fails(1, &usbpci("up"));
+        assert!(tool.fails(1, &usbpci("up")).contains("recover --ftdi"));
         tool.fails(1, &usbpci("firmware restore saved --yes"));
 
         tool.ok(&usbpci("firmware recover --ftdi"));
