@@ -50,11 +50,11 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
     let broken = chain.follow(target, Path::new("/")).err();
 
     let mut json = json!({ "ok": broken.is_none(), "findings": chain.findings });
-    if context.args.json {
-        context.print(&json, "")?;
-    } else if broken.is_none() {
-        output::line(format_args!("\n{NOT_IN_LSPCI}"))?;
-    }
+    let shown = match broken {
+        _ if context.args.json => context.print(&json, ""),
+        None => output::line(format_args!("\n{NOT_IN_LSPCI}")),
+        Some(_) => Ok(()),
+    };
     if let Some(mut report) = report {
         json["system"] = system(context);
         json["facts"] = chain.facts;
@@ -63,7 +63,7 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
     }
     match broken {
         Some(Finding { step, code, .. }) => bail!("doctor: stopped at the {step} step ({code})"),
-        None => Ok(()),
+        None => shown,
     }
 }
 

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use usbpci::ErrorKind;
 use usbpci::asm24::{Bank, Firmware, Monitor};
 
 use super::rig::{Rig, compare, skip};
@@ -39,10 +38,7 @@ pub fn switch_bank(rig: &Rig) -> Result<String> {
     let mut ids = Vec::new();
     for port in PORTS {
         let mut id = [0; 4];
-        match rig.bridge.read_xdata(Bank::Switch, port, &mut id) {
-            Err(error) if error.kind() == ErrorKind::Unsupported => return skip(error.message()),
-            outcome => outcome?,
-        }
+        rig.bridge.read_xdata(Bank::Switch, port, &mut id)?;
         let id = u32::from_le_bytes(id);
         ensure!(id as u16 == ASMEDIA, "the port at {port:#06x} has the ID {id:#010x}");
         ids.push(format!("{ASMEDIA:04x}:{:04x}", id >> 16));

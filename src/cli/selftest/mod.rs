@@ -143,11 +143,14 @@ fn run_checks<'a>(
         let (result, detail) = match halted.map_or_else(|| check(rig), rig::skip) {
             Ok(seen) => ("passed", seen),
             Err(error) if error.is::<Skipped>() => ("skipped", error.to_string()),
-            Err(error) => {
-                let kind = error.downcast_ref::<usbpci::Error>().map(usbpci::Error::kind);
-                halted = (kind == Some(ErrorKind::Disconnected)).then_some("the bridge has gone");
-                ("failed", format!("{error:#}"))
-            }
+            Err(error) => match error.downcast_ref::<usbpci::Error>().map(|e| (e.kind(), e)) {
+                Some((ErrorKind::Unsupported, cause)) => ("skipped", cause.message().into()),
+                Some((ErrorKind::Disconnected, _)) => {
+                    halted = Some("the bridge has gone");
+                    ("failed", format!("{error:#}"))
+                }
+                _ => ("failed", format!("{error:#}")),
+            },
         };
         if !context.args.json {
             let line = match result {

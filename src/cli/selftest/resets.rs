@@ -7,7 +7,7 @@ use usbpci::asm24::LinkState;
 use usbpci::pci::Layout;
 use usbpci::{DmaRequest, DmaUse, PciDeviceExt};
 
-use super::rig::{Permission, Rig};
+use super::rig::{Permission, Rig, skip};
 use super::sram::{PAGE, expect_front_page, upload, with_sram};
 
 /// Long enough for a card to notice.
@@ -15,6 +15,9 @@ const OFF_TIME: Duration = Duration::from_millis(500);
 
 pub fn abandoned_download(rig: &Rig) -> Result<String> {
     rig.require(Permission::Reset, "resets the SRAM engine")?;
+    if rig.bridge.info().product == "custom v0.1" {
+        return skip("on firmware this old the engine may stay armed until power is removed");
+    }
     let card = rig.card()?;
     with_sram(rig, || {
         let buffer = card.alloc_dma(DmaRequest::new(PAGE, DmaUse::FromCard))?;

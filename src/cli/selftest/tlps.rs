@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use usbpci::asm24::Firmware;
-use usbpci::pci::{self, Address, BarKind};
+use usbpci::pci::{self, Address, BarKind, CapabilityId, Layout, PortType};
 use usbpci::{Caching, ErrorKind, PciDevice, Region};
 
 use super::nvme::NVME_CLASS;
@@ -69,20 +69,41 @@ pub fn partial_dwords() -> impl Iterator<Item = (usize, usize)> {
 }
 
 pub fn absent_device(rig: &Rig) -> Result<String> {
-    // A link has room for device 0 only.
-    const ABSENT: Address = Address::new(2, 31, 0);
-    rig.layout()?;
+    let Some(absent) = empty_position(rig, &rig.layout()?)? else {
+        return skip(
+            "the card has no switch or second function, so bring-up probes nothing absent",
+        );
+    };
     let before = rig.bridge.read_config(UPSTREAM_PORT, 0)?;
-    let answer = match rig.bridge.read_config(ABSENT, 0) {
+    let answer = match rig.bridge.read_config(absent, 0) {
         Ok(u32::MAX) => "all ones",
-        Ok(id) => bail!("{ABSENT} answered with {id:#010x}"),
+        Ok(id) => bail!("{absent} answered with {id:#010x}"),
         Err(error) if error.kind() == ErrorKind::Device => "a completion with an error status",
         Err(error) if error.kind() == ErrorKind::Indeterminate => "the engine's error flag",
         Err(error) => return Err(error.into()),
     };
     let after = rig.bridge.read_config(UPSTREAM_PORT, 0)?;
     ensure!(after == before, "the next request gave {after:#010x} for {before:#010x}");
-    Ok(format!("it gives {answer}"))
+    Ok(format!("{absent} gives {answer}"))
+}
+
+/// A place that bring-up probes in vain: in the card's switch, or among a device's functions.
+fn empty_position(rig: &Rig, layout: &Layout) -> Result<Option<Address>> {
+    let mut positions = Vec::new();
+    for function in layout.functions().iter().filter(|f| f.address.bus > DOWNSTREAM_PORT.bus) {
+        let Address { bus, device, .. } = function.address;
+        let read = |offset| rig.bridge.read_config(function.address, offset);
+        let port = pci::find_capability(read, CapabilityId::EXPRESS)?;
+        if let Some(bridge) = &function.bridge
+            && port.as_ref().and_then(PortType::of) == Some(PortType::UpstreamPort)
+        {
+            positions.push(Address::new(bridge.secondary, 31, 0));
+        }
+        if function.address.function > 0 {
+            positions.push(Address::new(bus, device, 7));
+        }
+    }
+    Ok(positions.into_iter().find(|&position| layout.function(position).is_none()))
 }
 
 pub fn request_gap(rig: &Rig) -> Result<String> {

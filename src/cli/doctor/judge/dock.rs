@@ -11,7 +11,7 @@ use crate::lspci::names;
 const FLASH: &str = "Write a dock firmware with `usbpci firmware flash FILE`.";
 const RESEAT: &str = "Switch everything off, reseat the card and check its power cables.";
 const RESTART: &str = "Run `usbpci power off`, then `usbpci up`.";
-/// Below this, a 12 V supply is not doing its job.
+/// Below this, a 12 V supply is not doing its job. Exactly zero is what no monitor reads.
 const LOWEST_MILLIVOLTS: u16 = 9000;
 /// The chip offers Gen4, but no dock is known to have trained at it.
 const BEST_GENERATION: u8 = 3;
@@ -80,13 +80,13 @@ pub fn power(slot: &Slot) -> Finding {
         }
         (LinkState::Off, _) => Finding::broken("power", "slot-off", "the slot is switched off")
             .then("Run `usbpci power on`, with --atx if the dock switches an ATX supply."),
-        (LinkState::Detect, Some(supply)) if supply.millivolts < LOWEST_MILLIVOLTS => {
+        (LinkState::Detect, Some(supply))
+            if (1..LOWEST_MILLIVOLTS).contains(&supply.millivolts) =>
+        {
             let summary = format!("the slot has no power: the 12 V supply reads {}", volts(supply));
-            Finding::broken("power", "no-supply", summary)
-                .then(
-                    "Connect it and switch it on; for an ATX supply, run `usbpci power on --atx`.",
-                )
-                .then("A board with no power monitor reads 0 V too; then the slot may be empty.")
+            Finding::broken("power", "no-supply", summary).then(
+                "Connect it and switch it on; for an ATX supply, run `usbpci power on --atx`.",
+            )
         }
         (_, Some(supply)) if supply.millivolts > 0 => {
             Finding::ok("power", format!("the slot is on, and the supply reads {}", volts(supply)))
@@ -100,9 +100,9 @@ pub fn link(Slot { link, supply, .. }: &Slot) -> Finding {
         LinkState::Up => Finding::ok("link", link.to_string()),
         LinkState::Detect => {
             let finding = Finding::broken("link", "empty-slot", "no card is detected in the slot");
-            match supply {
-                Some(_) => finding.then(RESEAT),
-                None => finding.then(RESEAT).then("Check the dock's 12 V supply too."),
+            match supply.is_some_and(|supply| supply.millivolts > 0) {
+                true => finding.then(RESEAT),
+                false => finding.then(RESEAT).then("A dead 12 V supply would look the same."),
             }
         }
         _ => {

@@ -136,9 +136,12 @@ pub fn holder(device: &DeviceInfo, holder: &Holder, error: &Error) -> Finding {
             Finding::broken("interface", "held-by-driver", format!("the {driver} driver holds it"))
                 .then(format!("Release it: echo {port}:1.0 | sudo tee {unbind}"))
         }
-        // Only Linux says who it is.
-        None => Finding::broken("interface", "held", error.message())
-            .then(STOP_IT)
-            .then("If no program uses it, a driver does: replug the dock."),
+        // Without sysfs, the transport's own words are all that is known.
+        None if !error.message().contains("driver") => by_process("another process"),
+        None if !error.message().contains("process") => {
+            Finding::broken("interface", "held-by-driver", "a kernel driver holds it")
+                .then("Unbind that driver, and keep it from loading for the dock's IDs.")
+        }
+        None => by_process("another process, or a driver,"),
     }
 }

@@ -1,0 +1,129 @@
+use serde_json::Value;
+use usbpci::Caching;
+
+use crate::served::Served;
+use crate::support::{CARDS, Tool};
+
+/// The findings that are not `ok`. The chain must end at a broken one, with status 1.
+#[track_caller]
+fn problems(tool: &Tool, selector: &str) -> Vec<Value> {
+    let output = tool.run(&format!("-d {selector} doctor --json"));
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(!stderr.contains("violation"), "{stderr}");
+    let json: Value = serde_json::from_slice(&output.stdout).expect(&stderr);
+    let findings = json["findings"].as_array().unwrap();
+    let (last, earlier) = findings.split_last().unwrap();
+    let is_broken = last["status"] == "broken";
+    assert!(earlier.iter().all(|finding| finding["status"] != "broken"));
+    assert!(is_broken || last["step"] == "card");
+    assert_eq!((output.status.code(), &json["ok"]), (Some(is_broken.into()), &(!is_broken).into()));
+    findings.iter().filter(|finding| finding["status"] != "ok").cloned().collect()
+}
+
+#[track_caller]
+fn expect(tool: &Tool, selector: &str, status: &str, code: &str, words: &str) {
+    let problems = problems(tool, selector);
+    let [problem] = &problems[..] else { panic!("{selector}: {problems:#?}") };
+    assert!(problem["status"] == status && problem["code"] == code, "{selector}: {problem:#}");
+    assert!(problem["remedy"][0].is_string() && problem.to_string().contains(words), "{problem:#}");
+}
+
+#[test]
+fn every_card_is_healthy() {
+    let tool = Tool::new();
+    for card in CARDS.iter().chain(&["rx9070,link=slow", "rx9070,monitor=off", "a750,absent=lost"])
+    {
+        assert_eq!(problems(&tool, &format!("sim:{card}")), [] as [Value; 0], "{card}");
+    }
+    assert!(tool.ok("-d sim:rx9070 doctor").contains("not appear in this system's own lspci"));
+}
+
+#[test]
+fn a_broken_link_ends_the_chain() {
+    let tool = Tool::new();
+    for (spec, code, words) in [
+        ("rx9070,fw=rom", "rom", "firmware flash"),
+        ("rx9070,fw=stock", "stock", "--enclosures"),
+        ("rx9070,driver=bound", "held-by-driver", "Unbind"),
+        ("rx9070,supply=off", "no-supply", "12 V"),
+        ("rx9070,supply=atx", "no-supply", "--atx"),
+        ("rx9070,supply=fault", "supply-fault", "rating"),
+        ("empty", "empty-slot", "reseat"),
+        ("empty,monitor=off", "empty-slot", "12 V"),
+        ("rx9070,link=stuck", "stuck-training", "0x4c"),
+    ] {
+        expect(&tool, &format!("sim:{spec}"), "broken", code, words);
+    }
+}
+
+#[test]
+fn a_warning_does_not() {
+    let tool = Tool::new();
+    for (spec, code, words) in [
+        ("rx9070,speed=high", "usb2", "USB 3 port"),
+        ("rx9070,build=april", "old-firmware", "firmware flash"),
+        ("rx9070,lanes=1", "narrow-link", "x1, though both ends have x2"),
+        ("rx9070,gen=2", "slow-link", "Gen2, though both ends have Gen3"),
+    ] {
+        expect(&tool, &format!("sim:{spec}"), "warning", code, words);
+    }
+}
+
+#[test]
+fn the_first_silent_hop_is_named() {
+    let function = |path: &str, class: u32, retry_ms: u32| {
+        format!("[[function]]\npath='{path}'\nid='1234:0001'\nclass={class}\nretry_ms={retry_ms}\n")
+    };
+    let switch = function("00.0", 0x06_0400, 0) + &function("00.0/00.0", 0x06_0400, 0);
+    let tool = Tool::new();
+    for (functions, words) in [
+        (function("00.0", 0x03_0000, 60_000), "02:00.0, does not answer, though 01:00.0"),
+        (switch.clone(), "04:00.0, does not answer, though 03:00.0"),
+        (switch + &function("00.0/00.0/00.0", 0x03_0000, 60_000), "04:00.0, does not answer"),
+    ] {
+        tool.write("card.toml", format!("name='mute'\n{functions}"));
+        expect(&tool, "sim:card.toml", "broken", "silent-hop", words);
+    }
+}
+
+#[test]
+fn a_served_dock_can_be_off_owned_or_unplugged() {
+    let served = Served::new("rx9070");
+    let tool = &served.tool;
+    tool.ok("-d redir:dock power off");
+    expect(tool, "redir:dock", "broken", "slot-off", "usbpci power on");
+    assert_eq!(tool.json("-d redir:dock status")["link"]["state"], "off");
+
+    let owner = served.owner();
+    expect(tool, "redir:dock", "broken", "held-by-process", "usbpci status");
+    drop(owner);
+    tool.ok("sim unplug --socket dock");
+    expect(tool, "redir:dock", "broken", "not-attached", "sim replug");
+}
+
+#[test]
+fn a_card_that_another_driver_set_up_is_only_read() {
+    let served = Served::new("rx7900xtx");
+    let card = served.owner().device(None).unwrap();
+    card.map_bar(0, Caching::Uncached).unwrap().write_u32(0, 0xfeed).unwrap();
+    let address = card.bars().unwrap()[0].address.unwrap();
+    drop(card);
+
+    let writes = served.dock.sim.stats().config_writes;
+    assert!(served.tool.ok("-d redir:dock doctor").contains("04:00.0 [1002:744c]"));
+    assert_eq!(served.dock.sim.stats().config_writes, writes);
+    let mut dword = [0; 4];
+    served.dock.sim.peek(address, &mut dword).unwrap();
+    assert_eq!(u32::from_le_bytes(dword), 0xfeed);
+}
+
+#[test]
+fn the_report_has_the_facts_even_when_a_link_is_broken() {
+    let tool = Tool::new();
+    tool.fails(1, "-d sim:rx9070,link=stuck doctor --report report.json");
+    let report: Value = serde_json::from_slice(&tool.read("report.json")).unwrap();
+    assert_eq!(report["system"]["usbpci"], env!("CARGO_PKG_VERSION"));
+    assert_eq!(report["facts"]["bridge"]["vendor"], "3801");
+    assert_eq!(report["facts"]["slot"]["link"]["ltssm"], 0x4c);
+    assert!(tool.fails(1, "-d sim:rx9070 doctor --report no/such/file").contains("no/such/file"));
+}

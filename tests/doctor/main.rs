@@ -1,0 +1,13 @@
+//! `doctor`, `selftest`, `udev`, and the commands that watch and power a dock.
+//!
+//! What needs Linux's files is tested in `src/cli/doctor/tests.rs` and `tools/guest/usb/`.
+
+#![cfg(unix)]
+
+mod diagnoses;
+mod plugging;
+mod selftest;
+mod served;
+#[path = "../support/mod.rs"]
+mod support;
+mod udev;
