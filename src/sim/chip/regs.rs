@@ -40,8 +40,6 @@ pub const IRQ_ENABLE: u16 = 0xC800;
 pub const IRQ_PENDING: u16 = 0xC802;
 pub const USB_ATTACH: u16 = 0xCC28;
 pub const USB3_ENABLE: u16 = 0xCC30;
-/// Bit 7 is set on real docks, although the field firmware never writes it.
-pub const USB_POWER: u16 = 0x92C0;
 
 pub const TLP_TYPE: u16 = 0xB210;
 pub const TLP_LEN: u16 = 0xB213;
