@@ -13,8 +13,8 @@ const LOCATION: u16 = 0x0c;
 const ENABLE: u16 = 0x10;
 
 const DOORBELL: u64 = 0x00;
-const STOP: u64 = 0x04;
 const CREDIT_ADDRESS: u64 = 0x08;
+const STOP: u64 = 0x10;
 const FIFO: u64 = 0x1_0000;
 const FIFO_SIZE: u64 = 0x1_0000;
 /// One slot of the bridge's SRAM, and enough for the commands of `DEPTH` copies.

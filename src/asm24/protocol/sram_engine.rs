@@ -17,6 +17,21 @@ const STATUS: u16 = 0xc450;
 const STATUS_BUSY: u8 = 1 << 1;
 const IDLE_TIMEOUT: Duration = Duration::from_millis(500);
 
+const ENGINE_RESET: u16 = 0xc42a;
+const STORAGE_RESET: u16 = 0x900b;
+const BRIDGE_CONTROL: u16 = 0xb298;
+/// The pulses that free a busy engine: a register, the bits to keep and the bits to set.
+const RESET_STEPS: [(u16, u8, u8); 8] = [
+    (ENGINE_RESET, 0xff, 0x01),
+    (STORAGE_RESET, 0xff, 0x01),
+    (ENGINE_RESET, 0xff, 0x08),
+    (ENGINE_RESET, 0xfe, 0x00),
+    (STORAGE_RESET, 0xfe, 0x00),
+    (ENGINE_RESET, 0xf7, 0x00),
+    (BRIDGE_CONTROL, 0xff, 0x04),
+    (BRIDGE_CONTROL, 0xfb, 0x00),
+];
+
 /// The lane that a queued transfer belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Owner(pub u64);
@@ -127,26 +142,50 @@ impl Field {
     }
 
     /// Arming a busy engine has been seen to lose the first sectors of the next transfer.
-    fn wait_for_idle_engine(&mut self) -> Result<()> {
+    fn engine_becomes_idle(&mut self) -> Result<bool> {
         self.ready()?;
         if self.engine == EngineState::Idle {
-            return Ok(());
+            return Ok(true);
         }
         let idle = self.port.clock().clone().poll(IDLE_TIMEOUT, || {
             let mut status = [0];
             self.read_xdata(Bank::Main, STATUS, &mut status)?;
             Ok((status[0] & STATUS_BUSY == 0).then_some(EngineState::Idle))
         })?;
-        self.engine = idle.ok_or_else(|| {
-            let message = format!("the SRAM engine (XDATA {STATUS:#06x}) stays busy");
-            Error::new(Layer::Bridge, ErrorKind::Timeout, message)
-                .advise("run `usbpci reset bridge`, or remove the dock's power")
-        })?;
+        self.engine = idle.unwrap_or(self.engine);
+        Ok(idle.is_some())
+    }
+
+    fn wait_for_idle_engine(&mut self) -> Result<()> {
+        if self.engine_becomes_idle()? {
+            return Ok(());
+        }
+        let message = format!("the SRAM engine (XDATA {STATUS:#06x}) stays busy");
+        Err(Error::new(Layer::Bridge, ErrorKind::Timeout, message)
+            .advise("run `usbpci reset bridge`, or remove the dock's power"))
+    }
+
+    /// Does what SET_CONFIGURATION does in builds since August 2026. No host has been seen to do
+    /// it, so it is only the last resort before giving up.
+    fn reset_engine(&mut self) -> Result<()> {
+        for (register, keep, set) in RESET_STEPS {
+            let mut value = [0];
+            self.read_xdata(Bank::Main, register, &mut value)?;
+            self.write_xdata(Bank::Main, register, &[value[0] & keep | set])?;
+        }
         Ok(())
     }
 
+    fn free_engine(&mut self) -> Result<()> {
+        if self.engine_becomes_idle()? {
+            return Ok(());
+        }
+        self.reset_engine()?;
+        self.wait_for_idle_engine()
+    }
+
     fn arm(&mut self, direction: u16, offset: usize, len: usize) -> Result<()> {
-        self.wait_for_idle_engine()?;
+        self.free_engine()?;
         self.engine = EngineState::Unknown;
         self.port.control_out(arming(direction, offset, len), &[], REQUEST_TIMEOUT)
     }
@@ -163,7 +202,7 @@ impl Field {
         if overlap && self.engine == EngineState::Streaming(Pipe::BulkOut) {
             self.finish_queued(1)?;
         } else {
-            self.wait_for_idle_engine()?;
+            self.free_engine()?;
         }
         self.engine = EngineState::Streaming(Pipe::BulkOut);
         let len = parcels.range(..count).map(|parcel| parcel.bytes.len()).sum();
