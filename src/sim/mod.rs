@@ -1,5 +1,6 @@
 //! A simulated ASM2464PD dock, stricter than the chip.
 
+mod cable;
 mod chip;
 mod connection;
 mod cpu;
@@ -8,6 +9,7 @@ mod fabric;
 mod firmware;
 mod flash;
 mod hazards;
+mod mishap;
 mod os;
 mod pace;
 mod port;
@@ -23,6 +25,7 @@ mod world;
 
 pub use cpu::RegisterWrite;
 pub use fabric::CardAccess;
+pub use mishap::Mishap;
 #[cfg(unix)]
 pub use server::Server;
 pub use simulator::{Simulator, Stats};

@@ -10,7 +10,7 @@ use crate::usb::{Buffer, DeviceInfo, Fault, Operation, Pipe, Request, Setup};
 use crate::{Error, ErrorKind, Layer, Result};
 
 const KERNEL: Client = Client(0);
-const KERNEL_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const KERNEL_TIMEOUT: Duration = Duration::from_secs(5);
 /// Well above a restart and the slowest boot.
 const LONGEST_BOOT: Nanos = 5_000 * MILLISECOND;
 
@@ -38,6 +38,7 @@ impl World {
         let session = self.chip.usb_session();
         if self.os.enumerated.as_ref().is_none_or(|(known, _)| *known != session) {
             self.os.enumerated = Some((session, self.enumerate().ok()));
+            self.mishaps.halted = [false; 3];
             self.os.owner = self.spec.kernel_driver.then_some(KERNEL);
         }
         self.os.enumerated.as_ref()?.1.as_ref()

@@ -4,19 +4,20 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::cable::Cable;
 use super::chip::Chip;
-use super::connection::Connection;
 use super::cpu::RegisterWrite;
 use super::debug_port::Ftdi;
 use super::fabric::{CardAccess, Fabric};
 use super::flash::Nor;
+use super::mishap::Mishap;
 use super::shared::Shared;
 use super::spec::{self, Spec};
 use super::timing;
 use super::violations::{Violation, Violations};
 use super::world::World;
 use crate::usb::Transport;
-use crate::{Clock, Error, Layer, Result};
+use crate::{Clock, Result};
 
 /// What has happened since a [`Simulator`] was created. Enumeration by the simulated operating
 /// system and standard operations take time, but are not counted as transfers or waits.
@@ -40,6 +41,8 @@ pub struct Stats {
     /// Clocks that a firmware image has spent working or waiting for a completion, and not in
     /// other idle loops. A model of a firmware spends none.
     pub cpu_clocks: u64,
+    /// Mishaps that have struck, drawn or injected.
+    pub mishaps: u64,
 }
 
 /// A simulated dock with a card in its slot. Clones are handles on the same dock.
@@ -58,9 +61,6 @@ impl Simulator {
     /// `sim:` in a selector.
     pub fn new(spec: &str) -> Result<Self> {
         let (spec, mut keys) = Spec::parse(spec)?;
-        if spec.error_rate > 0.0 {
-            return Err(Error::unsupported(Layer::Sim, "USB errors are not modelled"));
-        }
         let violations = Violations::default();
         let fabric = Fabric::new(&spec.card, &mut keys, violations.clone())?;
         spec::refuse_unknown(&keys)?;
@@ -76,7 +76,7 @@ impl Simulator {
     /// A dock that is restarting gets the modelled time that it needs. If it is unplugged or
     /// never enumerates, everything on the connection fails as disconnected.
     pub fn connect(&self) -> Box<dyn Transport> {
-        Box::new(Connection::open(self.0.clone()))
+        Box::new(Cable::open(self.0.clone()))
     }
 
     /// `None` while the bridge is off the bus or fails to enumerate, and otherwise a number that
@@ -114,6 +114,7 @@ impl Simulator {
             tlps: world.chip.tlps_sent,
             flash_changes: world.chip.flash.changes,
             cpu_clocks: world.chip.probe.clocks,
+            mishaps: world.mishaps.count,
         }
     }
 
@@ -132,6 +133,7 @@ impl Simulator {
     /// Puts the USB cable back, and lets the bridge enumerate.
     pub fn replug(&self) {
         let mut world = self.0.world();
+        world.mishaps.host_is_dead = false;
         world.chip.set_plugged(true);
         world.await_device();
     }
@@ -141,6 +143,22 @@ impl Simulator {
         let mut world = self.0.world();
         world.power_cycle();
         world.await_device();
+    }
+
+    /// Causes `mishap` now, or in the next transfer if it is one that strikes a transfer.
+    pub fn inject(&self, mishap: Mishap) {
+        self.0.world().suffer(mishap);
+    }
+
+    /// Causes `mishap` once so many more transfers and standard requests have started, as the
+    /// next one starts.
+    pub fn inject_after(&self, transfers: u64, mishap: Mishap) {
+        self.0.world().mishaps.plan(transfers, mishap);
+    }
+
+    /// Changes the share of transfers that fail, which `errors=RATE` sets at first.
+    pub fn set_error_rate(&self, rate: f64) {
+        self.0.world().mishaps.error_rate = rate;
     }
 
     /// Starts or stops a log of what a firmware image writes to registers. To log a boot, start

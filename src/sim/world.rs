@@ -4,6 +4,7 @@ use super::chip::Chip;
 use super::chip::regs::BOOT_MODE;
 use super::firmware::{self, Firmware, Wake};
 use super::flash::contents::{self, Program};
+use super::mishap::Mishaps;
 use super::os::Os;
 use super::port::Client;
 use super::spec::Spec;
@@ -19,6 +20,7 @@ pub(super) struct World {
     pub spec: Spec,
     pub chip: Chip,
     pub os: Os,
+    pub mishaps: Mishaps,
     /// The host's time.
     pub now: Nanos,
     program: Program,
@@ -35,6 +37,7 @@ impl World {
         let program = run_rom(&mut chip);
         Self {
             firmware: firmware::start(&program, &spec, &chip),
+            mishaps: Mishaps::new(spec.error_rate, spec.seed),
             spec,
             chip,
             os: Os::default(),

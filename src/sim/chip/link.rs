@@ -26,6 +26,8 @@ pub(super) struct Link {
     /// The auxiliary enable came before training began, which late silicon does not forgive.
     out_of_order: bool,
     is_up: bool,
+    /// Until then the card does not answer, since a mishap has taken the link down.
+    lost_until: Nanos,
 }
 
 impl Chip {
@@ -39,6 +41,14 @@ impl Chip {
             image[..4].copy_from_slice(&[PORT_ID[1], PORT_ID[0], PORT_ID[3], PORT_ID[2]]);
             image[0x08..0x10].copy_from_slice(&[0x00, 0x00, 0x04, 0x06, 0x00, 0x00, 0x01, 0x00]);
         }
+        self.update_link();
+    }
+
+    pub fn lose_link(&mut self, duration: Nanos) {
+        self.link.lost_until = self.now + duration;
+        self.link.training_since = None;
+        self.publish_link(DETECTING);
+        self.fabric.reset_card_unasked();
         self.update_link();
     }
 
@@ -61,7 +71,9 @@ impl Chip {
         let in_reset = self.memory.get(SLOT_RESET) & 1 != 0;
         let can_detect = aux_on && !in_reset && self.fabric.has_card() && self.lanes() > 0;
         let (state, changes_at) = match self.link.powered_since {
-            Some(since) if is_training && can_detect => self.train(since + timing::CARD_POWER_UP),
+            Some(since) if is_training && can_detect => {
+                self.train((since + timing::CARD_POWER_UP).max(self.link.lost_until))
+            }
             _ => {
                 self.link.training_since = None;
                 (if is_training { DETECTING } else { QUIET }, NEVER)

@@ -39,6 +39,8 @@ pub(crate) struct Chip {
     pub probe: Probe,
     /// Set by a write to the restart register, and taken by whoever runs the firmware.
     pub restart_requested: bool,
+    /// Whether the TLP engine has stopped working.
+    pub is_wedged: bool,
     strict: bool,
     dock: Dock,
     now: Nanos,
@@ -72,6 +74,7 @@ impl Chip {
             tlps_sent: 0,
             probe: Probe::default(),
             restart_requested: false,
+            is_wedged: false,
             strict: spec.strict,
             dock: spec.dock,
             now: 0,
@@ -99,6 +102,7 @@ impl Chip {
         self.agenda = Agenda::new();
         self.memory = Memory::new(self.violations.clone());
         self.answer = None;
+        self.is_wedged = false;
         self.sram = sram::Engine::default();
         self.monitor = i2c::Monitor::default();
         for (address, value) in [
@@ -250,8 +254,10 @@ impl Chip {
             0x6000..=0x6FFF | CPU_EVENT => {}
             USB_SPEED | LTSSM | LINK_STATUS | REVISION | UART_TX_FREE => {}
             EP0_EVENT => self.acknowledge_control(value),
-            BULK_EVENT | EP_DONE | CBW_EVENT | USB_BUS_EVENT | SS_EVENT | SS_EVENT2 | SS_EVENT3
-            | TLP_STATUS => self.memory.clear_bits(address, value),
+            BULK_EVENT | EP_DONE | CBW_EVENT | USB_BUS_EVENT | SS_EVENT | SS_EVENT2 | SS_EVENT3 => {
+                self.memory.clear_bits(address, value);
+            }
+            TLP_STATUS => self.acknowledge_tlp(value),
             EP0_CMD => self.command_control(value),
             BULK_CMD => self.command_bulk(value),
             TLP_GO => self.send_tlp(value),

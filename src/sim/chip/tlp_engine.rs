@@ -16,6 +16,9 @@ impl Chip {
         if command != SEND {
             return self.violations.record("not-modelled", format_args!("B254 = {command:02X}"));
         }
+        if self.is_wedged {
+            return;
+        }
         let tlp = Tlp {
             format_type: self.memory.get(TLP_TYPE),
             byte_enables: self.memory.get(TLP_BE),
@@ -52,6 +55,13 @@ impl Chip {
         };
         self.answer = Some(answer);
         self.agenda.set(Event::Completion, self.now + delay);
+    }
+
+    pub(super) fn acknowledge_tlp(&mut self, flags: u8) {
+        self.memory.clear_bits(TLP_STATUS, flags);
+        if self.is_wedged && flags & FAILED != 0 {
+            self.is_wedged = self.is_slot_powered();
+        }
     }
 
     /// What the engine does when the link has no credits is unknown.

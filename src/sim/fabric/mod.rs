@@ -56,6 +56,8 @@ pub(crate) struct Fabric {
     trained: u8,
     now: Nanos,
     config_writes: u64,
+    /// Whether the card answers every read with all ones.
+    is_stunned: bool,
     accesses: Option<Vec<CardAccess>>,
 }
 
@@ -83,7 +85,7 @@ impl Fabric {
         Ok(Self {
             tree,
             peer,
-            rules: Rules { log: violations, strict: true },
+            rules: Rules { log: violations, strict: true, host_is_unaware: false },
             absent,
             engines: BTreeMap::new(),
             hazards: (Severity::Mild, 0),
@@ -91,6 +93,7 @@ impl Fabric {
             trained: 2 << 4 | 3,
             now: 0,
             config_writes: 0,
+            is_stunned: false,
             accesses: None,
         })
     }
@@ -119,6 +122,17 @@ impl Fabric {
             self.tree.link_up = up;
             self.reset_below(self.now, CHIP_DOWNSTREAM, Reset::Power);
         }
+    }
+
+    /// Resets the card behind the host's back.
+    pub fn reset_card_unasked(&mut self) {
+        self.rules.host_is_unaware = true;
+        self.reset_below(self.now, CHIP_DOWNSTREAM, Reset::Power);
+    }
+
+    /// Makes the card answer every read with all ones and ignore writes, until it is reset.
+    pub fn stun_card(&mut self) {
+        self.is_stunned = true;
     }
 
     /// Sets what both ends of the slot's link report that it has trained to.
@@ -194,6 +208,7 @@ impl Fabric {
     }
 
     fn reset_below(&mut self, at: Nanos, bridge: usize, reset: Reset) {
+        self.is_stunned &= bridge >= FIRST_ON_CARD;
         if let Some(peer) = self.peer.as_mut().filter(|_| bridge < FIRST_ON_CARD) {
             peer.reset_slot(&self.rules);
         }

@@ -90,7 +90,9 @@ impl Fabric {
         if at < self.tree.functions[index].retry_until {
             return RETRY;
         }
+        self.rules.host_is_unaware &= !(is_write && index >= FIRST_ON_CARD);
         let outcome = match is_write {
+            _ if self.is_stunned && index >= FIRST_ON_CARD => Some((!is_write).then_some(!0)),
             true => self
                 .write_config(at, index, offset, tlp.data, lanes(tlp.byte_enables))
                 .map(|()| None),
@@ -189,14 +191,18 @@ impl Fabric {
         self.check_quiet_time(at, target.function);
         let offset = tlp.address - target.start;
         let lanes = lanes(tlp.byte_enables);
-        let data = if is_write {
+        let data = if self.is_stunned {
+            lanes
+        } else if is_write {
             self.write_bar(at, target, offset, tlp.data, lanes, upstream);
             tlp.data & lanes
         } else {
             let Some(data) = self.read_bar(at, target, offset, lanes) else { return Answer::Lost };
             data & lanes
         };
-        if let Some(log) = self.accesses.as_mut().filter(|log| log.len() < LONGEST_LOG) {
+        if let Some(log) = self.accesses.as_mut().filter(|log| log.len() < LONGEST_LOG)
+            && !self.is_stunned
+        {
             let Tlp { address, byte_enables, .. } = tlp;
             log.push(CardAccess { is_write, address, bar: target.bar, offset, byte_enables, data });
         }
