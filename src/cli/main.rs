@@ -1,5 +1,6 @@
 //! The `usbpci` tool.
 
+mod bench;
 mod bind;
 mod context;
 mod doctor;
@@ -63,6 +64,7 @@ enum Command {
     Bind(bind::BindArgs),
     Unbind(bind::UnbindArgs),
     Replay(replay::Args),
+    Bench(bench::Args),
     Selftest(selftest::Args),
     Udev(udev::Args),
     Firmware(firmware::Args),
@@ -89,6 +91,7 @@ fn run(context: &Context, command: Command) -> anyhow::Result<()> {
         Command::Unbind(args) => bind::run_unbind(context, args),
         Command::Firmware(args) => firmware::run(context, args),
         Command::Replay(args) => replay::run(context, args),
+        Command::Bench(args) => bench::run(context, args),
         Command::Selftest(args) => selftest::run(context, args),
         Command::Udev(args) => udev::run(context, args),
         Command::Serve(args) => serve::run(context, args),

@@ -1,6 +1,13 @@
-//! Bulk DMA: streams, queues, the ring and the channel.
+//! Bulk DMA: streams, queues, the ring, the channel and `usbpci bench`.
 
+mod bench;
+mod channel;
+mod failures;
+mod plain_memory;
+mod qemu;
+mod queues;
 mod rig;
+mod ring;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;

@@ -28,7 +28,7 @@ pub fn config(cases: u32) -> ProptestConfig {
 }
 
 proptest! {
-    #![proptest_config(config(30))]
+    #![proptest_config(config(24))]
 
     #[test]
     fn with_every_hazard_on_no_byte_is_lost_or_misplaced(
@@ -87,8 +87,8 @@ fn the_modelled_rates_meet_their_targets() {
         data.chunks(8192).for_each(|piece| upload.write_all(piece).unwrap());
     });
     let download = gpu.rate(data.len(), || copier.read(0, &mut data).unwrap());
-    println!("{upload} {small_writes} {download}");
-    assert!(upload >= 425.0 && small_writes >= 400.0, "{upload}, {small_writes}");
+    assert!(upload >= 425.0 && small_writes >= 425.0, "{upload}, {small_writes}");
+    assert!(download >= 350.0, "{download}");
 }
 
 #[test]

@@ -1,0 +1,161 @@
+//! Engines that are less than a GPU's, or that stop.
+
+use std::io::Write;
+use std::time::Duration;
+
+use proptest::prelude::*;
+use usbpci::device::Direction;
+use usbpci::dma::{Command, Copier, CopyEngine, CopyOptions, EngineLimits, SimulatedEngine};
+use usbpci::{Clock, DmaBuffer, DmaRequest, DmaUse, ErrorKind, Result};
+
+use crate::rig::{Gpu, SECTOR};
+use crate::streams::{awkward_size, config};
+use crate::support::noise;
+
+/// The simulated engine, used as a drive is: it polls nothing, and reports in its own way.
+struct Unpolling {
+    engine: SimulatedEngine,
+    completion: DmaBuffer,
+    clock: Clock,
+    queued: u8,
+}
+
+impl CopyEngine for Unpolling {
+    fn limits(&self) -> EngineLimits {
+        EngineLimits::default()
+    }
+
+    fn queue(&mut self, commands: &[Command]) -> Result<()> {
+        assert!(matches!(commands, [Command::Copy(_)]));
+        self.queued = self.queued.wrapping_add(1);
+        let done = Command::Store { bus: self.completion.bus_address(), value: self.queued.into() };
+        self.engine.queue(&[commands[0], done])
+    }
+
+    fn start(&mut self) -> Result<()> {
+        self.engine.start()
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        let done = self.clock.poll(Duration::from_secs(1), || {
+            let mut count = [0];
+            self.completion.read(0, &mut count)?;
+            Ok((count == [self.queued]).then_some(()))
+        });
+        done.map(Option::unwrap)
+    }
+}
+
+proptest! {
+    #![proptest_config(config(8))]
+
+    #[test]
+    fn an_engine_that_polls_nothing_loses_nothing_either(
+        seed in 0..1000u64,
+        sizes in proptest::collection::vec(awkward_size(), 1..4),
+    ) {
+        let gpu = Gpu::new(&format!("hazards=on,seed={seed}"));
+        let completion = gpu.device.alloc_dma(DmaRequest::new(4, DmaUse::Completion)).unwrap();
+        let clock = gpu.device.clock();
+        let engine = Unpolling { engine: gpu.engine(), completion, clock, queued: 0 };
+        let mut copier = Copier::new(&*gpu.device, engine, CopyOptions::default()).unwrap();
+        for len in sizes {
+            let (data, mut back) = (noise(len as u64, len), vec![0; len]);
+            copier.write(seed, &data).unwrap();
+            prop_assert!(gpu.peek(seed, len) == data);
+            copier.read(seed, &mut back).unwrap();
+            prop_assert!(back == data);
+        }
+    }
+}
+
+/// The simulated engine, with a doorbell that can be made to go unheard.
+struct Deaf {
+    engine: SimulatedEngine,
+    is_deaf: bool,
+    can_abort: bool,
+}
+
+impl CopyEngine for Deaf {
+    fn limits(&self) -> EngineLimits {
+        self.engine.limits()
+    }
+
+    fn queue(&mut self, commands: &[Command]) -> Result<()> {
+        self.engine.queue(commands)
+    }
+
+    fn start(&mut self) -> Result<()> {
+        if self.is_deaf { Ok(()) } else { self.engine.start() }
+    }
+
+    fn abort(&mut self) -> Result<()> {
+        let refusal = usbpci::Error::new(usbpci::Layer::Dma, ErrorKind::Unsupported, "no abort");
+        if self.can_abort { self.engine.abort() } else { Err(refusal) }
+    }
+}
+
+fn deaf_copier(gpu: &Gpu, can_abort: bool) -> Copier<Deaf> {
+    let engine = Deaf { engine: gpu.engine(), is_deaf: true, can_abort };
+    Copier::new(&*gpu.device, engine, CopyOptions::default()).unwrap()
+}
+
+#[test]
+fn a_card_that_stops_gives_a_timeout_and_the_next_copy_works() {
+    let gpu = Gpu::new("hazards=on");
+    let mut copier = deaf_copier(&gpu, true);
+    for (direction, len) in [
+        (Direction::ToCard, 100),
+        (Direction::ToCard, 2 << 20),
+        (Direction::FromCard, 100),
+        (Direction::FromCard, 2 << 20),
+    ] {
+        let (data, mut back) = (noise(len as u64, len), vec![0; len]);
+        copier.engine().is_deaf = true;
+        let error = match direction {
+            Direction::ToCard => copier.write(0, &data).unwrap_err(),
+            Direction::FromCard => copier.read(0, &mut back).unwrap_err(),
+        };
+        assert_eq!(error.kind(), ErrorKind::Timeout, "{error}");
+        assert!(error.advice().is_some());
+        copier.engine().is_deaf = false;
+        copier.write(0, &data).unwrap();
+        copier.read(0, &mut back).unwrap();
+        assert!(back == data);
+    }
+}
+
+#[test]
+fn a_failure_is_never_forgotten_while_commands_may_be_waiting() {
+    let gpu = Gpu::new("hazards=mild");
+    let mut copier = deaf_copier(&gpu, false);
+    let mut upload = copier.upload(0).unwrap();
+    upload.write_all(b"lost").unwrap();
+    upload.flush().unwrap_err();
+    upload.flush().unwrap_err();
+    drop(upload);
+    assert_eq!(copier.write(0, b"next").unwrap_err().kind(), ErrorKind::Stale);
+}
+
+#[test]
+fn unplugging_ends_a_stream_with_an_error() {
+    let gpu = Gpu::new("hazards=mild");
+    let mut copier = gpu.copier();
+    let mut upload = copier.upload(0).unwrap();
+    upload.write_all(&vec![1; 5 << 20]).unwrap();
+    gpu.dock.sim.unplug();
+    let error = upload.flush().unwrap_err().downcast::<usbpci::Error>().unwrap();
+    assert_eq!(error.kind(), ErrorKind::Disconnected);
+}
+
+#[test]
+fn the_overlapped_re_arm_loses_leading_sectors_where_that_hazard_is_real() {
+    for (hazards, is_intact) in [("mild", true), ("on", false)] {
+        let gpu = Gpu::new(&format!("fw=field,strict=off,hazards={hazards}"));
+        let data = noise(1, 2 << 20);
+        gpu.copier_with(|options| options.overlap = true).write(0, &data).unwrap();
+        let arrived = gpu.peek(0, data.len());
+        assert_eq!(arrived == data, is_intact);
+        assert_eq!(arrived[..SECTOR], data[..SECTOR]);
+    }
+}
