@@ -111,7 +111,7 @@ impl Session {
     }
 
     /// Puts earlier writes in front of an access to `mapping`, and checks that it will be decoded.
-    fn admit(&mut self, mapping: &Mapping) -> Result<()> {
+    pub(super) fn admit(&mut self, mapping: &Mapping) -> Result<()> {
         self.drain()?;
         let Mapping { function, bar, .. } = mapping;
         let refuse = |kind, problem, advice| {

@@ -6,17 +6,16 @@ use std::time::Duration;
 
 use super::card::Card;
 use super::link::{self, Link, Telemetry};
-use super::protocol::{self, Bank, Protocol};
+use super::protocol::{self, Bank, Protocol, extensions};
 use super::session::{Session, Shared};
-use super::{Firmware, Options};
+use super::{Firmware, FirmwareCounters, Options};
 use crate::device::{Identity, check_config_range, check_range};
 use crate::pci::{Address, Layout};
 use crate::sync::lock;
 use crate::usb::{Counters, DeviceInfo, Port, Transport};
-use crate::{Clock, ErrorKind, Layer, PciDevice, Result};
+use crate::{Clock, Layer, PciDevice, Result};
 
 const XDATA_SIZE: u64 = 1 << 16;
-const CPU_RESTART: u16 = 0xcc31;
 /// The mode register of GPIO 15.
 const ATX_PIN: u16 = 0xc62f;
 const DRIVE_LOW: u8 = 2;
@@ -173,11 +172,7 @@ impl Bridge {
     pub fn restart(self) -> Result<()> {
         let mut session = lock(&self.session);
         session.before_reset();
-        match session.protocol.write_xdata(Bank::Main, CPU_RESTART, &[1]) {
-            // The CPU stops before it can acknowledge the request.
-            Err(error) if error.layer() == Layer::Usb && error.kind() != ErrorKind::Busy => Ok(()),
-            outcome => outcome,
-        }
+        session.protocol.restart()
     }
 
     fn with_protocol<T>(&self, run: impl FnOnce(&mut dyn Protocol) -> Result<T>) -> Result<T> {
@@ -210,5 +205,11 @@ impl Monitor {
     /// The supply's readings, if the firmware reports them.
     pub fn telemetry(&mut self) -> Result<Option<Telemetry>> {
         self.0.telemetry()
+    }
+
+    /// The firmware's error counters. Only the usbpci firmware keeps any.
+    pub fn firmware_counters(&mut self) -> Result<Option<FirmwareCounters>> {
+        let port = self.0.port();
+        extensions::is_extended(port.info()).then(|| extensions::counters(port)).transpose()
     }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::access::Mapping;
 use super::session::Shared;
 use super::sram::{self, SLOT, SRAM_SIZE};
-use crate::device::{Features, Identity, RegionAccess, Reset, check_config_range};
+use crate::device::{
+    Batch, Features, Identity, RegionAccess, Reset, check_config_range, run_one_by_one,
+};
 use crate::pci::Bar;
 use crate::sync::lock;
 use crate::{
@@ -17,6 +19,25 @@ pub(super) struct Card {
     pub session: Shared,
     pub identity: Identity,
     pub clock: Clock,
+}
+
+impl Card {
+    /// Where a memory BAR lies now, and its size.
+    pub fn mapping(&self, index: u8) -> Result<(Mapping, u64)> {
+        // Taken first: if another thread moves the BARs meanwhile, the mapping is born void.
+        let generation = lock(&self.session).generation;
+        let function = self.identity.address;
+        let bar = self.memory_bar(index)?;
+        let base = bar.address.ok_or_else(|| {
+            Error::new(
+                Layer::Pcie,
+                ErrorKind::Device,
+                format!("BAR {index} of {function} has no address"),
+            )
+            .advise("run `usbpci up --force`")
+        })?;
+        Ok((Mapping { function, bar: index, base, generation }, bar.size))
+    }
 }
 
 impl PciDevice for Card {
@@ -57,25 +78,18 @@ impl PciDevice for Card {
     }
 
     fn map_bar(&self, index: u8, caching: Caching) -> Result<Region> {
-        // Taken first: if another thread moves the BARs meanwhile, the mapping is born void.
-        let generation = lock(&self.session).generation;
-        let function = self.identity.address;
-        let bar = self.memory_bar(index)?;
-        let base = bar.address.ok_or_else(|| {
-            Error::new(
-                Layer::Pcie,
-                ErrorKind::Device,
-                format!("BAR {index} of {function} has no address"),
-            )
-            .advise("run `usbpci up --force`")
-        })?;
-        let mapping = Mapping { function, bar: index, base, generation };
+        let (mapping, size) = self.mapping(index)?;
         let access = MappedBar { session: self.session.clone(), mapping, caching };
-        Ok(Region::new(index, bar.size, Arc::new(access)))
+        Ok(Region::new(index, size, Arc::new(access)))
     }
 
     fn alloc_dma(&self, request: DmaRequest) -> Result<DmaBuffer> {
         sram::allocate(&self.session, request)
+    }
+
+    fn run(&self, batch: &mut Batch) -> Result<()> {
+        let has_lists = lock(&self.session).protocol.batches().is_some();
+        if has_lists { self.run_in_lists(batch) } else { run_one_by_one(self, batch) }
     }
 
     fn flush(&self) -> Result<()> {

@@ -13,6 +13,8 @@ const VENDOR_SPECIFIC: u8 = 0xff;
 pub enum Firmware {
     /// tinygrad's "custom" firmware, which docks ship with.
     Field,
+    /// This project's firmware: the field firmware's requests, and command lists.
+    Usbpci,
     /// A field build from before April 2026, whose requests differ.
     Outdated,
     /// The field firmware's updater, waiting for an image.
@@ -36,6 +38,7 @@ impl Firmware {
             VENDOR_SPECIFIC => match product {
                 "bootstub" => Some(Self::Bootstub),
                 "usb" => Some(Self::Outdated),
+                _ if product.starts_with("custom usbpci") => Some(Self::Usbpci),
                 _ if product.starts_with("custom") || is_bare_commit(product) => Some(Self::Field),
                 _ => None,
             },
@@ -55,6 +58,7 @@ impl Firmware {
     pub fn name(self) -> &'static str {
         match self {
             Self::Field => "field",
+            Self::Usbpci => "usbpci",
             Self::Outdated => "outdated",
             Self::Bootstub => "bootstub",
             Self::Stock => "stock",
@@ -69,6 +73,7 @@ impl fmt::Display for Firmware {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Field => "field firmware",
+            Self::Usbpci => "usbpci firmware",
             Self::Outdated => "field firmware from before April 2026",
             Self::Bootstub => "bootstub in update mode",
             Self::Stock => "stock firmware",
@@ -132,6 +137,7 @@ mod tests {
             ((0x3801, 0x0001), "custom ed4e39b7-CLEAN", 0xff, false, Field),
             ((0x3801, 0x0001), "a86b682f-DIRTY", 0xff, false, Field),
             ((0xadd1, 0x0002), "custom 0123abcd-UT3G-DUAL", 0xff, false, Field),
+            ((0xadd1, 0x0001), "custom usbpci 0123abcd", 0xff, false, Usbpci),
             ((0xadd1, 0x0001), "usb", 0xff, false, Outdated),
             ((0xadd1, 0xb007), "bootstub", 0xff, false, Bootstub),
             ((0x174c, 0x2364), "AS2360", 0x08, false, Asm236x),

@@ -4,6 +4,7 @@
 //! card behind it as a [`PciDevice`](crate::PciDevice).
 
 mod access;
+mod batch;
 mod bridge;
 mod card;
 mod combiner;
@@ -23,4 +24,5 @@ pub use identity::{Firmware, identify};
 pub use link::{Link, LinkState, Telemetry};
 pub use options::Options;
 pub use protocol::Bank;
+pub use protocol::extensions::FirmwareCounters;
 pub use sram::SRAM_SIZE;

@@ -23,6 +23,13 @@ pub struct Options {
     ///
     /// It is never taken while its disk is in use, and only on Linux.
     pub detach_storage: bool,
+    /// Whether to drive the usbpci firmware as if it were the field firmware, without its command
+    /// lists. That is slower, but uses only requests that have run on hardware.
+    pub field_requests: bool,
+    /// Whether the usbpci firmware arms the SRAM engine for each piece of an upload stream by
+    /// itself, with the data already queued. It is quicker, but rests on behaviour of the chip
+    /// that nobody has seen; `usbpci selftest` checks it. Other firmware ignores this.
+    pub self_rearm: bool,
 }
 
 impl Default for Options {
@@ -31,6 +38,8 @@ impl Default for Options {
             gap: Duration::from_micros(50),
             link_timeout: Duration::from_secs(15),
             detach_storage: false,
+            field_requests: false,
+            self_rearm: false,
             layout_cache: dirs::cache_dir().map(|dir| dir.join("usbpci/layouts")),
         }
     }

@@ -39,6 +39,12 @@ pub struct GlobalArgs {
     /// Microseconds to pause after a TLP request or write stream on the field firmware [default: 50]
     #[arg(long, global = true, value_name = "N", value_parser = number::<u16>)]
     pub gap_us: Option<u16>,
+    /// Drive the usbpci firmware by the field firmware's requests alone, without command lists
+    #[arg(long, global = true)]
+    pub field_requests: bool,
+    /// Let the usbpci firmware re-arm DMA uploads by itself; run `usbpci selftest` first
+    #[arg(long, global = true, conflicts_with = "field_requests")]
+    pub self_rearm: bool,
     /// Take an unmounted enclosure with stock firmware from the storage driver without asking
     #[arg(long, global = true)]
     pub detach: bool,
@@ -114,6 +120,8 @@ impl Context {
         target.capture.clone_from(capture);
         let options = &mut target.options;
         options.detach_storage = self.args.detach;
+        options.field_requests = self.args.field_requests;
+        options.self_rearm = self.args.self_rearm;
         options.gap = gap_us.map_or(options.gap, |gap| Duration::from_micros(gap.into()));
         options.link_timeout = link_timeout.unwrap_or(options.link_timeout);
         Ok(target)

@@ -25,12 +25,27 @@ pub fn run(context: &Context, _: Args) -> Result<()> {
     json["power"] = telemetry.map_or(Value::Null, |Telemetry { millivolts, milliamps, fault, .. }| {
         json!({ "millivolts": millivolts, "milliamps": milliamps, "fault": fault })
     });
+    let counts = monitor.firmware_counters()?.map(|counters| {
+        [
+            ("stalls", counters.stalls),
+            ("bad_packets", counters.bad_packets),
+            ("failed_lists", counters.failed_lists),
+            ("failed_requests", counters.failed_requests),
+            ("flagged_writes", counters.flagged_writes),
+            ("engine_resets", counters.engine_resets),
+        ]
+    });
     let (location, product) = (printable(&info.location), printable(&info.product));
-    let text = format!(
+    let mut text = format!(
         "Bridge  {location}, {firmware} ({product})\nUSB     {}\nPCIe    {link}\nSupply  {}",
         info.speed,
         describe_supply(telemetry),
     );
+    if let Some(counts) = counts {
+        json["firmware_counters"] = Value::from_iter(counts);
+        let words = counts.map(|(name, count)| format!("{count} {}", name.replace('_', " ")));
+        text += &format!("\nCounted {}", words.join(", "));
+    }
     context.print(&json, text)
 }
 

@@ -10,6 +10,7 @@ mod region;
 use std::ops::Range;
 use std::time::Duration;
 
+pub(crate) use batch::run_one_by_one;
 pub use batch::{Action, Batch, Space, Step, Token};
 pub use buffer::{DmaBuffer, DmaMemory, DmaRequest, DmaUse, Segment};
 pub use features::{Features, Identity, InterruptKind, Reset};
@@ -88,7 +89,7 @@ pub trait PciDevice: Send + Sync {
 
     /// Runs the steps of `batch` in order, uncached, and stops at the first that fails.
     fn run(&self, batch: &mut Batch) -> Result<()> {
-        batch::run_one_by_one(self, batch)
+        run_one_by_one(self, batch)
     }
 
     /// Returns once the card has every write made so far.

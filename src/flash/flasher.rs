@@ -77,7 +77,7 @@ impl Flasher {
         let port = Port::new(transport);
         let device = port.info().clone();
         let (channel, route) = match protocol::firmware_at(&port)? {
-            Firmware::Field | Firmware::Outdated => {
+            Firmware::Field | Firmware::Usbpci | Firmware::Outdated => {
                 (Channel::Registers(Field::claim(port, options.gap)?), Route::Registers)
             }
             Firmware::Bootstub => {

@@ -136,6 +136,17 @@ impl Port {
         completion.map(|completion| self.settle(pipe, Some(completion))).transpose()
     }
 
+    /// As [`finish`](Self::finish), but gives `None` after `patience`, with the transfer going on.
+    pub fn finish_within(&mut self, pipe: Pipe, patience: Duration) -> Result<Option<Buffer>> {
+        let finished = self.try_finish(pipe)?;
+        if finished.is_some() || self.in_flight(pipe) == 0 {
+            return Ok(finished);
+        }
+        self.counters.waits += 1;
+        let completion = self.transport.reap(pipe, patience);
+        completion.map(|completion| self.settle(pipe, Some(completion))).transpose()
+    }
+
     /// Cancels and discards everything in flight on `pipe`.
     pub fn abandon(&mut self, pipe: Pipe) {
         let count = self.in_flight(pipe);

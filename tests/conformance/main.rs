@@ -35,6 +35,8 @@ subjects! {
     bridge_at_usb_2: Subject::bridge("rx7900xtx,speed=high").scratch(0);
     bridge_at_usb_3: Subject::bridge("rx7900xtx,speed=super").scratch(0);
     bridge_on_stock_firmware: Subject::bridge("rx7900xtx,fw=stock").scratch(0);
+    usbpci_firmware_at_usb_2: Subject::bridge("rx7900xtx,fw=usbpci,speed=high").scratch(0);
+    usbpci_firmware_at_usb_3: Subject::bridge("rx7900xtx,fw=usbpci,speed=super").scratch(0);
     bridge_served_with_handles: Subject::bridge("rtx3090").scratch(1).served(Handles);
     bridge_served_with_addresses: Subject::bridge("rtx3090").scratch(1).served(Addresses);
     memory: Subject::memory();
@@ -44,6 +46,8 @@ subjects! {
     bridge_with_edu: Subject::bridge("qemu-edu").dma(Dma::Edu);
     #[ignore = "needs qemu-system-x86"]
     bridge_with_edu_served: Subject::bridge("qemu-edu").dma(Dma::Edu).served(Handles);
+    #[ignore = "needs qemu-system-x86"]
+    usbpci_firmware_with_edu: Subject::bridge("qemu-edu,fw=usbpci").dma(Dma::Edu);
     #[ignore = "needs qemu-system-x86"]
     bridge_with_nvme: Subject::bridge_with_nvme();
     environment: Subject::from_environment();

@@ -1,10 +1,15 @@
 //! What the host can ask of a bridge's firmware, with one implementation for each firmware.
 
+mod batch_runner;
 mod field;
+mod lists;
 mod sram_engine;
 mod stock;
 
+pub(crate) use batch_runner::{BatchRunner, Place, Progress};
 pub(crate) use field::Field;
+use lists::Lists;
+pub(crate) use lists::requests as extensions;
 pub(crate) use sram_engine::{Owner, SramEngine, UploadRing};
 use stock::Stock;
 
@@ -13,7 +18,7 @@ use super::tlp::{Reply, Tlp};
 use super::{Firmware, Options, Telemetry};
 use crate::text::printable;
 use crate::usb::Port;
-use crate::{Error, Layer, Result};
+use crate::{Error, ErrorKind, Layer, Result};
 
 /// A plane of the bridge CPU's external memory (XDATA).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,6 +64,16 @@ pub(crate) trait Protocol: Send {
     /// Switches the slot. Switching on resets the card, and may return before the link is up.
     fn set_power(&mut self, on: bool) -> Result<()>;
 
+    /// Restarts the bridge's CPU, which takes it off the bus.
+    fn restart(&mut self) -> Result<()> {
+        const CPU_RESTART: u16 = 0xcc31;
+        match self.write_xdata(Bank::Main, CPU_RESTART, &[1]) {
+            // The CPU stops before it can acknowledge the request.
+            Err(error) if error.layer() == Layer::Usb && error.kind() != ErrorKind::Busy => Ok(()),
+            outcome => outcome,
+        }
+    }
+
     /// Whether this value of the link's state machine means that TLPs flow.
     fn is_link_up(&self, ltssm: u8) -> bool {
         ltssm == super::link::LTSSM_UP
@@ -71,6 +86,11 @@ pub(crate) trait Protocol: Send {
 
     /// The path between USB and the SRAM, if this firmware has one.
     fn sram(&mut self) -> Option<&mut dyn SramEngine> {
+        None
+    }
+
+    /// The way to run many accesses in one exchange, if this firmware has one just now.
+    fn batches(&mut self) -> Option<&mut dyn BatchRunner> {
         None
     }
 }
@@ -104,7 +124,10 @@ pub(crate) fn firmware_at(port: &Port) -> Result<Firmware> {
 /// Becomes the owner of the bridge and picks the protocol that its firmware speaks.
 pub(crate) fn claim(port: Port, options: &Options) -> Result<Box<dyn Protocol>> {
     match firmware_at(&port)? {
-        Firmware::Field => Ok(Box::new(Field::claim(port, options.gap)?)),
+        Firmware::Usbpci if extensions::takes_lists(port.info()) && !options.field_requests => {
+            Ok(Box::new(Lists::new(Field::claim(port, options.gap)?, options)))
+        }
+        Firmware::Field | Firmware::Usbpci => Ok(Box::new(Field::claim(port, options.gap)?)),
         Firmware::Stock | Firmware::RomOrStock => match claim_storage(port, options)? {
             (scsi, Firmware::Stock) => Ok(Box::new(Stock::new(scsi))),
             (mut scsi, firmware) => Err(cannot_drive(scsi.port(), firmware)),
@@ -130,7 +153,7 @@ pub(crate) fn claim_storage(port: Port, options: &Options) -> Result<(Scsi, Firm
 /// A protocol for reading the chip's state while another process may own it.
 pub(crate) fn observe(port: Port) -> Result<Box<dyn Protocol>> {
     match firmware_at(&port)? {
-        Firmware::Field => Ok(Box::new(Field::observe(port))),
+        Firmware::Field | Firmware::Usbpci => Ok(Box::new(Field::observe(port))),
         // It answers only on its bulk endpoints, so it cannot be watched beside an owner.
         Firmware::Stock | Firmware::RomOrStock => claim(port, &Options::default()),
         firmware => Err(cannot_drive(&port, firmware)),

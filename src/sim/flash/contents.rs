@@ -1,8 +1,8 @@
 //! The ROM's reading of the flash, and what a dock's flash holds when it leaves the factory.
 
+use crate::Result;
 use crate::sim::cpu;
 use crate::sim::spec::FirmwareChoice;
-use crate::{Error, Layer, Result};
 
 const CAPACITY: usize = 256 << 10;
 const IMAGE: usize = 0x100;
@@ -69,9 +69,7 @@ pub fn factory(firmware: &FirmwareChoice) -> Result<Vec<u8>> {
             body
         }
         FirmwareChoice::Image(path) => cpu::image::load(path)?,
-        FirmwareChoice::Usbpci => {
-            return Err(Error::unsupported(Layer::Sim, "this build has no built-in firmware"));
-        }
+        FirmwareChoice::Usbpci => include_bytes!("../../../firmware/usbpci.bin").into(),
     };
     let config = match firmware {
         FirmwareChoice::Stock => config([0x174C, 0x2464, 0x0100], "ASMedia", "ASM246X series"),

@@ -1,0 +1,79 @@
+/*
+ * The boot sequence and the main loop.
+ *
+ * There are no interrupts. The main loop runs one job at a time: a packet of a stream, a command
+ * list, or a control request that changes their state. Whenever a job waits, it does so under a
+ * timer and calls keep_alive(), which answers the control requests that need no job.
+ */
+#include "board.h"
+#include "chip.h"
+#include "control.h"
+#include "lists.h"
+#include "slot.h"
+#include "spi.h"
+#include "stream.h"
+#include "trial.h"
+#include "usb.h"
+
+static const __code struct step usb_phy[] = {
+#include "usb-phy.inc"
+    {0xB213, 0x00, 0x01}, /* every TLP has one dword */
+    {0xB216, 0x00, 0x20}, /* and this tag */
+    {0},
+};
+
+static const __code struct step pcie_phy[] = {
+#include "pcie-phy.inc"
+    {0},
+};
+
+static void start_uart(void)
+{
+    UART_LINE &= 0xC7; /* 8N1 */
+    log_line("usbpci");
+}
+
+static void tune_phys(void)
+{
+    run_steps(usb_phy);
+    XBANK = 1;
+    run_steps(pcie_phy);
+    XBANK = 0;
+}
+
+/* Hosts expect a link that has settled by the time that the dock appears. */
+static void start_slot(void)
+{
+    slot_off();
+    slot_on();
+    while (slot_is_starting)
+        slot_advance();
+}
+
+static void serve(void)
+{
+    for (;;) {
+        keep_alive();
+        /* Bulk data comes first, so that no request overtakes a stream's last packet. */
+        if (lists_are_open)
+            lists_advance();
+        else
+            stream_advance();
+        if (control_job)
+            control_run_job();
+    }
+}
+
+void boot(void)
+{
+    trial_void_image();
+    start_uart();
+    spi_start();
+    board_start();
+    tune_phys();
+    start_slot();
+    usb_start();
+    board_start_monitor();
+    usb_await_host();
+    serve();
+}

@@ -1,0 +1,93 @@
+#include "control.h"
+
+#include "chip.h"
+#include "usb.h"
+
+#define DEVICE_TO_HOST 0x80
+
+__data struct setup setup;
+__bit control_job, control_is_awaited;
+static __bit is_stalled, awaits_data, holds_status;
+
+void control_reply(uint16_t length)
+{
+    if (length > setup.length)
+        length = setup.length;
+    if (holds_status && EP0_EVENT & EP0_USB3_STATUS)
+        EP0_COMMAND = EP0_FINISH;
+    EP0_LENGTH_HIGH = length >> 8;
+    EP0_LENGTH_LOW = length;
+    EP0_COMMAND = EP0_SEND;
+    EP0_EVENT = EP0_HOST_ASKS;
+    if (holds_status)
+        EP0_EVENT = EP0_HOST_ASKS | EP0_USB3_STATUS;
+    holds_status = control_is_awaited = false;
+}
+
+void control_reply_from(const __code uint8_t *bytes, uint8_t length)
+{
+    for (uint8_t i = 0; i < length; i++)
+        CONTROL_DATA[i] = bytes[i];
+    control_reply(length);
+}
+
+void control_stall(void)
+{
+    count(COUNT_STALLS);
+    is_stalled = true;
+    holds_status = control_is_awaited = false;
+    EP0_COMMAND = EP0_STALL;
+    EP0_EVENT = EP0_EVENT & (uint8_t)~EP0_SETUP;
+}
+
+void control_defer(void)
+{
+    awaits_data = setup.length && !(setup.type & DEVICE_TO_HOST);
+    control_job = !awaits_data;
+}
+
+void control_run_job(void)
+{
+    control_job = false;
+    control_is_awaited = true;
+    requests_run_job();
+}
+
+static void take_setup(void)
+{
+    __data uint8_t *to = (__data uint8_t *)&setup;
+    volatile __xdata uint8_t *from = XDATA(SETUP_PACKET);
+    EP0_EVENT = EP0_SETUP;
+    for (uint8_t left = sizeof setup; left; left--)
+        *to++ = *from++;
+    control_job = control_is_awaited = is_stalled = awaits_data = holds_status = false;
+    usb_note_host();
+    requests_dispatch();
+}
+
+void control_serve(void)
+{
+    uint8_t events = EP0_EVENT;
+    if (events & EP0_SETUP) {
+        take_setup();
+    } else if (control_job || control_is_awaited) {
+        /* The later stages stay pending, which holds the host off until the job has replied. */
+    } else if (is_stalled) {
+        EP0_EVENT = events;
+    } else if (events & EP0_HOST_SENDS) {
+        EP0_COMMAND = EP0_ACCEPT;
+        EP0_EVENT = EP0_HOST_SENDS;
+    } else if (events & (EP0_HOST_ASKS | EP0_USB3_STATUS)) {
+        if (awaits_data) {
+            awaits_data = false;
+            control_job = holds_status = true;
+            return;
+        }
+        if (events & EP0_USB3_STATUS)
+            EP0_COMMAND = EP0_FINISH;
+        /* Only what was seen: the status stage may have begun since. */
+        EP0_EVENT = events & EP0_USB3_STATUS | EP0_HOST_ASKS;
+    } else {
+        EP0_EVENT = events;
+    }
+}

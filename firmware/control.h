@@ -1,0 +1,34 @@
+/*
+ * Endpoint 0. A request that only looks is answered at once, even in the middle of a job.
+ * One that changes what jobs work on becomes a job itself, and ends the waits of a running list.
+ */
+#pragma once
+
+#include "registers.h"
+
+struct setup {
+    uint8_t type, request;
+    uint16_t value, index, length;
+};
+extern __data struct setup setup;
+
+#define CONTROL_DATA XDATA(CONTROL_BUFFER)
+
+/* Whether a request waits for the main loop. */
+extern __bit control_job;
+/* Whether the host still waits for the job that is running, and has sent no other request. */
+extern __bit control_is_awaited;
+
+void control_serve(void);
+void control_run_job(void);
+
+/* Sends as much of `length` bytes of CONTROL_DATA as was asked for; 0 acknowledges. */
+void control_reply(uint16_t length);
+void control_reply_from(const __code uint8_t *bytes, uint8_t length);
+void control_stall(void);
+/* Calls requests_run_job() from the main loop, once any OUT data is in CONTROL_DATA. */
+void control_defer(void);
+
+/* In requests.c. Each replies, stalls or defers. */
+void requests_dispatch(void);
+void requests_run_job(void);

@@ -1,0 +1,235 @@
+; The loops in which every clock counts. The comments give running totals, with MOVX at 5 clocks.
+; There is one data pointer, so they change only its low byte while they stay among the TLP
+; engine's registers. tlp.h and chip.h describe what C may call.
+
+	.module loops
+	.globl _source, _sink, _mirror_pages, _source_step
+	.globl _copy_from, _copy_to, _copy_from_bank, _copy_to_bank
+
+XBANK = 0x93
+
+ENGINE = 0xB200
+ADDRESS_LOW = 0x18			; big-endian, as are the next two
+ADDRESS_HIGH = 0x1C
+DATA = 0x20
+COMPLETION_STATUS = 0x2A
+GO = 0x54
+STATUS = 0x96
+
+	.area CSEG (CODE)
+
+; Takes the dword at DPTR, little-endian, into A (its top byte), R4, R3 and R2. 26 clocks.
+	.macro	fetch_dword
+	movx	a, @dptr
+	mov	r2, a
+	inc	dptr
+	movx	a, @dptr
+	mov	r3, a
+	inc	dptr
+	movx	a, @dptr
+	mov	r4, a
+	inc	dptr
+	movx	a, @dptr
+	.endm
+
+; Puts A, R4, R3 and R2 at DPTR, in that order. After fetch_dword this swaps the bytes. 26 clocks.
+	.macro	put_dword
+	movx	@dptr, a
+	inc	dptr
+	mov	a, r4
+	movx	@dptr, a
+	inc	dptr
+	mov	a, r3
+	movx	@dptr, a
+	inc	dptr
+	mov	a, r2
+	movx	@dptr, a
+	.endm
+
+; With DPTR at STATUS, clears the flags and sends the TLP. 17 clocks.
+	.macro	send
+	mov	a, #0x07
+	movx	@dptr, a
+	mov	dpl, #GO
+	mov	a, #0x0F
+	movx	@dptr, a
+	.endm
+
+_tlp_load_address::
+	mov	r0, #ADDRESS_LOW
+	lcall	load_register
+	mov	r0, #ADDRESS_HIGH
+	sjmp	load_register
+_tlp_load_data::
+	mov	r0, #DATA
+load_register:
+	mov	dpl, _source
+	mov	dph, _source + 1
+	fetch_dword
+	inc	dptr
+	mov	_source, dpl
+	mov	_source + 1, dph
+	mov	dph, #>ENGINE
+	mov	dpl, r0
+	put_dword
+	ret
+
+; The engine does not advance the address by itself.
+_tlp_next_address::
+	mov	dptr, #ENGINE + ADDRESS_LOW + 3
+	movx	a, @dptr
+	add	a, #4
+	movx	@dptr, a
+	jc	carry
+	ret
+carry:	mov	a, dpl
+	cjne	a, #ADDRESS_LOW, 1$
+	mov	a, #ADDRESS_HIGH + 4
+1$:	cjne	a, #ADDRESS_HIGH, 2$
+	ret
+2$:	dec	a
+	mov	dpl, a
+	movx	a, @dptr
+	inc	a
+	movx	@dptr, a
+	jz	carry
+	ret
+
+; Posts DPL dwords from `source`, and returns every status flag that it saw.
+; Nobody knows what the engine does when the link runs out of credits. So a turn takes as many
+; clocks, 122, and as many MOVX, 12, as the field firmware's: it is no faster whatever MOVX costs.
+_tlp_post::
+	mov	r1, dpl
+	mov	r5, #0
+	mov	r6, _source
+	mov	r7, _source + 1
+	mov	dptr, #ENGINE + STATUS
+	mov	a, #0x07
+	movx	@dptr, a
+	mov	dpl, #ADDRESS_LOW + 3
+	movx	a, @dptr
+	mov	r0, a
+post_dword:
+	mov	dpl, r6
+	mov	dph, r7
+	fetch_dword			; 30
+	mov	dptr, #ENGINE + DATA
+	put_dword			; 59
+	mov	dpl, #STATUS
+	movx	a, @dptr
+	orl	a, r5
+	mov	r5, a			; 69
+	send				; 86
+	mov	a, r6
+	add	a, _source_step
+	mov	r6, a
+	clr	a
+	addc	a, r7
+	mov	r7, a			; 93
+	mov	dpl, #ADDRESS_LOW + 3
+	mov	a, r0
+	add	a, #4
+	mov	r0, a
+	movx	@dptr, a		; 105
+	jnc	post_pause		; 108
+	lcall	carry
+post_pause:
+	.rept	10
+	nop
+	.endm				; 118
+	djnz	r1, post_dword		; 122
+	mov	_source, r6
+	mov	_source + 1, r7
+	mov	dpl, #STATUS
+	movx	a, @dptr
+	orl	a, r5
+	mov	dpl, a
+	ret
+
+; Only the stretch from a completion to the next request adds to the round trip. Storing the
+; result and working out the next address happen while that request is under way.
+_tlp_collect::
+	mov	r1, dpl
+	mov	dptr, #ENGINE + ADDRESS_LOW + 3
+	movx	a, @dptr
+	mov	r0, a
+await:	mov	a, r0
+	add	a, #4
+	mov	r0, a
+	mov	r6, #16
+	mov	dptr, #ENGINE + STATUS
+look:	.rept	8
+	movx	a, @dptr
+	jb	acc.1, completed	; 10
+	.endm
+	djnz	r6, look
+leave:	mov	dpl, r1
+	ret
+completed:
+	mov	dpl, #COMPLETION_STATUS
+	movx	a, @dptr
+	anl	a, #0xE0
+	jnz	leave			; 24
+	mov	dpl, #DATA
+	fetch_dword
+	mov	r5, a			; 54
+	djnz	r1, request		; 58
+	lcall	store
+	sjmp	leave
+request:
+	mov	dpl, #ADDRESS_LOW + 3
+	mov	a, r0
+	movx	@dptr, a		; 67
+	mov	dpl, #STATUS
+	send				; 87
+	lcall	store
+	ljmp	await
+
+; `sink` is a multiple of 4, so a dword never crosses a page.
+store:	mov	dpl, _sink
+	mov	dph, _sink + 1
+	mov	a, r5
+	put_dword
+	mov	a, _mirror_pages
+	jz	1$
+	add	a, dph
+	mov	dph, a
+	mov	dpl, _sink
+	mov	a, r5
+	put_dword
+1$:	mov	a, _sink
+	add	a, #4
+	mov	_sink, a
+	jnc	2$
+	inc	_sink + 1
+2$:	ret
+
+_copy_xdata::
+	mov	r6, dpl
+	mov	r7, dph
+	mov	a, r6
+	jz	1$
+	inc	r7			; DJNZ counts the partial page as one too
+1$:	mov	a, r7
+	jz	3$
+2$:	mov	dpl, _copy_from
+	mov	dph, _copy_from + 1
+	mov	XBANK, _copy_from_bank
+	movx	a, @dptr
+	inc	dptr
+	mov	_copy_from, dpl
+	mov	_copy_from + 1, dph
+	mov	dpl, _copy_to
+	mov	dph, _copy_to + 1
+	mov	XBANK, _copy_to_bank
+	movx	@dptr, a
+	inc	dptr
+	mov	_copy_to, dpl
+	mov	_copy_to + 1, dph
+	djnz	r6, 2$
+	djnz	r7, 2$
+3$:	clr	a
+	mov	XBANK, a
+	mov	_copy_from_bank, a
+	mov	_copy_to_bank, a
+	ret

@@ -1,0 +1,212 @@
+/* The operations of a command list. Each is checked whole before any of it runs. */
+#include "chip.h"
+#include "control.h"
+#include "lists.h"
+#include "slot.h"
+#include "sram.h"
+#include "tlp.h"
+
+enum { WRITE = 1, FILL, READ, WRITE_CONFIG, POLL, READ_XDATA, WRITE_XDATA, ARM, FENCE };
+
+#define ADDRESS_LENGTH 8
+/* A running link leaves its up state for a moment when it retrains. */
+#define RETRAIN_MS 50
+#define ENGINE_IDLE_MS 500
+/* A poll reads this often without a pause, for about a millisecond, and then once in each. */
+#define EAGER_READS 255
+
+__data uint16_t source_end, sink_end;
+
+/* An operation's first dword. */
+static __data union {
+    uint8_t bytes[4];
+    struct {
+        uint8_t code, type, enables, dwords;
+    } tlp;
+    struct {
+        uint8_t code, byte;
+        uint16_t word;
+    } chip;
+} head;
+
+#define has_operands(length) (source_end - (uint16_t)source >= (length))
+#define has_room(length) (sink_end - (uint16_t)sink >= (length))
+#define operand_word(offset) (*(__xdata uint16_t *)(source + (offset)))
+
+#define is_memory_write() ((head.tlp.type & 0xDF) == 0x40)
+#define is_config_write() ((head.tlp.type & 0xFE) == 0x44)
+#define is_read() ((head.tlp.type & 0xDF) == 0x00 || (head.tlp.type & 0xFE) == 0x04)
+
+/* Returns from the caller unless `condition` comes to hold. The timer starts only if need be. */
+#define AWAIT(condition, milliseconds, failure)                                                    \
+    if (!(condition)) {                                                                            \
+        timer_start(WAIT_TIMER, milliseconds);                                                     \
+        while (!(condition)) {                                                                     \
+            if (control_job)                                                                       \
+                return INTERRUPTED;                                                                \
+            if (timer_expired(WAIT_TIMER))                                                         \
+                return failure;                                                                    \
+            keep_alive();                                                                          \
+        }                                                                                          \
+    }
+
+static void load_header(void)
+{
+    TLP_TYPE = head.tlp.type;
+    TLP_ENABLES = head.tlp.enables & 0x0F;
+    tlp_load_address();
+}
+
+static uint8_t write(void)
+{
+    source_step = head.tlp.code == FILL ? 0 : 4;
+    uint16_t length = source_step ? head.tlp.dwords << 2 : 4;
+    if (!is_memory_write() || !head.tlp.dwords || !has_operands(ADDRESS_LENGTH + length))
+        return MALFORMED;
+    AWAIT(is_link_up(), RETRAIN_MS, LINK_DOWN)
+    load_header();
+    tlp_write(head.tlp.dwords);
+    if (!source_step)
+        source += 4;
+    return DONE;
+}
+
+static uint8_t read(void)
+{
+    if (!is_read() || !head.tlp.dwords || !has_operands(ADDRESS_LENGTH) ||
+        !has_room(head.tlp.dwords << 2))
+        return MALFORMED;
+    load_header();
+    return tlp_read(head.tlp.dwords);
+}
+
+static uint8_t write_config(void)
+{
+    if (!is_config_write() || head.tlp.dwords != 1 || !has_operands(ADDRESS_LENGTH + 4))
+        return MALFORMED;
+    load_header();
+    tlp_load_data();
+    tlp_send();
+    return tlp_await();
+}
+
+/* Whether the dword that has come, under the mask at `source`, is the value behind the mask. */
+static bool matches(void)
+{
+    for (uint8_t i = 0; i < 4; i++)
+        if ((TLP_DATA[3 - i] & source[i]) != source[4 + i])
+            return false;
+    return true;
+}
+
+static uint8_t poll(void)
+{
+    static __data uint16_t pauses;
+    static __data uint8_t eager_reads, outcome;
+    if (!is_read() || head.tlp.dwords != 1 || !has_operands(ADDRESS_LENGTH + 12) || !has_room(4))
+        return MALFORMED;
+    load_header();
+    pauses = operand_word(8);
+    for (eager_reads = EAGER_READS;;) {
+        tlp_send();
+        if ((outcome = tlp_await()) != DONE)
+            return outcome;
+        if (matches())
+            break;
+        if (control_job || !pauses) {
+            outcome = pauses ? INTERRUPTED : TIMED_OUT;
+            break;
+        }
+        if (eager_reads) {
+            eager_reads--;
+            keep_alive();
+        } else {
+            pauses--;
+            pause_ms(1);
+        }
+    }
+    tlp_collect(1);
+    source += 12;
+    return outcome;
+}
+
+static uint8_t copy(void)
+{
+    static __data uint16_t length, padded;
+    if (head.chip.byte > 1 || !has_operands(4))
+        return MALFORMED;
+    length = operand_word(0);
+    padded = length + 3 & ~3;
+    source += 4;
+    if (padded < length || !(head.chip.code == READ_XDATA ? has_room(padded) : has_operands(padded)))
+        return MALFORMED;
+    if (head.chip.code == WRITE_XDATA) {
+        copy_from = (uint16_t)source;
+        copy_to = head.chip.word;
+        copy_to_bank = head.chip.byte;
+        source += padded;
+    } else {
+        copy_from = head.chip.word;
+        copy_from_bank = head.chip.byte;
+        copy_to = (uint16_t)sink;
+        copy_xdata(length);
+        copy_from = (uint16_t)sink;
+        copy_to = copy_from + (mirror_pages << 8);
+        sink += padded;
+    }
+    copy_xdata(length);
+    return DONE;
+}
+
+/* Arming a busy engine has been seen to lose the first sectors of the next transfer. */
+static uint8_t arm(void)
+{
+    static __data uint8_t slots;
+    uint16_t last_sector = (head.chip.word & ~SRAM_TO_HOST) - 1;
+    slots = (uint8_t)(last_sector / SECTORS_PER_SLOT) + 1;
+    if (last_sector >= SRAM_SLOTS * SECTORS_PER_SLOT ||
+        head.chip.byte > (uint8_t)(SRAM_SLOTS - slots))
+        return MALFORMED;
+    AWAIT(!sram_is_busy(), ENGINE_IDLE_MS, SRAM_ENGINE_BUSY)
+    sram_arm(head.chip.word, head.chip.byte, slots);
+    return DONE;
+}
+
+/* One byte cannot tear. It counts modulo 256. */
+static uint8_t fence(void)
+{
+    if (!has_operands(4) || operand_word(0) > LONGEST_TIMER_MS)
+        return MALFORMED;
+    AWAIT((int8_t)(REGISTER(head.chip.word) - head.chip.byte) >= 0, operand_word(0), TIMED_OUT)
+    source += 4;
+    return DONE;
+}
+
+uint8_t run_operation(void)
+{
+    __xdata uint8_t *from = source;
+    head.bytes[0] = *from++;
+    head.bytes[1] = *from++;
+    head.bytes[2] = *from++;
+    head.bytes[3] = *from++;
+    source = from;
+    switch (head.tlp.code) {
+    case WRITE:
+    case FILL:
+        return write();
+    case READ:
+        return read();
+    case WRITE_CONFIG:
+        return write_config();
+    case POLL:
+        return poll();
+    case READ_XDATA:
+    case WRITE_XDATA:
+        return copy();
+    case ARM:
+        return arm();
+    case FENCE:
+        return fence();
+    }
+    return MALFORMED;
+}

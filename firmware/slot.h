@@ -1,0 +1,13 @@
+/* Slot power and link training, which runs beside everything else. */
+#pragma once
+
+#include "registers.h"
+
+extern __bit slot_is_starting;
+
+void slot_off(void);
+/* Resets the card. slot_advance() does the rest, in 0.4 to 2.1 s. */
+void slot_on(void);
+void slot_advance(void);
+
+#define is_link_up() (LTSSM == LTSSM_UP || LINK_STATUS & LINK_STATUS_UP)

@@ -1,0 +1,27 @@
+/* The USB controller's events, and the two bulk endpoints, which move a packet at a time. */
+#pragma once
+
+#include "registers.h"
+
+extern __bit usb_is_super;
+extern __data uint16_t bulk_packet_size;
+/* Whether OUT is armed, OUT_BUFFER holds a new packet, and IN_BUFFER one that is not yet taken. */
+extern __bit out_is_armed, out_is_full, in_is_full;
+
+void usb_start(void);
+void usb_await_host(void);
+void usb_serve(void);
+
+#define out_length() (OUT_LENGTH_HIGH << 8 | OUT_LENGTH_LOW)
+void out_arm(void);
+void in_arm(uint16_t length);
+
+/*
+ * A flush has only ever been used for the standard requests that reset an endpoint's sequence
+ * number, and may well do that. So nothing else here takes an arming back.
+ */
+void out_flush(void);
+void in_flush(void);
+
+/* Called for every setup packet, since the speed is known only once there is a host. */
+void usb_note_host(void);

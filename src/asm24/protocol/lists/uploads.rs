@@ -1,0 +1,171 @@
+//! The SRAM engine under the usbpci firmware. Lists arm it for uploads; downloads are as in the
+//! field firmware.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::Lists;
+use super::wire::{DATA_FOLLOWS, Op, THEN_CLOSE};
+use crate::asm24::protocol::field::REQUEST_TIMEOUT;
+use crate::asm24::protocol::sram_engine::EngineState;
+use crate::asm24::protocol::{Bank, Owner, Protocol, SramEngine, UploadRing};
+use crate::asm24::sram::SLOT;
+use crate::device::{Crossover, Fence, Parcel};
+use crate::usb::{Buffer, Request};
+use crate::{ErrorKind, Result};
+
+/// Storing the same sectors again does no harm, since the card has yet to be told of them.
+const UPLOAD_ATTEMPTS: u32 = 4;
+
+impl Lists {
+    pub(super) fn is_uploading(&self) -> bool {
+        self.sending.iter().any(Option::is_some)
+    }
+
+    pub(super) fn read_beside_uploads(&mut self, address: u16, data: &mut [u8]) -> Result<()> {
+        let failure = self.persist(|lists| {
+            lists.reap_sent(false)?;
+            lists.submit(lists.backlog.len())?;
+            lists.finish_opening(true)?;
+            lists.field.read_xdata(Bank::Main, address, data).map(|()| None)
+        })?;
+        failure.map_or(Ok(()), |failure| Err(failure.into()))
+    }
+
+    /// As with the field requests, the data starts only when the engine is known to be armed.
+    fn arm_for_upload(&mut self, slot: u8, len: usize) -> Result<()> {
+        for _ in 1..UPLOAD_ATTEMPTS {
+            let resets = self.resets;
+            self.backlog.push(Op::Arm { slot, len }, &[]);
+            self.backlog.mark_last(THEN_CLOSE);
+            let outcome = self.run_lists();
+            self.field.engine = EngineState::Unknown;
+            self.field.needs_clearing |= outcome.is_err() || resets != self.resets;
+            if outcome.is_err() || resets == self.resets {
+                return outcome;
+            }
+        }
+        Err(super::exchange::out_of_step("no undisturbed answer to arming the SRAM engine"))
+    }
+
+    /// Queues a list that waits for the fence and arms the engine, and the data right behind it.
+    fn queue_parcel(
+        &mut self,
+        ring: UploadRing,
+        at: u16,
+        fence: Fence,
+        parcel: Parcel,
+    ) -> Result<()> {
+        let Parcel { offset, bytes, after } = parcel;
+        self.post_lists()?;
+        if !fence.has_reached(after) {
+            self.backlog.push(Op::Fence { address: at, count: after, timeout: fence.timeout }, &[]);
+        }
+        let slot = ((ring.start + offset) / SLOT) as u8;
+        self.backlog.push(Op::Arm { slot, len: bytes.len() }, &[]);
+        self.backlog.mark_last(DATA_FOLLOWS);
+        let mut unsent = Some(bytes);
+        let mut lost = None;
+        let failure = self.persist(|lists| {
+            // After an error the list is gone, and only what was before it is sent again.
+            let Some(bytes) = unsent.take() else {
+                return lists.submit(lists.backlog.len()).map(|()| None);
+            };
+            let timeout = REQUEST_TIMEOUT.saturating_add(fence.timeout);
+            let started = lists.submit(lists.backlog.len());
+            started
+                .and_then(|()| lists.field.port.start(Request::BulkOut, bytes, timeout))
+                .inspect_err(|error| lost = Some(error.clone()))?;
+            lists.sending.push_back(Some(ring.owner));
+            (lists.is_landing, lists.field.engine) = (true, EngineState::Unknown);
+            Ok(None)
+        })?;
+        failure.map(Into::into).or(lost).map_or(Ok(()), Err)
+    }
+}
+
+impl SramEngine for Lists {
+    /// Returns before the end has arrived, but nothing that follows runs until it has.
+    fn upload(&mut self, slot: u8, data: &[u8]) -> Result<()> {
+        let mut attempts = 1;
+        loop {
+            self.arm_for_upload(slot, data.len())?;
+            match self.field.armed(|field| field.port.bulk_out(data, REQUEST_TIMEOUT)) {
+                Err(e) if e.kind() != ErrorKind::Disconnected && attempts < UPLOAD_ATTEMPTS => {
+                    attempts += 1;
+                }
+                outcome => {
+                    self.is_landing = outcome.is_ok();
+                    return outcome;
+                }
+            }
+        }
+    }
+
+    fn arm_download(&mut self, len: usize) -> Result<()> {
+        self.field()?.arm_download(len)
+    }
+
+    fn download(&mut self, data: &mut [u8]) -> Result<()> {
+        self.field()?.download(data)
+    }
+
+    fn disarm(&mut self) {
+        // Open lists mean that the download is long gone.
+        if !self.is_open {
+            self.field.disarm();
+        }
+    }
+
+    fn start_uploads(
+        &mut self,
+        ring: UploadRing,
+        parcels: &mut VecDeque<Parcel>,
+        most: usize,
+    ) -> Result<()> {
+        let Some((at, fence)) = ring.fence.filter(|_| self.self_rearm) else {
+            return self.field()?.start_uploads(ring, parcels, most);
+        };
+        let count = most.min(parcels.len());
+        parcels.drain(..count).try_for_each(|parcel| {
+            // The card waits for the lost parcel, so a later one would wait for the fence in vain.
+            let lost = self.uploaded.iter().filter(|(owner, _)| *owner == ring.owner);
+            lost.filter_map(|(_, outcome)| outcome.as_ref().err())
+                .try_for_each(|e| Err(e.clone()))?;
+            self.queue_parcel(ring, at, fence, parcel)
+        })
+    }
+
+    fn start_download(
+        &mut self,
+        owner: Owner,
+        len: usize,
+        into: Buffer,
+        timeout: Duration,
+    ) -> Result<()> {
+        self.field()?.start_download(owner, len, into, timeout)
+    }
+
+    fn collect(&mut self, owner: Owner, wait: bool) -> Result<Option<Buffer>> {
+        loop {
+            if let Some(index) = self.uploaded.iter().position(|entry| entry.0 == owner) {
+                return self.uploaded.remove(index).map(|entry| entry.1).transpose();
+            }
+            if !self.sending.contains(&Some(owner)) {
+                return self.field.collect(owner, wait);
+            }
+            if !wait {
+                return Ok(None);
+            }
+            // A failure ends up with the transfer, and so comes back on the next turn.
+            let _ = self.persist(|lists| {
+                lists.reap_oldest(true)?;
+                lists.submit(lists.backlog.len()).map(|()| None)
+            });
+        }
+    }
+
+    fn crossover(&self) -> Crossover {
+        self.field.crossover()
+    }
+}
