@@ -13,13 +13,16 @@ use usbpci::text::Size;
 use usbpci::{ErrorKind, PciDevice, Result};
 
 const PAGE: usize = 4096;
-const ROUNDS: usize = 21;
+/// Many short rounds, so that the median is one that nothing interrupted.
+const ROUNDS: usize = 201;
 
-/// The median of the nanoseconds that `round` reports.
-fn median(mut round: impl FnMut() -> Result<f64>) -> Result<f64> {
-    let mut times = (0..ROUNDS).map(|_| round()).collect::<Result<Vec<_>>>()?;
-    times.sort_by(f64::total_cmp);
-    Ok(times[ROUNDS / 2])
+/// The medians of the two times that `round` reports. Taking them in turn evens out the load.
+fn medians(mut round: impl FnMut() -> Result<[f64; 2]>) -> Result<[f64; 2]> {
+    let mut rounds = (0..ROUNDS).map(|_| round()).collect::<Result<Vec<_>>>()?;
+    Ok([0, 1].map(|which| {
+        rounds.sort_by(|a, b| a[which].total_cmp(&b[which]));
+        rounds[ROUNDS / 2][which]
+    }))
 }
 
 fn nanoseconds_each(count: u32, mut operation: impl FnMut() -> Result<()>) -> Result<f64> {
@@ -41,10 +44,9 @@ fn lookups(entries: usize) -> Result<()> {
     };
     (0..entries).try_for_each(&mut touch)?;
     let mut random = fastrand::Rng::with_seed(1);
-    let mut among = |count: usize| {
-        median(|| nanoseconds_each(5000, || touch(random.usize(..count) * (entries / count))))
-    };
-    let (any, hot) = (among(entries)?, among(100)?);
+    let mut among =
+        |count: usize| nanoseconds_each(100, || touch(random.usize(..count) * (entries / count)));
+    let [any, hot] = medians(|| Ok([among(entries)?, among(100).and(among(100))?]))?;
     println!("{entries:>6} entries: {any:4.0} ns a lookup, {hot:4.0} ns among the same hundred");
     cache.invalidate(0, 0..usize::MAX);
     Ok(())
@@ -54,15 +56,11 @@ fn lookups(entries: usize) -> Result<()> {
 fn hit_and_miss(device: &dyn PciDevice, len: usize) -> Result<()> {
     let transfer =
         |memory: &mut _| device.transfer(memory, 0..len, Direction::ToCard, &mut |_| Ok(()));
-    let resident = || HostMemory::new(len).map(|mut memory| (memory.fill(1), memory).1);
-    let fresh = median(|| {
-        let mut memory = resident()?;
-        nanoseconds_each(1, || transfer(&mut memory))
-    })?;
-    let hit = median(|| {
-        let mut memory = resident()?;
-        transfer(&mut memory)?;
-        nanoseconds_each(200, || transfer(&mut memory))
+    let [fresh, hit] = medians(|| {
+        let mut memory = HostMemory::new(len)?;
+        memory.fill(1);
+        let fresh = nanoseconds_each(1, || transfer(&mut memory))?;
+        Ok([fresh, nanoseconds_each(10, || transfer(&mut memory))?])
     })?;
     let (location, size) = (&device.identity().location, Size(len as u64));
     let (fresh, hit) = (fresh / 1e3, hit / 1e3);

@@ -1,0 +1,28 @@
+#!/bin/bash
+# The native back ends, and the remote ones serving a native card, against a real kernel.
+set -euo pipefail
+
+test_binary() {
+    cargo test --quiet --no-run --message-format=json --locked --features libusb --test "$1" |
+        sed -n "s/.*\"executable\":\"\([^\"]*\/$1-[^\"]*\)\".*/\1/p"
+}
+
+conformance=$(test_binary conformance)
+guest_pci=$(test_binary guest_pci)
+
+# Beside the usual cards: a switch with edu at 06:00.0 and a device of two functions at 07:00.
+switch=()
+for argument in \
+    -device pcie-root-port,id=slot4,chassis=1,slot=4 \
+    -device x3130-upstream,id=switch,bus=slot4 \
+    -device xio3130-downstream,id=port0,bus=switch,chassis=2,slot=0 \
+    -device xio3130-downstream,id=port1,bus=switch,chassis=2,slot=1 \
+    -device edu,bus=port0,dma_mask=0xffffffffffffffff \
+    -object memory-backend-ram,id=peer,size=1M \
+    -device ivshmem-plain,bus=port1,addr=0.0,multifunction=on,memdev=peer \
+    -device pci-testdev,bus=port1,addr=0.1; do
+    switch+=(--qemu "$argument")
+done
+
+exec tools/guest/run --pci --module vfio-pci --module vfio_iommu_type1 --timeout 400 "${switch[@]}" \
+    tests/guest_pci/job.sh "$PWD/target/debug/usbpci" "$conformance" "$guest_pci"
