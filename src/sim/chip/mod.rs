@@ -113,6 +113,7 @@ impl Chip {
             (BRIDGE_CTRL, &[0x01]),
             (USB_ATTACH, &[0x01]),
             (USB3_ENABLE, &[0x01]),
+            (POWER_DOMAINS, &[0x80]),
             (UART_TX_FREE, &[16]),
             (UART_LINE, &[0x0B]),
         ] {

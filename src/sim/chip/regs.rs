@@ -31,6 +31,8 @@ pub const BULK_OUT_LEN: u16 = 0x910D;
 pub const USB2_PHY: u16 = 0x91C0;
 pub const USB_ADDR_GO: u16 = 0x91D0;
 pub const USB_BUS_EVENT: u16 = 0x91D1;
+/// Bit 7 is set on real docks, although the field firmware never writes it.
+pub const POWER_DOMAINS: u16 = 0x92C0;
 pub const USB_POWER: u16 = 0x92C2;
 pub const SS_EVENT: u16 = 0x9300;
 pub const SS_EVENT2: u16 = 0x9301;
