@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs the tool on Linux's USB stack: one guest, with two simulated docks on its xHCI controller.
+# Runs the tool on Linux's USB stack: one guest, with four simulated docks on its xHCI controller.
 # The steps are tools/guest/usb/NN-NAME.sh, in order. Arguments name the steps to run, if not all.
 # It needs a tool that was built with `--features libusb`.
 set -euo pipefail
@@ -32,6 +32,8 @@ serve() {
 }
 serve nvme "qemu-nvme,disk=$share/disk.img"
 serve gpu rx7900xtx
+serve rom empty,fw=rom
+serve stock empty,fw=stock
 
 # The guest asks for `unplug DOCK` or `replug DOCK` in a file; see `cable` in its job.
 while sleep 0.05; do
@@ -42,7 +44,9 @@ while sleep 0.05; do
     rm "$share/request"
 done &
 
-tools/guest/run --usb "$work/nvme" --usb "$work/gpu" --share "$share" --timeout 600 \
+# QEMU would put a hub on the last free port.
+tools/guest/run --usb "$work/nvme" --usb "$work/gpu" --usb "$work/rom" --usb "$work/stock" \
+    --qemu -global --qemu qemu-xhci.p3=8 --share "$share" --timeout 600 \
     env SHARE="$share" tools/guest/usb/job "$@"
 
 # A server fails if it saw a violation.
