@@ -70,6 +70,7 @@ impl Clock {
             if outcome.is_some() || spent >= timeout {
                 return Ok(outcome);
             }
+            crate::interrupt::check()?;
             // Never zero, so that modelled time passes even if an attempt takes none.
             let pause = (spent / 8).clamp(Duration::from_micros(1), LONGEST_POLL_PAUSE);
             self.sleep(pause.min(timeout - spent));

@@ -66,6 +66,12 @@ impl Bridge {
         lock(&self.session).protocol.port().counters()
     }
 
+    /// Sends the writes that are being held back for combining, for a caller that is about to
+    /// sleep. Unlike a flush it does not wait for the card. The next call reports a failure.
+    pub fn send(&self) {
+        lock(&self.session).send_or_defer();
+    }
+
     /// Powers the slot if need be, waits for the link, numbers the buses and places the BARs.
     ///
     /// A card that is already up with the remembered layout is only read, so it keeps running.

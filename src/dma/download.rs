@@ -94,6 +94,7 @@ impl<'a> DownloadQueue<'a> {
     }
 
     fn advance(&mut self) -> Result<Option<Frame>> {
+        crate::interrupt::check()?;
         if self.fetching.is_none() {
             self.start_fetch()?;
         }

@@ -106,6 +106,7 @@ fn read_singly(
     data: &mut [u8],
 ) -> Result<()> {
     data.chunks_mut(4).zip((address..).step_by(4)).try_for_each(|(dword, at)| {
+        crate::interrupt::check()?;
         let tlp = Tlp::memory_read(at, 4);
         tlp.take(protocol.request(tlp)?, dword)
     })
