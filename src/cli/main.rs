@@ -12,6 +12,7 @@ mod memory;
 mod nvme;
 mod output;
 mod power;
+mod reference;
 mod replay;
 mod reset;
 mod selftest;
@@ -71,6 +72,8 @@ enum Command {
     Serve(serve::Args),
     #[cfg(all(unix, feature = "sim"))]
     Sim(sim::Args),
+    Completions(reference::CompletionsArgs),
+    ManPages(reference::ManPagesArgs),
 }
 
 fn run(context: &Context, command: Command) -> anyhow::Result<()> {
@@ -97,6 +100,8 @@ fn run(context: &Context, command: Command) -> anyhow::Result<()> {
         Command::Serve(args) => serve::run(context, args),
         #[cfg(all(unix, feature = "sim"))]
         Command::Sim(args) => sim::run(context, args),
+        Command::Completions(args) => reference::run_completions(args),
+        Command::ManPages(args) => reference::run_man_pages(args),
     }
 }
 

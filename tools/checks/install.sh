@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# Installs the tool from a git URL, from the package archive and as a .deb, and runs each.
+set -euo pipefail
+
+checkout=$PWD
+work=$(mktemp -d -t usbpci-install-XXXXXX)
+repository=$work/${work##*/}
+# Cargo keeps its clones under the last part of their URL.
+trap 'rm -rf "$work" "${CARGO_HOME:-$HOME/.cargo}"/git/{db,checkouts}/"${work##*/}"-*' EXIT
+
+brings_up_a_card() {
+  HOME=$work "$1" -d sim:rx7900xtx up >"$work/tree"
+  grep -q '04:00.0 \[1002:744c\]' "$work/tree"
+  echo "${1#"$work"/}: ok"
+}
+
+# Only the compiled dependencies are shared with the checkout.
+install_as() {
+  CARGO_BUILD_BUILD_DIR=$checkout/target CARGO_INCREMENTAL=0 cargo install --quiet --debug --locked \
+    --target-dir "$work/target" --root "$work/$1" "${@:2}"
+  brings_up_a_card "$work/$1/bin/usbpci"
+}
+
+# A repository of the files as they are now, since the checkout may be shallow or have edits.
+git init --quiet "$repository"
+git --git-dir "$repository/.git" --work-tree . add --all
+git -C "$repository" -c user.name=check -c user.email= -c commit.gpgsign=false \
+  commit --quiet --no-verify --message snapshot
+cargo package --quiet --locked --allow-dirty --no-verify --target-dir "$work/target"
+tar -xf "$work"/target/package/usbpci-*.crate -C "$work" --one-top-level=archive --strip-components 1
+
+cd "$work"
+install_as from-git --git "file://$repository" usbpci
+install_as from-archive --path archive
+
+package=$("$checkout/tools/deb.sh" from-archive/bin/usbpci .)
+[[ $(dpkg-deb --field "$package" Depends) == *libc6* ]]
+# The scratch root has no packages to depend on, and no shell for the maintainer scripts.
+scratch_dpkg() {
+  PATH=$PATH:/usr/sbin:/sbin dpkg --root "$work/root" --log /dev/null \
+    --force-depends,not-root,script-chrootless "$@" >dpkg.log 2>&1 || { cat dpkg.log; false; }
+}
+mkdir -p root/var/lib/dpkg
+scratch_dpkg --install "$package"
+brings_up_a_card "$work/root/usr/bin/usbpci"
+root/usr/bin/usbpci udev print | cmp - root/usr/lib/udev/rules.d/70-usbpci.rules
+zgrep -q accept.-brick.-risk root/usr/share/man/man1/usbpci-firmware-flash.1.gz
+zgrep -q '^===== nusb ' root/usr/share/doc/usbpci/crate-licences.gz
+completed=$(bash -c '. root/usr/share/bash-completion/completions/usbpci
+  COMP_WORDS=(usbpci doc) COMP_CWORD=1; _usbpci usbpci doc usbpci; echo "${COMPREPLY[@]}"')
+[[ $completed == doctor ]]
+scratch_dpkg --purge usbpci
+[[ ! -e root/usr ]]
+echo "the .deb: ok"
