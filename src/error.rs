@@ -76,6 +76,14 @@ pub enum ErrorKind {
 /// A failure: its layer, its kind, what happened at which address, and the next step.
 ///
 /// It prints as `layer: what happened; next step`.
+///
+/// ```
+/// let gpu = usbpci::open("sim:rx7900xtx")?;
+/// let error = gpu.map_bar(1, usbpci::Caching::Uncached).unwrap_err();
+/// assert_eq!(error.kind(), usbpci::ErrorKind::InvalidInput);
+/// assert_eq!(error.advice(), Some("its memory BARs are [0, 2, 5]"));
+/// # Ok::<(), usbpci::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Error(Box<Details>);
 

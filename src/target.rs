@@ -29,6 +29,14 @@ pub fn open(selector: &str) -> Result<Box<dyn PciDevice>> {
 /// | `redir:SOCKET` | a bridge served by `usbpci sim serve` |
 /// | `pci:0000:01:00.0`, `vfio:0000:01:00.0[,noiommu]` | a card in this machine |
 /// | `tcp:HOST:PORT[/INDEX]`, `unix:PATH[,INDEX]` | a card served by `usbpci serve` or tinygrad |
+///
+/// ```
+/// let mut target = usbpci::Target::new("sim:rx7900xtx,speed=high")?;
+/// target.function = Some("04:00.1".parse()?);
+/// let audio = target.device()?;
+/// assert_eq!(audio.identity().device, 0xab30);
+/// # Ok::<(), usbpci::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Target {
     selector: Selector,

@@ -82,6 +82,20 @@ pub struct Token(usize);
 /// Writes, reads and polls that [`PciDevice::run`] carries out in order, with as few round trips
 /// as the back end can manage. A batch can be run again. After a failure it holds the results
 /// of the steps that completed.
+///
+/// ```
+/// use std::time::Duration;
+/// use usbpci::device::{Batch, Space};
+///
+/// let gpu = usbpci::open("sim:rx7900xtx")?;
+/// let mut batch = Batch::new();
+/// batch.write_u32(Space::Bar(5), 0x40, 0x81);
+/// batch.poll(Space::Bar(5), 0x40, 1, 1, Duration::from_millis(10));
+/// let ids = batch.read(Space::Config, 0, 4);
+/// gpu.run(&mut batch)?;
+/// assert_eq!(batch.u32(ids), Some(0x744c_1002));
+/// # Ok::<(), usbpci::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
     steps: Vec<Step>,

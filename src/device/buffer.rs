@@ -96,6 +96,17 @@ pub trait DmaMemory: Send + Sync {
 /// Owned DMA memory and its bus addresses. Stop the card's use of it before dropping it.
 ///
 /// Its contents are unspecified until they are written, unless its [`DmaUse`] says otherwise.
+///
+/// ```
+/// use usbpci::{DmaRequest, DmaUse};
+///
+/// let gpu = usbpci::open("sim:rx7900xtx")?;
+/// let commands = gpu.alloc_dma(DmaRequest::new(4096, DmaUse::ToCard))?;
+/// commands.write(0, b"for the card to fetch")?;
+/// // Tell the card where to find them.
+/// gpu.map_bar(5, usbpci::Caching::Uncached)?.write_u64(0x40, commands.bus_address())?;
+/// # Ok::<(), usbpci::Error>(())
+/// ```
 pub struct DmaBuffer {
     memory: Arc<dyn DmaMemory>,
     lanes: Option<Arc<dyn Lanes>>,

@@ -32,6 +32,16 @@ pub trait RegionAccess: Send + Sync {
 }
 
 /// A mapped BAR, or part of one. Values are little-endian. Clones share the mapping.
+///
+/// ```
+/// let gpu = usbpci::open("sim:rx7900xtx")?;
+/// let memory = gpu.map_bar(0, usbpci::Caching::WriteCombining)?;
+/// let page = memory.slice(0x1000, 4096)?;
+/// page.write(0, &[1, 2, 3, 4])?;
+/// assert_eq!(memory.read_u32(0x1000)?, 0x0403_0201);
+/// assert!(page.read_u32(4096).is_err());
+/// # Ok::<(), usbpci::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Region {
     access: Arc<dyn RegionAccess>,

@@ -8,6 +8,14 @@ use crate::dma::{Copier, CopyCounters, CopyOptions, Download, Upload, allocate_s
 use crate::{DmaRequest, DmaUse, Error, ErrorKind, Layer, PciDevice, Result};
 
 /// The first namespace of an NVMe drive. Opening it resets the controller.
+///
+/// ```no_run
+/// let drive = usbpci::open("sim:qemu-nvme,disk=disk.img")?;
+/// let mut disk = usbpci::nvme::Disk::open(&*drive)?;
+/// let mut block = vec![0; disk.info().block_size];
+/// disk.read(0, &mut block)?;
+/// # Ok::<(), usbpci::Error>(())
+/// ```
 pub struct Disk {
     copier: Copier<Engine>,
     info: DiskInfo,

@@ -57,6 +57,17 @@ impl Default for ServerOptions {
 ///
 /// Whoever can connect controls the cards' DMA. Why a connection was closed is logged as a
 /// `tracing` warning.
+///
+/// ```
+/// use usbpci::PciDevice;
+/// use usbpci::remote::{Listener, RemoteDevice, Server};
+///
+/// let cards = vec![usbpci::open("sim:rtx3090")?];
+/// let server = Server::start(cards, Listener::loopback("127.0.0.1:0")?, Default::default())?;
+/// let gpu = RemoteDevice::connect(&server.selector(0).parse()?)?;
+/// assert_eq!(gpu.identity().vendor, 0x10de);
+/// # Ok::<(), usbpci::Error>(())
+/// ```
 pub struct Server {
     shared: Arc<Shared>,
     selector: String,
