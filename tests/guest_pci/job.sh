@@ -29,7 +29,7 @@ passes() {
 conforms() { passes env "USBPCI_TEST_DEVICE=$1" "${@:2}" "$conformance" environment; }
 
 commands_work() {
-    step "lspci, bar and nvme on $*"
+    step "lspci, bar, nvme and bench on $*"
     prints 1b36 usbpci "$@" lspci --json
     usbpci "$@" bar read 0 8 4 -o version
     cmp version <(printf '\0\4\1\0')
@@ -37,6 +37,7 @@ commands_work() {
     usbpci "$@" nvme write --lba 64 -i written --yes
     usbpci "$@" nvme read --lba 64 --blocks 512 -o fetched
     cmp written fetched
+    prints dma-upload usbpci "$@" bench --size 16KiB --scratch-lba 4096 --json
 }
 
 step "interrupts, peers, resets and the pin cache"
