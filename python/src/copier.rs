@@ -1,0 +1,197 @@
+//! Streams to and from a card's own memory, over a copy engine that is written in Python.
+
+use std::io::{BufRead, Write};
+use std::sync::{Arc, Mutex, TryLockError};
+
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use usbpci::device::Direction;
+use usbpci::dma::{self, Command, CopyEngine, CopyOptions, EngineLimits, SimulatedEngine};
+use usbpci::{Error, ErrorKind, Layer, PciDevice};
+
+use crate::bytes::{self, Lent};
+use crate::device::Device;
+use crate::dma::DmaBuffer;
+use crate::held::{Close, Held};
+use crate::wait::{call_back, record, seconds};
+
+type Engine = Box<dyn CopyEngine + Send>;
+
+struct PythonEngine {
+    object: Py<PyAny>,
+    limits: EngineLimits,
+}
+
+impl PythonEngine {
+    fn new(object: Bound<'_, PyAny>) -> PyResult<Self> {
+        let mut limits = EngineLimits::default();
+        limits.polls_markers = object.getattr("polls_markers")?.extract()?;
+        limits.depth = object.getattr("depth")?.extract()?;
+        limits.largest_copy = object.getattr("largest_copy")?.extract()?;
+        limits.granule = object.getattr("granule")?.extract()?;
+        limits.card_end = object.getattr("card_end")?.extract()?;
+        Ok(Self { object: object.unbind(), limits })
+    }
+
+    fn call(&self, method: &str) -> usbpci::Result<()> {
+        call_back(|py| self.object.call_method0(py, method).map(drop))
+    }
+}
+
+impl CopyEngine for PythonEngine {
+    fn limits(&self) -> EngineLimits {
+        self.limits
+    }
+
+    fn queue(&mut self, commands: &[Command]) -> usbpci::Result<()> {
+        call_back(|py| {
+            let commands = commands.iter().map(|&command| match command {
+                Command::Await { bus, value } => record(py, "Await", (bus, value)),
+                Command::Store { bus, value } => record(py, "Store", (bus, value)),
+                Command::Copy(copy) => {
+                    let to_card = copy.direction == Direction::ToCard;
+                    record(py, "Copy", (to_card, copy.bus, copy.card, copy.len))
+                }
+            });
+            let commands = commands.collect::<PyResult<Vec<_>>>()?;
+            self.object.call_method1(py, "queue", (commands,)).map(drop)
+        })
+    }
+
+    fn start(&mut self) -> usbpci::Result<()> {
+        self.call("start")
+    }
+
+    fn wait(&mut self) -> usbpci::Result<()> {
+        self.call("wait")
+    }
+
+    fn abort(&mut self) -> usbpci::Result<()> {
+        self.call("abort")
+    }
+}
+
+fn simulated_engine(device: &dyn PciDevice) -> usbpci::Result<Engine> {
+    let engine = SimulatedEngine::open(device)?.ok_or_else(|| {
+        let message = format!("{} is not a simulated GPU", device.identity().address);
+        Error::new(Layer::Dma, ErrorKind::Unsupported, message)
+            .advise("pass a `CopyEngine` that drives this card")
+    })?;
+    Ok(Box::new(engine))
+}
+
+#[pyclass(frozen, module = "usbpci")]
+pub struct Copier(Arc<Held<Mutex<dma::Copier<Engine>>>>);
+
+impl Copier {
+    fn with<T: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut dma::Copier<Engine>) -> usbpci::Result<T> + Send,
+    ) -> PyResult<T> {
+        // Waiting for the lock would hang a callback that uses its own copier.
+        self.0.with(py, |copier| match copier.try_lock() {
+            Ok(mut copier) => work(&mut copier),
+            Err(TryLockError::Poisoned(copier)) => work(&mut copier.into_inner()),
+            Err(TryLockError::WouldBlock) => Err(Error::new(
+                Layer::Dma,
+                ErrorKind::Busy,
+                "the copier is in the middle of a copy",
+            )
+            .advise("make one copy at a time")),
+        })
+    }
+}
+
+#[pymethods]
+impl Copier {
+    #[new]
+    #[pyo3(signature = (device, engine = None, *, staging = None, completion = None, timeout = 10.0))]
+    fn new(
+        py: Python<'_>,
+        device: &Device,
+        engine: Option<Bound<'_, PyAny>>,
+        staging: Option<&DmaBuffer>,
+        completion: Option<&DmaBuffer>,
+        timeout: f64,
+    ) -> PyResult<Self> {
+        let engine = engine.map(PythonEngine::new).transpose()?;
+        let timeout = seconds(py, timeout)?;
+        let lend = |lent: &DmaBuffer| lent.buffer.get().and_then(|all| all.view(0, all.len()));
+        let copier = device.device.with(py, |device| {
+            let mut options = CopyOptions::default();
+            options.staging = staging.map(lend).transpose()?;
+            options.completion = completion.map(lend).transpose()?;
+            options.timeout = timeout;
+            let engine: Engine = match engine {
+                Some(engine) => Box::new(engine),
+                None => simulated_engine(&**device)?,
+            };
+            dma::Copier::new(&**device, engine, options)
+        })?;
+        Ok(Self(device.family.hold(Mutex::new(copier))))
+    }
+
+    fn write(&self, py: Python<'_>, address: u64, data: &Bound<'_, PyAny>) -> PyResult<()> {
+        bytes::reading(data, |data| self.with(py, |copier| copier.write(address, data)))
+    }
+
+    fn read<'py>(&self, py: Python<'py>, address: u64, size: u64) -> PyResult<Bound<'py, PyBytes>> {
+        bytes::new(py, size, |data| self.with(py, |copier| copier.read(address, data)))
+    }
+
+    fn readinto(&self, py: Python<'_>, address: u64, buffer: &Bound<'_, PyAny>) -> PyResult<()> {
+        bytes::filling(buffer, |data| self.with(py, |copier| copier.read(address, data)))
+    }
+
+    fn upload(&self, py: Python<'_>, address: u64, chunks: &Bound<'_, PyAny>) -> PyResult<u64> {
+        let chunks = chunks.try_iter()?.unbind();
+        let failed = |cause| Error::io(Layer::Dma, "uploading", cause);
+        self.with(py, |copier| {
+            let mut stream = copier.upload(address)?;
+            let next = |py: Python<'_>| {
+                chunks.bind(py).clone().next().map(|chunk| Lent::new(&chunk?)).transpose()
+            };
+            while let Some(chunk) = call_back(next)? {
+                stream.write_all(chunk.bytes()).map_err(failed)?;
+            }
+            stream.flush().map_err(failed)?;
+            Ok(stream.position() - address)
+        })
+    }
+
+    fn download(&self, py: Python<'_>, address: u64, size: u64, sink: Py<PyAny>) -> PyResult<()> {
+        self.with(py, |copier| {
+            let mut stream = copier.download(address, size)?;
+            loop {
+                let chunk =
+                    stream.fill_buf().map_err(|e| Error::io(Layer::Dma, "downloading", e))?;
+                let len = chunk.len();
+                if len == 0 {
+                    return Ok(());
+                }
+                call_back(|py| sink.call1(py, (PyBytes::new(py, chunk),)).map(drop))?;
+                stream.consume(len);
+            }
+        })
+    }
+
+    #[getter]
+    fn counters<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let all = self.with(py, |copier| Ok(copier.counters()))?;
+        record(py, "CopyCounters", (all.uploaded, all.downloaded, all.copies, all.submissions))
+    }
+
+    fn close(&self) {
+        self.0.close();
+    }
+
+    fn __enter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+        this
+    }
+
+    #[pyo3(signature = (*_exception))]
+    fn __exit__(&self, _exception: &Bound<'_, PyAny>) {
+        self.close();
+    }
+}

@@ -1,0 +1,192 @@
+"""The adapter, driven by tinygrad's own device, allocator, queues and signals."""
+
+import gc
+import random
+import tempfile
+import time
+from types import SimpleNamespace
+
+import pytest
+from tinygrad import Device, Tensor, dtypes
+from tinygrad.device import Buffer
+from tinygrad.helpers import Context
+from tinygrad.runtime import ops_amd
+from tinygrad.runtime.support.am import ip
+from tinygrad.runtime.support.hcq import HCQCompiled
+
+import usbpci
+import usbpci.tinygrad
+from copy_gpu import COMPUTE_DOORBELL, VRAM_VA, Booted, CopyGpu
+
+THEIR_ALLOCATOR = ops_amd.AMDAllocator
+usbpci.tinygrad.install()
+
+
+@pytest.fixture(scope="module", params=["field", "usbpci"])
+def rig(request):
+    # A socket's path must be short, which pytest's directories are not.
+    with tempfile.TemporaryDirectory() as directory, pytest.MonkeyPatch.context() as patch:
+        card = CopyGpu(directory)
+        card.thread.start()
+        patch.setenv("USBPCI_DEVICE", f"{card.selector},fw={request.param}")
+        patch.setattr(ops_amd, "AMDev", Booted)
+        with Context(DEV="USB+AMD"):
+            gpu = ops_amd.AMDDevice("AMD")
+        pci = gpu.iface.pci_dev
+        assert pci.bridge.firmware == request.param
+        yield SimpleNamespace(card=card, gpu=gpu, pci=pci, firmware=request.param)
+        gc.collect()
+        gpu.finalize()
+        pci.device.close()
+        assert pci.device.simulator.violations == []
+        for shared in HCQCompiled.peer_groups, HCQCompiled.signal_pages, HCQCompiled.signal_pool:
+            shared.pop(gpu.peer_group)
+
+
+def noise(size):
+    return random.Random(size).randbytes(size)
+
+
+def in_vram(rig, buffer, size):
+    return rig.card.at(buffer.va_addr, size).tobytes()
+
+
+def fetch(gpu, buffer, size):
+    gpu.allocator._copyout(memoryview(back := bytearray(size)), buffer)
+    return back
+
+
+def transfers(rig):
+    return rig.pci.bridge.counters.transfers
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+@pytest.mark.parametrize("size", [1, 4093, 300_000, (2 << 20) + 5])
+def test_copies_run_on_our_streams(rig, size):
+    allocator, data = rig.gpu.allocator, noise(size)
+    buffer, before = allocator.alloc(size), allocator.copier.counters
+    allocator._copyin(buffer, memoryview(data))
+    assert in_vram(rig, buffer, size + 1) == data + b"\0"
+    assert fetch(rig.gpu, buffer, size) == data
+    after = allocator.copier.counters
+    assert (after.uploaded - before.uploaded, after.downloaded - before.downloaded) == (size, size)
+
+
+def test_weights_stream_from_disk(rig, tmp_path):
+    data = noise(5_000_000)
+    (tmp_path / "weights").write_bytes(data)
+    file = Buffer(f"DISK:{tmp_path / 'weights'}", len(data), dtypes.uint8).allocate()
+    part = file.view(len(data) - 123, dtypes.uint8, 123).allocate()
+    buffer = rig.gpu.allocator.alloc(part.nbytes)
+    rig.gpu.allocator.copy_from_disk(buffer, part._buf, part.nbytes)
+    assert in_vram(rig, buffer, part.nbytes) == data[123:]
+
+
+def test_tinygrads_own_copies_work_between_ours(rig):
+    theirs, ours = THEIR_ALLOCATOR(rig.gpu), rig.gpu.allocator
+    buffer = ours.alloc(600_000)
+    for turn, (writer, reader) in enumerate([(theirs, ours), (ours, theirs), (theirs, theirs)]):
+        data = noise(600_000 - turn)
+        writer._copyin(buffer, memoryview(data))
+        reader._copyout(memoryview(back := bytearray(len(data))), buffer)
+        assert back == data
+
+
+def test_fixed_addresses_keep_their_meaning(rig):
+    view, pages = rig.pci.alloc_sysmem(512 << 10)
+    assert (view.addr, pages) == (0xF000, [0x200000])
+    view[:20_000] = noise(20_000)
+    rig.gpu.iface.sys_buf.cpu_view()[0x900] = 0x5A
+    assert rig.pci.usb.read(0xA900, 1) == b"\x5a"
+    assert rig.card.ram[0x200000:][:20_000] == noise(20_000)
+    assert rig.card.ram[0x820900] == 0x5A
+
+
+def test_a_submission_is_combined_and_precedes_its_doorbell(rig):
+    gpu, ring = rig.gpu, rig.gpu.compute_queue
+    costs = []
+    # The cheapest of several, since a pause of the machine makes a run go out in two parts.
+    for _ in range(5):
+        queue = gpu.hw_compute_queue_t().memory_barrier().signal(gpu.timeline_signal, 0)
+        start, before = ring.put_value, transfers(rig)
+        queue.submit(gpu)
+        costs.append(transfers(rig) - before)
+        rig.pci.device.flush()
+        assert (COMPUTE_DOORBELL, ring.put_value) in rig.card.doorbells
+        at = VRAM_VA + ring.ring.addr - rig.pci.bar_info(0)[0]
+        assert rig.card.at(at, 4 * ring.put_value).cast("I")[start:].tolist() == queue._q
+    assert min(costs) == {"field": 6, "usbpci": 1}[rig.firmware]
+
+
+def test_registers_and_signals_are_sent_at_once(rig):
+    signal = rig.gpu.new_signal()
+    for value in range(1, 4):
+        before = transfers(rig)
+        rig.gpu.iface.dev_impl.mmio[100 + value] = value
+        between = transfers(rig)
+        signal.value = value
+        assert before < between < transfers(rig)
+    assert signal.value == 3
+
+
+def test_video_memory_is_sent_before_tinygrad_sleeps(rig, monkeypatch):
+    seen = []
+    monkeypatch.setattr(time, "sleep", lambda _: seen.append(transfers(rig)))
+    before = transfers(rig)
+    rig.gpu.iface.dev_impl.vram.view(60 << 20, 8, "Q")[0] = 7
+    ip.time.sleep(1)
+    assert seen[0] > before
+
+
+def test_video_memory_is_sent_while_the_script_sleeps(rig):
+    before = transfers(rig)
+    rig.gpu.iface.dev_impl.vram.view(60 << 20, 8, "Q")[0] = 8
+    eventually(lambda: transfers(rig) > before)
+
+
+def test_views_behave_as_tinygrads(rig):
+    view = rig.pci.map_bar(0, off=61 << 20, size=16)
+    view[:8] = b"abcdefgh"
+    assert (len(view), len(view.view(fmt="I")), view[2:5], view[1]) == (16, 4, b"cde", ord("b"))
+    past_its_parent = view.view(offset=12, size=16, fmt="i")
+    past_its_parent[2] = -2
+    assert past_its_parent[2] == -2
+    assert past_its_parent.addr == rig.pci.bar_info(0)[0] + (61 << 20) + 12
+    assert rig.pci.read_config(0, 2) == 0x1002
+
+
+def test_copies_go_on_after_an_interrupted_one(rig, monkeypatch):
+    allocator, data = rig.gpu.allocator, noise(900_000)
+    buffer = allocator.alloc(len(data))
+    ring = ops_amd.AMDQueueDesc.signal_doorbell
+
+    def ring_and_interrupt(*arguments):
+        ring(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(ops_amd.AMDQueueDesc, "signal_doorbell", ring_and_interrupt)
+        allocator._copyin(buffer, memoryview(bytes(len(data))))
+    allocator._copyin(buffer, memoryview(data))
+    assert fetch(rig.gpu, buffer, len(data)) == data
+
+
+def test_a_tensor_goes_there_and_back(rig, monkeypatch):
+    others = type(Device).__getitem__
+    monkeypatch.setattr(
+        type(Device), "__getitem__", lambda all, it: rig.gpu if it == "AMD" else others(all, it)
+    )
+    tensor = Tensor(noise(70_000), device="PYTHON").to("AMD").realize()
+    assert in_vram(rig, tensor.uop.buffer._buf, 70_000) == noise(70_000)
+    assert bytes(tensor.uop.buffer.as_memoryview()) == noise(70_000)
+
+
+def test_another_makers_card_is_refused():
+    with pytest.raises(usbpci.UnsupportedError, match=r"10de:.* is not an AMD GPU"):
+        ops_amd.USBPCIDevice("AM", "sim:rtx3090", "usb:test")

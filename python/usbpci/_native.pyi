@@ -1,0 +1,214 @@
+from collections.abc import Callable, Iterable
+from typing import Literal, Self, final, overload
+
+from typing_extensions import Buffer, disjoint_base
+
+from usbpci._engine import CopyEngine
+from usbpci._types import Bar, BridgeInfo, CopyCounters, UsbCounters
+
+__all__ = [
+    "Batch",
+    "Bridge",
+    "Copier",
+    "Device",
+    "DmaBuffer",
+    "Region",
+    "Simulator",
+    "bridges",
+    "open",
+]
+
+def open(
+    selector: str | None = None, *, function: str | None = None, link_timeout: float | None = None
+) -> Device:
+    """Open a card, bringing it up if need be.
+
+    The default selector is `USBPCI_DEVICE`, or else the only bridge. `function`, such as
+    `"04:00.1"`, picks another than the card's main one. `link_timeout` is in seconds.
+    """
+
+def bridges() -> list[BridgeInfo]:
+    """The bridges that are attached. None is opened."""
+
+@final
+class Device:
+    """One PCI function. Closing it flushes it, and closes all that came from it."""
+
+    @property
+    def location(self) -> str:
+        """The selector of its bridge, slot or server."""
+    @property
+    def address(self) -> str: ...
+    @property
+    def vendor_id(self) -> int: ...
+    @property
+    def device_id(self) -> int: ...
+    @property
+    def class_code(self) -> int: ...
+    @property
+    def bars(self) -> dict[int, Bar]:
+        """The BARs, by index."""
+    @property
+    def config(self) -> Region:
+        """The 4 KiB of configuration space."""
+    @property
+    def dma_capacity(self) -> int | None:
+        """The size of the largest DMA buffer, where DMA memory is scarce."""
+    @property
+    def bridge(self) -> Bridge | None:
+        """The bridge that the card sits behind, if there is one."""
+    @property
+    def simulator(self) -> Simulator | None:
+        """The dock of a `sim:` selector."""
+    def map_bar(self, index: int, *, write_combining: bool = False) -> Region:
+        """Map a memory BAR. Combine writes to memory only, never to registers or doorbells."""
+    def resize_bar(self, index: int, size: int) -> None:
+        """Give a resizable BAR a new size. BARs may move, so map them afterwards."""
+    def set_bus_master(self, enabled: bool) -> None:
+        """Allow or forbid the function's DMA."""
+    def alloc_dma(
+        self,
+        size: int,
+        usage: Literal[
+            "to_card", "from_card", "bidirectional", "polled", "completion"
+        ] = "bidirectional",
+        *,
+        align: int = 4096,
+    ) -> DmaBuffer:
+        """Allocate contiguous memory that the card can reach."""
+    def run(self, batch: Batch) -> list[bytes]:
+        """Run the steps in order, uncached, and return what each read and poll got."""
+    def flush(self) -> None:
+        """Return once the card has every write made so far."""
+    def reset(self, kind: Literal["function", "bus"] = "function") -> None:
+        """Reset the card and restore its configuration. Regions stay valid."""
+    def close(self) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, kind: object, exception: object, traceback: object, /) -> None: ...
+
+@disjoint_base
+class Region:
+    """Device memory that indexes and slices like a `memoryview`. Items are little-endian.
+
+    A slice is a view and reads nothing. The methods' offsets and sizes are in bytes.
+    """
+
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def format(self) -> str: ...
+    @property
+    def itemsize(self) -> int: ...
+    def __len__(self) -> int: ...
+    @overload
+    def __getitem__(self, key: int, /) -> int: ...
+    @overload
+    def __getitem__(self, key: slice, /) -> Region: ...
+    @overload
+    def __setitem__(self, key: int, value: int, /) -> None: ...
+    @overload
+    def __setitem__(self, key: slice, value: Buffer, /) -> None: ...
+    def cast(self, format: str) -> Region:
+        """The same memory as items of `struct` format B, H, I, Q, b, h, i or q."""
+    def read(self, offset: int, size: int) -> bytes: ...
+    def readinto(self, offset: int, buffer: Buffer) -> None: ...
+    def write(self, offset: int, data: Buffer) -> None: ...
+    def tobytes(self) -> bytes: ...
+    def __bytes__(self) -> bytes: ...
+    def tolist(self) -> list[int]: ...
+
+@final
+class DmaBuffer(Region):
+    """Memory that the card reaches by bus mastering. Stop the card's use before closing it."""
+
+    @property
+    def bus_address(self) -> int: ...
+    def prepare_read(self, offset: int, size: int) -> None:
+        """Announce that the card is about to write here, and then to a `completion` buffer."""
+    def close(self) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *_exception: object) -> None: ...
+
+@final
+class Batch:
+    """Accesses for `Device.run`, to a BAR by its index or to `"config"`. It can be run again."""
+
+    def __new__(cls) -> Self: ...
+    def write(self, space: int | Literal["config"], offset: int, data: Buffer) -> None: ...
+    def read(self, space: int | Literal["config"], offset: int, size: int) -> None: ...
+    def poll(
+        self,
+        space: int | Literal["config"],
+        offset: int,
+        value: int,
+        *,
+        mask: int = ...,
+        timeout: float = 1.0,
+    ) -> None:
+        """Wait until the aligned dword at `offset`, under `mask`, equals `value`."""
+    @property
+    def completed(self) -> int:
+        """How many steps the last run completed."""
+    @property
+    def results(self) -> list[bytes]:
+        """What the reads and polls among those got, also after a failure."""
+
+@final
+class Copier:
+    """Bulk copies between the host and a card's own memory.
+
+    Without `engine` it drives the engine of the simulator's GPUs. By default it takes all the DMA
+    memory that a bridge has left; lend it `staging` and `completion` buffers that the driver owns.
+    `timeout` is the seconds that the card may go without progress.
+    """
+
+    def __new__(
+        cls,
+        device: Device,
+        engine: CopyEngine | None = None,
+        *,
+        staging: DmaBuffer | None = None,
+        completion: DmaBuffer | None = None,
+        timeout: float = 10.0,
+    ) -> Self: ...
+    def write(self, address: int, data: Buffer) -> None:
+        """Copy `data` to the card, and return once it is there."""
+    def read(self, address: int, size: int) -> bytes: ...
+    def readinto(self, address: int, buffer: Buffer) -> None: ...
+    def upload(self, address: int, chunks: Iterable[Buffer]) -> int:
+        """Stream `chunks` to the card, one after another, and return their total size."""
+    def download(self, address: int, size: int, sink: Callable[[bytes], object]) -> None:
+        """Stream from the card into `sink`, such as a file's `write`."""
+    @property
+    def counters(self) -> CopyCounters: ...
+    def close(self) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *_exception: object) -> None: ...
+
+@final
+class Bridge:
+    """The USB bridge in front of a card."""
+
+    @property
+    def firmware(self) -> str: ...
+    @property
+    def counters(self) -> UsbCounters: ...
+    @property
+    def xdata(self) -> Region:
+        """The chip's own memory and registers. A wrong byte can hang it until a power cycle."""
+    def send(self) -> None:
+        """Send combined writes now, without waiting for the card. The next call reports failure."""
+
+@final
+class Simulator:
+    """A test's view of a simulated dock. It stays usable after the device is closed."""
+
+    @property
+    def violations(self) -> list[str]: ...
+    def peek(self, address: int, size: int) -> bytes:
+        """Read the card's memory at a bus address, past the bridge."""
+    def poke(self, address: int, data: Buffer) -> None: ...
+    def card_read(self, address: int, size: int) -> bytes:
+        """Do DMA as the card."""
+    def card_write(self, address: int, data: Buffer) -> None: ...
+    def unplug(self) -> None: ...

@@ -1,0 +1,82 @@
+"""Puts usbpci under tinygrad's `USB+AMD` device: `python -m usbpci.tinygrad SCRIPT`."""
+
+import importlib.machinery
+import importlib.metadata
+import importlib.util
+import sys
+import tomllib
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+
+from usbpci import BusyError, NotFoundError, UnsupportedError
+
+__all__ = ["SUPPORTED_VERSIONS", "install"]
+
+SUPPORTED_VERSIONS = ("0.14.0",)
+_DRIVER = "tinygrad.runtime.ops_amd"
+_ADVICE = f"run `pip install tinygrad=={SUPPORTED_VERSIONS[-1]}`"
+
+
+def install() -> None:
+    """Make tinygrad reach its AMD GPU through usbpci. Call it before the GPU is first used.
+
+    This does not import tinygrad, which reads its settings from the environment when it is
+    imported. `USBPCI_DEVICE` picks the bridge.
+    """
+    if (version := _version()) not in SUPPORTED_VERSIONS:
+        message = f"tinygrad {version} is not supported, only {', '.join(SUPPORTED_VERSIONS)}"
+        raise UnsupportedError(message, advice=_ADVICE)
+    if f"{__name__}._amd" in sys.modules:
+        return
+    if _DRIVER in sys.modules:
+        if any(name.startswith("AMD") for name in sys.modules["tinygrad"].Device._opened_devices):
+            raise BusyError("tinygrad has already opened its GPU", advice="call `install` earlier")
+        _patch()
+    elif _PatchOnImport not in sys.meta_path:
+        sys.meta_path.insert(0, _PatchOnImport)
+
+
+def _version() -> str:
+    """The version of the tinygrad that an import would find."""
+    spec = importlib.util.find_spec("tinygrad")
+    if spec is None or spec.origin is None:
+        raise NotFoundError("tinygrad is not installed", advice=_ADVICE)
+    root = Path(spec.origin).parent.parent
+    for installed in importlib.metadata.distributions(name="tinygrad", path=[str(root)]):
+        return installed.version
+    try:
+        checkout = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+        if checkout["name"] == "tinygrad":
+            return str(checkout["version"])
+    except (OSError, KeyError, ValueError):
+        pass
+    return f"of unknown version in {root}"
+
+
+def _patch() -> None:
+    from usbpci.tinygrad import _amd
+
+    _amd.patch()
+
+
+class _PatchOnImport:
+    """A finder that lets tinygrad's AMD driver load as usual, and then patches it."""
+
+    @classmethod
+    def find_spec(
+        cls, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != _DRIVER:
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path)
+        if spec is not None and spec.origin is not None:
+            spec.loader = _PatchingLoader(name, spec.origin)
+        return spec
+
+
+class _PatchingLoader(importlib.machinery.SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        _patch()

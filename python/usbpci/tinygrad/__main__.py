@@ -1,0 +1,55 @@
+"""Runs an unchanged tinygrad script or module on usbpci."""
+
+import importlib.util
+import os
+import runpy
+import sys
+
+from usbpci import Error
+from usbpci.tinygrad import install
+
+USAGE = """\
+usage: python -m usbpci.tinygrad SCRIPT [ARGUMENT...]
+       python -m usbpci.tinygrad -m MODULE [ARGUMENT...]
+
+Runs a tinygrad program with usbpci under its USB+AMD device.
+USBPCI_DEVICE picks the bridge. DEV is USB+AMD unless it is set."""
+
+
+def refuse(problem: str, status: int) -> int:
+    print(f"usbpci.tinygrad: {problem}", file=sys.stderr)
+    return status
+
+
+def main(arguments: list[str]) -> int:
+    if arguments[:1] in (["-h"], ["--help"]):
+        print(USAGE)
+        return 0
+    is_module = arguments[:1] == ["-m"]
+    command = arguments[is_module:]
+    if not command or command[0].startswith("-"):
+        return refuse(f"name a script or a module\n{USAGE}", 2)
+    program = command[0]
+    if is_module and importlib.util.find_spec(program.partition(".")[0] or "-") is None:
+        return refuse(f"there is no module {program!r}", 2)
+    if not is_module:
+        if not os.path.exists(program):
+            return refuse(f"there is no script {program!r}", 2)
+        if not sys.flags.safe_path:
+            # As `python SCRIPT` does, in place of the current directory that `-m` put there.
+            sys.path[0] = os.path.dirname(os.path.realpath(program))
+    try:
+        install()
+    except Error as error:
+        return refuse(str(error), 1)
+    os.environ.setdefault("DEV", "USB+AMD")
+    sys.argv = command
+    if is_module:
+        runpy.run_module(program, run_name="__main__", alter_sys=True)
+    else:
+        runpy.run_path(program, run_name="__main__")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,76 @@
+"""tinygrad's SDMA queue as the engine of usbpci's streams."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tinygrad.helpers import data64_le
+from tinygrad.runtime.support.hcq import HCQBuffer
+
+from usbpci import Await, Copy, CopyEngine, Store, UnsupportedError
+
+EQUAL = 3
+RETRY_FOREVER = 0xFFF
+
+
+class SdmaEngine(CopyEngine):
+    """Its card addresses are the GPU's virtual ones.
+
+    Copies are over when they return, so they take no part in tinygrad's timeline. One that
+    fails therefore leaves nothing for tinygrad to wait for.
+    """
+
+    polls_markers = True
+    # 24 KiB of packets, in a ring of 1 MiB.
+    depth = 256
+
+    def __init__(self, gpu: Any) -> None:
+        if gpu.hw_copy_queue_t is None:
+            message = "copies over USB need the GPU's SDMA engine"
+            raise UnsupportedError(message, "dma", "unset AMD_DISABLE_SDMA")
+        self._gpu, self._pending = gpu, gpu.hw_copy_queue_t()
+        self._windows = [gpu.iface.copy_bufs[0], gpu.iface.sys_buf, gpu.iface.cq_buf]
+        sdma = gpu.sdma
+        self._poll_header = (
+            sdma.SDMA_OP_POLL_REGMEM
+            | sdma.SDMA_PKT_POLL_REGMEM_HEADER_FUNC(EQUAL)
+            | sdma.SDMA_PKT_POLL_REGMEM_HEADER_MEM_POLL(1)
+        )
+        self._poll_pace = sdma.SDMA_PKT_POLL_REGMEM_DW5_INTERVAL(4)
+        self._poll_pace |= sdma.SDMA_PKT_POLL_REGMEM_DW5_RETRY_COUNT(RETRY_FOREVER)
+
+    def queue(self, commands: Sequence[Await | Copy | Store]) -> None:
+        for command in commands:
+            chip = self._mapped(command.bus)
+            match command:
+                case Await(value=value):
+                    address = data64_le(chip.va_addr)
+                    self._pending.q(self._poll_header, *address, value, 0xFFFFFFFF, self._poll_pace)
+                case Copy(to_card=True, card=card, size=size):
+                    self._pending.copy(HCQBuffer(card, size), chip, size)
+                case Copy(card=card, size=size):
+                    self._pending.copy(chip, HCQBuffer(card, size), size)
+                case Store(value=value):
+                    self._pending.write(chip, value)
+
+    def start(self) -> None:
+        ready, self._pending = self._pending, self._gpu.hw_copy_queue_t()
+        ready.submit(self._gpu)
+
+    def abort(self) -> None:
+        """Restart SDMA, as tinygrad does between one run and the next."""
+        self._pending = self._gpu.hw_copy_queue_t()
+        sdma = self._gpu.iface.dev_impl.sdma
+        sdma.fini_hw()
+        sdma.init_sw()
+        sdma.init_hw()
+        for ring in self._gpu.sdma_queues.values():
+            ring.put_value = ring.read_ptr[0] = ring.write_ptr[0] = 0
+            sdma.setup_ring(*ring.params)
+
+    def _mapped(self, bus: int) -> HCQBuffer:
+        """The place at which the GPU sees the chip's memory at `bus`."""
+        for window in self._windows:
+            offset = bus - window.meta.mapping.paddrs[0][0]
+            if 0 <= offset < window.size:
+                return HCQBuffer(window.va_addr + offset, window.size - offset)
+        raise UnsupportedError(f"tinygrad has not mapped the bus address {bus:#x}", "dma")
