@@ -3,8 +3,8 @@
 use std::io;
 
 use super::{DownloadQueue, Frame, UploadQueue};
-use crate::Result;
 use crate::device::{Direction, check_range};
+use crate::{Layer, Result};
 
 /// The frames that an upload fills before it sends any. They share one command to the card,
 /// which is what makes many small writes nearly as quick as one large one.
@@ -37,8 +37,9 @@ impl<'a> Upload<'a> {
 
     /// With `is_last`, [`finish`](Self::finish) must follow.
     pub(super) fn put(&mut self, mut data: &[u8], is_last: bool) -> Result<()> {
+        self.queue.require_unfailed()?;
         let (len, end) = (data.len() as u64, self.queue.stage.limits.card_end);
-        check_range(crate::Layer::Dma, "the card's memory", self.position(), len, end)?;
+        check_range(Layer::Dma, "the card's memory", self.position(), len, end)?;
         let size = self.queue.frame_size();
         while !data.is_empty() {
             let mut frame = self.filling.take().map_or_else(|| self.free_frame(), Ok)?;
@@ -89,7 +90,7 @@ impl io::Write for Upload<'_> {
 
 impl Drop for Upload<'_> {
     fn drop(&mut self) {
-        if !self.queue.has_failed()
+        if self.queue.require_unfailed().is_ok()
             && let Err(error) = self.finish()
         {
             tracing::warn!("an upload that was not flushed has failed: {error}");

@@ -53,7 +53,7 @@ impl<'a> UploadQueue<'a> {
 
     /// Queues the contents of `frame` for the card's address `card`.
     pub fn submit(&mut self, card: u64, frame: Frame) -> Result<()> {
-        self.failure.clone().map_or(Ok(()), Err)?;
+        self.require_unfailed()?;
         self.stage.check_frame(Direction::ToCard, card, frame.len())?;
         if self.pieces.len() == self.parcels.len() {
             self.pieces.push_back(self.planner.place(self.stage, card, frame.len()));
@@ -106,13 +106,13 @@ impl<'a> UploadQueue<'a> {
         self.flying + self.parcels.len()
     }
 
-    pub(super) fn has_failed(&self) -> bool {
-        self.failure.is_some()
+    pub(super) fn require_unfailed(&self) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)
     }
 
     /// After one failure nothing is known of what arrived, so every later call fails too.
     fn guarded(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        self.failure.clone().map_or(Ok(()), Err)?;
+        self.require_unfailed()?;
         work(self).inspect_err(|error| self.failure = Some(error.clone()))
     }
 

@@ -132,7 +132,7 @@ fn a_failure_is_never_forgotten_while_commands_may_be_waiting() {
     let mut upload = copier.upload(0).unwrap();
     upload.write_all(b"lost").unwrap();
     upload.flush().unwrap_err();
-    upload.flush().unwrap_err();
+    upload.write_all(b"more").unwrap_err();
     drop(upload);
     assert_eq!(copier.write(0, b"next").unwrap_err().kind(), ErrorKind::Stale);
 }

@@ -1,11 +1,13 @@
 //! The tests that need no copy engine.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use usbpci::{DmaRequest, DmaUse, ErrorKind, PciDevice, PciDeviceExt, Region};
 
 use super::report::Report;
 
-/// The most that goes through a BAR, which a bridge needs a quarter of a second for.
+/// The most that goes through a BAR.
 pub const MOST: u64 = 256 << 10;
 const ROUNDS: u32 = 100;
 const STAGING: usize = 512 << 10;
@@ -38,13 +40,21 @@ fn through_a_bar(report: &mut Report, registers: &Region, memory: &Region) -> Re
         (0..ROUNDS).try_for_each(|_| registers.write_u32(0, value))?;
         Ok(registers.flush()?)
     })?;
-    let mut data = vec![0; memory.len() as usize];
+    let mut data = vec![0; bearable_len(report, memory)?];
     let write = |data: &[u8]| Ok(memory.write(0, data).and_then(|()| memory.flush())?);
     report.time("direct-read", data.len(), || Ok(memory.read(0, &mut data)?))?;
     report.time("direct-write", data.len(), || write(&data))?;
     let sizes = (0, data.len().min(16 << 10));
     report.sweep("direct-read", sizes, |len| Ok(memory.read(0, &mut data[..len])?))?;
     report.sweep("direct-write", sizes, |len| write(&data[..len]))
+}
+
+/// How much of `memory` can be read in a few seconds. Stock firmware would take minutes for all.
+fn bearable_len(report: &Report, memory: &Region) -> Result<usize> {
+    let (most, start) = (memory.len() as usize, report.clock.now());
+    memory.read(0, &mut [0; 64][..most.min(64)])?;
+    let is_slow = report.clock.now() - start > Duration::from_millis(10);
+    Ok(if is_slow { most.min(1 << 10) } else { most })
 }
 
 /// The first half of an upload, in which the card takes no part.

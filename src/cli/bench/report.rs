@@ -100,7 +100,7 @@ impl Report {
         });
         let rows = self.rows.iter().map(|row| {
             let (rate, size) = (row.mb_per_s(), Size(row.bytes as u64).to_string());
-            let decimals = if rate < 10.0 { 2 } else { 0 };
+            let decimals = [10.0, 1.0, 0.1].into_iter().filter(|&limit| rate < limit).count() + 1;
             [row.name.clone(), size, format!("{:.1}", row.micros()), format!("{rate:.decimals$}")]
         });
         let time = if modelled { "Modelled µs" } else { "Measured µs" };
