@@ -5,6 +5,7 @@ use std::time::Duration;
 use bitfield::bitfield;
 
 use super::command::{COMMAND_SIZE, Command};
+use super::repeat::repeat;
 use crate::{
     Caching, Clock, DmaBuffer, DmaRequest, DmaUse, Error, ErrorKind, Layer, PciDevice,
     PciDeviceExt, Region, Result,
@@ -71,6 +72,8 @@ pub(super) struct Controller {
     /// Commands submitted to `queue`, which gives the ring position and the phase.
     submitted: u16,
     in_flight: Option<Command>,
+    /// Set once a doorbell's fate is unknown. NVMe forbids ringing it twice with one value.
+    needs_restart: bool,
 }
 
 impl Controller {
@@ -93,7 +96,7 @@ impl Controller {
         }
         let completions =
             DmaRequest::new(usize::from(ENTRIES) * COMPLETION_SIZE, DmaUse::Completion);
-        let controller = Self {
+        let mut controller = Self {
             registers,
             capabilities,
             clock: device.clock(),
@@ -102,19 +105,42 @@ impl Controller {
             queue: Queue::Admin,
             submitted: 0,
             in_flight: None,
+            needs_restart: false,
         };
         controller.configure(0)?;
         device.set_bus_master(true)?;
-        controller.registers.write_u32(ADMIN_QUEUE_SIZES, u32::from(ENTRIES - 1) * 0x1_0001)?;
-        for (register, address) in [
-            (ADMIN_SUBMISSION_QUEUE, controller.submissions.bus_address_at(Queue::Admin.offset())?),
-            (ADMIN_COMPLETION_QUEUE, controller.completions.bus_address()),
-        ] {
-            controller.registers.write_u32(register, address as u32)?;
-            controller.registers.write_u32(register + 4, (address >> 32) as u32)?;
-        }
-        controller.configure(ENABLED)?;
+        controller.start_admin()?;
         Ok(controller)
+    }
+
+    /// Enables a controller that has stopped.
+    fn start_admin(&mut self) -> Result<()> {
+        self.registers.write_u32(ADMIN_QUEUE_SIZES, u32::from(ENTRIES - 1) * 0x1_0001)?;
+        for (register, address) in [
+            (ADMIN_SUBMISSION_QUEUE, self.submissions.bus_address_at(Queue::Admin.offset())?),
+            (ADMIN_COMPLETION_QUEUE, self.completions.bus_address()),
+        ] {
+            self.registers.write_u32(register, address as u32)?;
+            self.registers.write_u32(register + 4, (address >> 32) as u32)?;
+        }
+        self.configure(ENABLED)
+    }
+
+    /// Resets the controller, which keeps its write cache, and goes back to the I/O queues.
+    fn restart(&mut self) -> Result<()> {
+        self.in_flight = None;
+        self.configure(0)?;
+        self.turn_to(Queue::Admin)?;
+        self.start_admin()?;
+        self.start_io()
+    }
+
+    fn turn_to(&mut self, queue: Queue) -> Result<()> {
+        for entry in 0..usize::from(ENTRIES) {
+            self.completions.write(entry * COMPLETION_SIZE + COMPLETION_STATUS, &[0])?;
+        }
+        (self.queue, self.submitted) = (queue, 0);
+        Ok(())
     }
 
     /// Creates the I/O queues, which take every later command.
@@ -124,11 +150,7 @@ impl Controller {
         for command in Command::create_queues(Queue::Io as u16, ENTRIES, submission, completion) {
             self.execute(command)?;
         }
-        for entry in 0..usize::from(ENTRIES) {
-            self.completions.write(entry * COMPLETION_SIZE + COMPLETION_STATUS, &[0])?;
-        }
-        (self.queue, self.submitted) = (Queue::Io, 0);
-        Ok(())
+        self.turn_to(Queue::Io)
     }
 
     pub fn execute(&mut self, command: Command) -> Result<()> {
@@ -148,6 +170,9 @@ impl Controller {
 
     /// Puts `command` in the queue without telling the controller.
     pub fn stage(&mut self, command: Command) -> Result<()> {
+        if std::mem::take(&mut self.needs_restart) {
+            self.restart().inspect_err(|_| self.needs_restart = true)?;
+        }
         if let Some(earlier) = self.in_flight {
             return Err(Error::new(
                 Layer::Nvme,
@@ -195,10 +220,17 @@ impl Controller {
     }
 
     /// Moves the current queue's submission (0) or completion (1) doorbell past the command.
-    fn ring(&self, doorbell: u64) -> Result<()> {
+    fn ring(&mut self, doorbell: u64) -> Result<()> {
         let stride = 4 << self.capabilities.doorbell_stride();
         let offset = DOORBELLS + (2 * self.queue as u64 + doorbell) * stride;
-        self.registers.write_u32(offset, (self.submitted.wrapping_add(1) % ENTRIES).into())
+        let position = self.submitted.wrapping_add(1) % ENTRIES;
+        self.registers.write_u32(offset, position.into()).inspect_err(|_| {
+            (self.in_flight, self.needs_restart) = (None, true);
+            // The command may be running, and its buffers are about to be used again.
+            if let Err(error) = repeat(|| self.configure(0)) {
+                tracing::debug!("could not stop the NVMe controller: {error}");
+            }
+        })
     }
 
     /// Writes the configuration register and waits for the ready bit to follow its enable bit.
@@ -229,7 +261,7 @@ impl Controller {
 impl Drop for Controller {
     fn drop(&mut self) {
         // Its DMA must stop before the buffers are freed.
-        if let Err(error) = self.configure(0) {
+        if let Err(error) = repeat(|| self.configure(0)) {
             tracing::debug!("could not disable the NVMe controller: {error}");
         }
     }

@@ -4,10 +4,16 @@ use super::command::{Command, Structure};
 use super::controller::{Controller, PAGE};
 use super::engine::{Engine, MOST_STAGING};
 use super::identify::DiskInfo;
+use super::repeat::repeat;
 use crate::dma::{Copier, CopyCounters, CopyOptions, Download, Upload, allocate_staging};
 use crate::{DmaRequest, DmaUse, Error, ErrorKind, Layer, PciDevice, Result};
 
+/// What is done again after a USB error: a few hundred transfers at most.
+const PIECE: usize = 8 << 20;
+
 /// The first namespace of an NVMe drive. Opening it resets the controller.
+///
+/// All calls but those of the streams start again after a USB error.
 ///
 /// ```no_run
 /// let drive = usbpci::open("sim:qemu-nvme,disk=disk.img")?;
@@ -24,6 +30,10 @@ pub struct Disk {
 impl Disk {
     /// Starts the controller and identifies the drive.
     pub fn open(device: &dyn PciDevice) -> Result<Self> {
+        repeat(|| Self::start(device))
+    }
+
+    fn start(device: &dyn PciDevice) -> Result<Self> {
         // Declared first, so that on an error it outlives the controller.
         let page;
         let mut controller = Controller::enable(device)?;
@@ -79,12 +89,16 @@ impl Disk {
 
     /// Reads whole blocks from block `lba` on.
     pub fn read(&mut self, lba: u64, data: &mut [u8]) -> Result<()> {
-        self.copier.read(self.offset(lba, data.len() as u64)?, data)
+        let offsets = (self.offset(lba, data.len() as u64)?..).step_by(PIECE);
+        let mut pieces = data.chunks_mut(PIECE).zip(offsets);
+        pieces.try_for_each(|(piece, offset)| repeat(|| self.copier.read(offset, piece)))
     }
 
     /// Writes whole blocks from block `lba` on. They are durable after [`flush`](Self::flush).
     pub fn write(&mut self, lba: u64, data: &[u8]) -> Result<()> {
-        self.copier.write(self.offset(lba, data.len() as u64)?, data)
+        let offsets = (self.offset(lba, data.len() as u64)?..).step_by(PIECE);
+        let mut pieces = data.chunks(PIECE).zip(offsets);
+        pieces.try_for_each(|(piece, offset)| repeat(|| self.copier.write(offset, piece)))
     }
 
     /// A stream of the `len` bytes from block `lba` on.
@@ -100,7 +114,7 @@ impl Disk {
 
     /// Commits the drive's write cache.
     pub fn flush(&mut self) -> Result<()> {
-        self.copier.engine().controller.execute(Command::flush(self.info.namespace))
+        repeat(|| self.copier.engine().controller.execute(Command::flush(self.info.namespace)))
     }
 
     /// What has been read and written so far.

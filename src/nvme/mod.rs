@@ -7,6 +7,7 @@ mod controller;
 mod disk;
 mod engine;
 mod identify;
+mod repeat;
 
 pub use disk::Disk;
 pub use identify::DiskInfo;
