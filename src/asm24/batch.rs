@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::access::Mapping;
+use super::access::{Mapping, ends_in_ones};
 use super::card::Card;
 use super::protocol::{Place, Progress};
 use super::session::Session;
@@ -54,7 +54,7 @@ impl Card {
                 (Some(bar), Action::Write) => {
                     session.write_bar(bar, Caching::Uncached, offset, data)
                 }
-                (Some(bar), _) => session.read_bar(bar, offset, data),
+                (Some(bar), _) => session.read_bar(bar, Caching::Uncached, offset, data),
                 (None, Action::Write) => session.write_config(function, offset as u16, data),
                 (None, _) => session.read_config(function, offset as u16, data),
             }?;
@@ -91,6 +91,7 @@ impl Session {
         progress: &mut Progress,
     ) -> Result<()> {
         self.drain()?;
+        self.require_well()?;
         let mut places = Vec::with_capacity(steps.len());
         for step in &*steps {
             places.push(match mapping_of(mappings, step.space) {
@@ -99,13 +100,18 @@ impl Session {
                 Some(mapping) if self.admit(mapping).is_err() => break,
                 Some(mapping) => Place::Memory(mapping.base + step.offset),
             });
-            if step.action == Action::Write && !self.unflushed.contains(&function) {
-                self.unflushed.push(function);
+            if step.action == Action::Write {
+                self.owe_proof(function);
             }
         }
         self.on_link(|protocol| match protocol.batches() {
             Some(runner) => runner.run(&places, &mut steps[..places.len()], progress),
             None => Ok(()),
-        })
+        })?;
+        let mut reads = steps[..progress.steps].iter().filter(|step| step.action != Action::Write);
+        if reads.any(|step| ends_in_ones(&step.data)) {
+            self.check_alive(function, false)?;
+        }
+        Ok(())
     }
 }

@@ -8,7 +8,7 @@ use super::card::Card;
 use super::link::{self, Link, Telemetry};
 use super::protocol::{self, Bank, Protocol, extensions};
 use super::session::{Session, Shared};
-use super::{Firmware, FirmwareCounters, Options};
+use super::{Firmware, FirmwareCounters, Options, Recoveries};
 use crate::device::{Identity, check_config_range, check_range};
 use crate::pci::{Address, Layout};
 use crate::sync::lock;
@@ -35,7 +35,8 @@ pub struct Bridge {
 }
 
 impl Bridge {
-    /// Claims the bridge. This does not touch the card.
+    /// Claims the bridge and clears away whatever its last owner left unfinished.
+    /// It does not touch the card.
     pub fn open(transport: Box<dyn Transport>, options: Options) -> Result<Self> {
         let port = Port::new(transport);
         Ok(Self {
@@ -70,6 +71,11 @@ impl Bridge {
     /// sleep. Unlike a flush it does not wait for the card. The next call reports a failure.
     pub fn send(&self) {
         lock(&self.session).send_or_defer();
+    }
+
+    /// The faults that it has got over so far, and by which steps.
+    pub fn recoveries(&self) -> Recoveries {
+        lock(&self.session).protocol.journal().recoveries.clone()
     }
 
     /// Powers the slot if need be, waits for the link, numbers the buses and places the BARs.
@@ -144,19 +150,19 @@ impl Bridge {
 
     /// The supply's readings, if the firmware reports them.
     pub fn telemetry(&self) -> Result<Option<Telemetry>> {
-        self.with_protocol(|protocol| protocol.telemetry())
+        self.with_protocol(link::telemetry)
     }
 
     /// Reads the chip's own memory and registers.
     pub fn read_xdata(&self, bank: Bank, address: u16, data: &mut [u8]) -> Result<()> {
         check_range(Layer::Bridge, "XDATA", address.into(), data.len() as u64, XDATA_SIZE)?;
-        self.with_protocol(|protocol| protocol.read_xdata(bank, address, data))
+        lock(&self.session).read_xdata(bank, address, data)
     }
 
     /// Writes the chip's own memory and registers. A wrong byte can hang it until a power cycle.
     pub fn write_xdata(&self, bank: Bank, address: u16, data: &[u8]) -> Result<()> {
         check_range(Layer::Bridge, "XDATA", address.into(), data.len() as u64, XDATA_SIZE)?;
-        self.with_protocol(|protocol| protocol.write_xdata(bank, address, data))
+        lock(&self.session).write_xdata(bank, address, data)
     }
 
     /// Reads from the first 4 KiB of the SRAM, which is all that the host can see without the
@@ -176,9 +182,7 @@ impl Bridge {
     ///
     /// This rests on reverse-engineering notes: a dock may stay away until its power is cycled.
     pub fn restart(self) -> Result<()> {
-        let mut session = lock(&self.session);
-        session.before_reset();
-        session.protocol.restart()
+        lock(&self.session).restart()
     }
 
     fn with_protocol<T>(&self, run: impl FnOnce(&mut dyn Protocol) -> Result<T>) -> Result<T> {
@@ -210,7 +214,7 @@ impl Monitor {
 
     /// The supply's readings, if the firmware reports them.
     pub fn telemetry(&mut self) -> Result<Option<Telemetry>> {
-        self.0.telemetry()
+        link::telemetry(&mut *self.0)
     }
 
     /// The firmware's error counters. Only the usbpci firmware keeps any.

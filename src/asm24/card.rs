@@ -24,6 +24,7 @@ pub(super) struct Card {
 impl Card {
     /// Where a memory BAR lies now, and its size.
     pub fn mapping(&self, index: u8) -> Result<(Mapping, u64)> {
+        lock(&self.session).require_well()?;
         // Taken first: if another thread moves the BARs meanwhile, the mapping is born void.
         let generation = lock(&self.session).generation;
         let function = self.identity.address;
@@ -115,7 +116,7 @@ struct MappedBar {
 
 impl RegionAccess for MappedBar {
     fn read(&self, offset: u64, data: &mut [u8]) -> Result<()> {
-        lock(&self.session).read_bar(&self.mapping, offset, data)
+        lock(&self.session).read_bar(&self.mapping, self.caching, offset, data)
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<()> {

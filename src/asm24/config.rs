@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use super::link::SETTLE_TIME;
 use super::protocol::Protocol;
+use super::recovery::{repeat, unrepeated};
 use super::tlp::{Reply, Tlp, split_at_dwords};
 use crate::pci::{Address, ConfigBus, ConfigReply};
 use crate::{Clock, Result};
@@ -49,12 +51,23 @@ impl ConfigBus for Root<'_> {
 /// Only for requests that are safe to repeat.
 fn request_patiently(protocol: &mut dyn Protocol, tlp: Tlp) -> Result<Reply> {
     for _ in 1..ATTEMPTS {
-        match protocol.request(tlp)? {
+        match request_through_errors(protocol, tlp)? {
             Reply::Lost => protocol.port().clock().sleep(ATTEMPT_PAUSE),
             reply => return Ok(reply),
         }
     }
-    protocol.request(tlp)
+    request_through_errors(protocol, tlp)
+}
+
+fn request_through_errors(protocol: &mut dyn Protocol, tlp: Tlp) -> Result<Reply> {
+    let mut was_sent = false;
+    repeat(protocol, |protocol| {
+        if std::mem::replace(&mut was_sent, true) && tlp.format_type.has_data() {
+            // The write may have started a reset, after which the function must be left alone.
+            protocol.port().clock().sleep(SETTLE_TIME);
+        }
+        protocol.request(tlp)
+    })
 }
 
 /// The index ranges of `len` bytes at `offset` that each lie within one dword.
@@ -85,6 +98,6 @@ pub(super) fn write(
 ) -> Result<()> {
     pieces(offset, data.len()).try_for_each(|piece| {
         let tlp = Tlp::config_write(function, offset + piece.start as u16, &data[piece]);
-        tlp.take(protocol.request(tlp)?, &mut [])
+        tlp.take(protocol.request(tlp).map_err(|error| unrepeated(protocol, error))?, &mut [])
     })
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::protocol::{Bank, Protocol};
+use super::recovery::repeat;
 use crate::{Error, ErrorKind, Layer, Result};
 
 const LTSSM: u16 = 0xb450;
@@ -16,7 +17,7 @@ const LINK_STATUS: u16 = 0x4092;
 /// A running link leaves its up state for a moment when it retrains.
 const RETRAIN_TIME: Duration = Duration::from_millis(50);
 /// PCIe gives a card this long between link-up and its first configuration request.
-const SETTLE_TIME: Duration = Duration::from_millis(100);
+pub(super) const SETTLE_TIME: Duration = Duration::from_millis(100);
 
 /// How far link training has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,7 +116,16 @@ impl Telemetry {
 
 fn register(protocol: &mut dyn Protocol, bank: Bank, address: u16) -> Result<u8> {
     let mut byte = [0];
-    protocol.read_xdata(bank, address, &mut byte).map(|()| byte[0])
+    repeat(protocol, |protocol| protocol.read_xdata(bank, address, &mut byte)).map(|()| byte[0])
+}
+
+/// Switching on resets the card, so doing it twice does no more than doing it once.
+pub(super) fn switch_slot(protocol: &mut dyn Protocol, on: bool) -> Result<()> {
+    repeat(protocol, |protocol| protocol.set_power(on))
+}
+
+pub(super) fn telemetry(protocol: &mut dyn Protocol) -> Result<Option<Telemetry>> {
+    repeat(protocol, |protocol| protocol.telemetry())
 }
 
 fn is_up(protocol: &mut dyn Protocol) -> Result<bool> {
@@ -165,15 +175,4 @@ pub(super) fn wait(protocol: &mut dyn Protocol, timeout: Duration) -> Result<Lin
     })?;
     let link = probe(protocol)?;
     link.require_up().map(|()| link)
-}
-
-/// Replaces the error of a TLP by the link's, if the link is why it failed.
-pub(super) fn blame(protocol: &mut dyn Protocol, error: Error) -> Error {
-    if error.layer() != Layer::Pcie || error.kind() == ErrorKind::InvalidInput {
-        return error;
-    }
-    match probe(protocol).map(|link| link.require_up()) {
-        Ok(Err(link_down)) => link_down.context(error.message()),
-        _ => error,
-    }
 }

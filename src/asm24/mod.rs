@@ -14,10 +14,12 @@ mod layout_cache;
 mod link;
 mod options;
 pub(crate) mod protocol;
+mod recovery;
 pub(crate) mod scsi;
 mod session;
 mod sram;
 mod tlp;
+mod xdata;
 
 pub use bridge::{Bridge, Monitor};
 pub use identity::{Firmware, identify};
@@ -25,4 +27,5 @@ pub use link::{Link, LinkState, Telemetry};
 pub use options::Options;
 pub use protocol::Bank;
 pub use protocol::extensions::FirmwareCounters;
+pub use recovery::{Recoveries, Recovery, RecoveryStep};
 pub use sram::SRAM_SIZE;

@@ -23,6 +23,9 @@ pub struct Options {
     ///
     /// It is never taken while its disk is in use, and only on Linux.
     pub detach_storage: bool,
+    /// Whether recovery may reset the card, switch the slot off and on, and restart the bridge.
+    /// Without this, a fault that needs such a [step](super::RecoveryStep) is an error.
+    pub may_reset: bool,
     /// Whether to drive the usbpci firmware as if it were the field firmware, without its command
     /// lists. That is slower, but uses only requests that have run on hardware.
     pub field_requests: bool,
@@ -38,6 +41,7 @@ impl Default for Options {
             gap: Duration::from_micros(50),
             link_timeout: Duration::from_secs(15),
             detach_storage: false,
+            may_reset: false,
             field_requests: false,
             self_rearm: false,
             layout_cache: dirs::cache_dir().map(|dir| dir.join("usbpci/layouts")),

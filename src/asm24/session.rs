@@ -16,7 +16,7 @@ use crate::pci::{self, Address, Function, Layout, Policy};
 use crate::{Error, ErrorKind, Layer, Result};
 
 /// The bases are those known to work with AMD cards, and lie above the chip's DMA addresses.
-const POLICY: Policy = Policy {
+pub(super) const POLICY: Policy = Policy {
     mem32: 0x1000_0000..1 << 32,
     mem64: 0x8_0000_0000..1 << 40,
     retry_timeout: Duration::from_secs(5),
@@ -32,13 +32,16 @@ pub(super) struct Session {
     pub generation: u64,
     pub decoding: Decoding,
     pub combiner: Combiner,
-    /// The functions with posted writes that no read has yet proved.
+    /// The functions with accesses that no read has yet proved.
     pub unflushed: Vec<Address>,
     /// A posted write that failed where nobody could be told.
     pub deferred: Option<Error>,
     pub sram: Sram,
+    /// Whether the card was last seen reset, unreachable or dead.
+    pub is_ailing: bool,
+    pub may_reset: bool,
+    pub link_timeout: Duration,
     cache: Option<LayoutCache>,
-    link_timeout: Duration,
 }
 
 pub(super) fn not_up() -> Error {
@@ -59,6 +62,8 @@ impl Session {
             unflushed: Vec::new(),
             deferred: None,
             sram: Sram::default(),
+            is_ailing: false,
+            may_reset: options.may_reset,
             link_timeout: options.link_timeout,
         }
     }
@@ -84,18 +89,27 @@ impl Session {
         self.before_reset();
         if !self.link_timeout.is_zero() {
             tracing::info!("switching the slot on");
-            self.protocol.set_power(true)?;
+            link::switch_slot(&mut *self.protocol, true)?;
         }
         link::wait(&mut *self.protocol, self.link_timeout)
     }
 
     pub fn power_off(&mut self) -> Result<()> {
         self.before_reset();
-        self.protocol.set_power(false)
+        link::switch_slot(&mut *self.protocol, false)
+    }
+
+    pub fn restart(&mut self) -> Result<()> {
+        self.before_reset();
+        match self.protocol.restart() {
+            // A bridge that is restarting is as silent as one that has hung.
+            Err(error) if error.kind() == ErrorKind::Timeout => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// Gets ready for the card to lose its configuration.
-    pub fn before_reset(&mut self) {
+    fn before_reset(&mut self) {
         self.flush_if_possible();
         self.adopt(None);
     }
@@ -103,12 +117,19 @@ impl Session {
     /// Keeps a running card as it is, unless `afresh`.
     pub fn up(&mut self, afresh: bool) -> Result<Layout> {
         self.power_on()?;
+        match self.set_up(afresh) {
+            Err(error) if self.heal_after(&error)?.is_some() => self.set_up(afresh),
+            outcome => outcome,
+        }
+    }
+
+    fn set_up(&mut self, afresh: bool) -> Result<Layout> {
         if !afresh && let Some(layout) = self.confirmed_layout()? {
             return Ok(layout);
         }
         tracing::info!("numbering the buses and placing the BARs");
         self.adopt(None);
-        let layout = self.on_link(|protocol| pci::bring_up(&mut Root::new(protocol), &POLICY))?;
+        let layout = pci::bring_up(&mut Root::new(&mut *self.protocol), &POLICY)?;
         self.adopt(Some(layout.clone()));
         Ok(layout)
     }
@@ -121,6 +142,7 @@ impl Session {
             return Ok(None);
         }
         self.decoding = Decoding::default();
+        self.is_ailing = false;
         self.layout = Some(layout.clone());
         Ok(Some(layout))
     }
@@ -140,6 +162,7 @@ impl Session {
 
     pub fn resize_bar(&mut self, function: Address, index: u8, size: u64) -> Result<()> {
         self.flush()?;
+        self.require_well()?;
         let old = self.layout.clone().ok_or_else(not_up)?;
         let outcome = self.on_link(|protocol| {
             pci::resize_bar(&mut Root::new(protocol), &old, function, index, size, &POLICY)
@@ -170,11 +193,16 @@ impl Session {
         }
     }
 
-    fn adopt(&mut self, layout: Option<Layout>) {
+    pub fn adopt(&mut self, layout: Option<Layout>) {
         if let Some((cache, layout)) = self.cache.as_ref().zip(layout.as_ref()) {
             cache.store(layout);
         }
         self.layout = layout;
+        self.is_ailing = false;
+        self.void_mappings();
+    }
+
+    pub fn void_mappings(&mut self) {
         self.generation += 1;
         self.decoding = Decoding::default();
         self.unflushed.clear();

@@ -48,6 +48,9 @@ pub struct GlobalArgs {
     /// Take an unmounted enclosure with stock firmware from the storage driver without asking
     #[arg(long, global = true)]
     pub detach: bool,
+    /// Let recovery reset the card or restart the bridge when milder steps fail
+    #[arg(long, global = true)]
+    pub may_reset: bool,
     /// Seconds to wait for the PCIe link; 0 only looks [default: 15]
     #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
     pub link_timeout: Option<Duration>,
@@ -122,6 +125,7 @@ impl Context {
         options.detach_storage = self.args.detach;
         options.field_requests = self.args.field_requests;
         options.self_rearm = self.args.self_rearm;
+        options.may_reset = self.args.may_reset;
         options.gap = gap_us.map_or(options.gap, |gap| Duration::from_micros(gap.into()));
         options.link_timeout = link_timeout.unwrap_or(options.link_timeout);
         Ok(target)

@@ -8,6 +8,8 @@ use crate::{Clock, Error, ErrorKind, Layer, Result};
 
 /// How long the host controller has to hand back cancelled transfers.
 const CANCEL_GRACE: Duration = Duration::from_millis(500);
+/// A wait that overruns by this much was interrupted: the computer slept, or the process stopped.
+const OVERSLEPT: Duration = Duration::from_millis(250);
 const SPARE_BUFFERS: usize = 16;
 
 /// USB traffic since a bridge was opened.
@@ -67,6 +69,11 @@ impl Port {
         self.counters
     }
 
+    /// False once the host controller has kept a cancelled transfer. Every call then fails at once.
+    pub fn is_alive(&self) -> bool {
+        !self.stuck
+    }
+
     pub fn in_flight(&self, pipe: Pipe) -> usize {
         self.flights[pipe as usize].len()
     }
@@ -122,8 +129,30 @@ impl Port {
             return Err(Error::invalid(Layer::Usb, format!("no transfer is queued on {pipe:?}")));
         };
         self.counters.waits += 1;
-        let completion = self.transport.reap(pipe, flight.timeout);
+        let (timeout, start) = (flight.timeout, self.clock.now());
+        let mut completion = self.transport.reap(pipe, timeout);
+        let has_ended = completion.as_ref().is_some_and(|it| it.status != Err(Fault::Cancelled));
+        if !has_ended && self.clock.now() - start > timeout.saturating_add(OVERSLEPT) {
+            // The device has not had its time, so this is no timeout.
+            completion = completion.or_else(|| self.transport.reap(pipe, timeout));
+            if let Some(done) = completion.as_mut().filter(|it| it.status == Err(Fault::Cancelled))
+            {
+                done.status = Err(Fault::Io);
+            }
+        }
         self.settle(pipe, completion)
+    }
+
+    /// Reads up to `length` bytes from bulk IN and drops them. True if none came within `timeout`.
+    pub fn stays_silent(&mut self, length: usize, timeout: Duration) -> Result<bool> {
+        self.start(Request::BulkIn { length }, Buffer::default(), timeout)?;
+        self.counters.waits += 1;
+        let is_silent = self.transport.reap(Pipe::BulkIn, timeout).is_none();
+        if !is_silent {
+            self.flights[Pipe::BulkIn as usize].pop_front();
+        }
+        self.abandon(Pipe::BulkIn);
+        self.check_alive().map(|()| is_silent)
     }
 
     /// As [`finish`](Self::finish), but gives `None` instead of blocking.

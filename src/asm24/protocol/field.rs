@@ -5,9 +5,10 @@ use std::time::Duration;
 use super::sram_engine::{EngineState, Queued};
 use super::{Bank, Protocol, SramEngine, read_singly, write_singly};
 use crate::asm24::Telemetry;
+use crate::asm24::recovery::{Journal, repeat};
 use crate::asm24::tlp::{FOUR_GIB, Reply, Tlp};
 use crate::usb::{Operation, Port, Setup};
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 pub(super) const VENDOR_IN: u8 = 0xc0;
 pub(super) const VENDOR_OUT: u8 = 0x40;
@@ -41,18 +42,23 @@ pub(crate) struct Field {
     pub(super) port: Port,
     pub(super) engine: EngineState,
     pub(super) queued: Queued,
-    gap: Duration,
+    pub(super) gap: Duration,
     /// The time before which the firmware may still be busy with the last request.
     quiet_until: Duration,
     /// Whether an unfinished transfer may have left an endpoint or the SRAM engine armed.
     pub(super) needs_clearing: bool,
+    /// The same, where it was a TLP stream and the SRAM engine had no part in it.
+    pub(super) has_broken_stream: bool,
+    /// The failure behind either, for the journal.
+    pub(super) trouble: Option<Error>,
+    pub(super) journal: Journal,
 }
 
 impl Field {
     pub fn claim(mut port: Port, gap: Duration) -> Result<Self> {
         port.perform(Operation::Claim)?;
         let mut field = Self { gap, ..Self::observe(port) };
-        field.clear()?;
+        field.take_over()?;
         Ok(field)
     }
 
@@ -65,18 +71,10 @@ impl Field {
             gap: Duration::ZERO,
             quiet_until: Duration::ZERO,
             needs_clearing: false,
+            has_broken_stream: false,
+            trouble: None,
+            journal: Journal::default(),
         }
-    }
-
-    /// Cancels any stream, flushes both endpoints and resets a busy SRAM engine.
-    fn clear(&mut self) -> Result<()> {
-        match self.port.perform(Operation::Configure) {
-            Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
-            _ => self.port.perform(Operation::SelectSetting)?,
-        }
-        self.engine = EngineState::Unknown;
-        self.needs_clearing = false;
-        Ok(())
     }
 
     /// The port, once the firmware is ready for another transfer.
@@ -84,7 +82,7 @@ impl Field {
         self.finish_streaming()?;
         let clock = self.port.clock();
         clock.sleep(self.quiet_until.saturating_sub(clock.now()));
-        if self.needs_clearing {
+        if self.needs_clearing || self.has_broken_stream {
             self.clear()?;
         }
         Ok(&mut self.port)
@@ -96,7 +94,18 @@ impl Field {
 
     /// Runs a step that, if it fails, leaves the endpoints in an unknown state.
     pub(super) fn armed<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        step(self).inspect_err(|_| self.needs_clearing = true)
+        step(self).inspect_err(|error| {
+            self.needs_clearing = true;
+            self.trouble = Some(error.clone());
+        })
+    }
+
+    fn streaming(&mut self, stream: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.ready()?;
+        stream(self).inspect_err(|error| {
+            self.has_broken_stream = true;
+            self.trouble = Some(error.clone());
+        })
     }
 
     pub(super) fn command(
@@ -109,18 +118,20 @@ impl Field {
         let length = data.len() as u16;
         let setup = Setup { request_type: VENDOR_OUT, request, value, index, length };
         let timeout = if request == POWER { POWER_TIMEOUT } else { REQUEST_TIMEOUT };
-        self.ready()?.control_out(setup, data, timeout)
+        self.ready()?.control_out(setup, data, timeout).map_err(|error| self.explain_silence(error))
     }
 
     fn query(&mut self, request: u8, value: u16, index: u16, data: &mut [u8]) -> Result<()> {
         let length = data.len() as u16;
         let setup = Setup { request_type: VENDOR_IN, request, value, index, length };
-        let received = self.ready()?.control_in(setup, data, REQUEST_TIMEOUT)?;
+        let received = self.ready()?.control_in(setup, data, REQUEST_TIMEOUT);
+        let received = received.map_err(|error| self.explain_silence(error))?;
         self.port.require_whole(received, data.len())
     }
 
     pub(super) fn receive(&mut self, data: &mut [u8], timeout: Duration) -> Result<()> {
-        let received = self.ready()?.bulk_in(data, timeout)?;
+        let received = self.ready()?.bulk_in(data, timeout);
+        let received = received.map_err(|error| self.explain_silence(error))?;
         self.port.require_whole(received, data.len())
     }
 
@@ -140,7 +151,7 @@ impl Field {
         self.issue(tlp, Mode::WriteStream, data.len() as u32 / 4)?;
         let outcome = self.ready()?.bulk_out(data, stream_timeout(data));
         self.keep_gap();
-        outcome.map_err(|error| error.context(tlp))
+        outcome.map_err(|error| self.explain_silence(error).context(tlp))
     }
 
     fn read_stream(&mut self, address: u64, data: &mut [u8]) -> Result<()> {
@@ -164,6 +175,10 @@ fn stream_len(address: u64, len: usize) -> usize {
 impl Protocol for Field {
     fn port(&mut self) -> &mut Port {
         &mut self.port
+    }
+
+    fn journal(&mut self) -> &mut Journal {
+        &mut self.journal
     }
 
     fn read_xdata(&mut self, bank: Bank, address: u16, data: &mut [u8]) -> Result<()> {
@@ -192,7 +207,10 @@ impl Protocol for Field {
     fn request(&mut self, tlp: Tlp) -> Result<Reply> {
         self.issue(tlp, Mode::Single, tlp.data)?;
         let mut answer = [0; 8];
-        self.query(TLP, 0, 0, &mut answer).map_err(|error| error.context(tlp))?;
+        // A good completion can be fetched twice. The error flag cannot, but the second fetch
+        // then runs out, which reads as lost all the same.
+        repeat(self, |field| field.query(TLP, 0, 0, &mut answer))
+            .map_err(|error| error.context(tlp))?;
         Ok(match answer {
             [d0, d1, d2, d3, status, _, _, 0] => {
                 Reply::from_completion(status, u32::from_le_bytes([d0, d1, d2, d3]))
@@ -204,7 +222,7 @@ impl Protocol for Field {
     fn write_dwords(&mut self, mut address: u64, mut data: &[u8]) -> Result<()> {
         while data.len() > 4 {
             let (piece, rest) = data.split_at(stream_len(address, data.len()));
-            self.armed(|field| field.write_stream(address, piece))?;
+            self.streaming(|field| field.write_stream(address, piece))?;
             (address, data) = (address + piece.len() as u64, rest);
         }
         write_singly(self, address, data)
@@ -214,10 +232,14 @@ impl Protocol for Field {
         // An armed download owns the IN endpoint.
         while data.len() > 4 && self.engine != EngineState::DownloadArmed {
             let (piece, rest) = data.split_at_mut(stream_len(address, data.len()));
-            self.armed(|field| field.read_stream(address, piece))?;
+            self.streaming(|field| field.read_stream(address, piece))?;
             (address, data) = (address + piece.len() as u64, rest);
         }
         read_singly(self, address, data)
+    }
+
+    fn hides_read_errors(&self) -> bool {
+        true
     }
 
     fn set_power(&mut self, on: bool) -> Result<()> {
@@ -231,9 +253,13 @@ impl Protocol for Field {
         let setup =
             Setup { request_type: VENDOR_IN, request: TELEMETRY, value: 0, index: 0, length: 5 };
         match self.ready()?.control_in(setup, &mut record, timeout) {
-            Ok(received) => Ok(Telemetry::decode(&record[..received])),
+            Ok(received) => {
+                // Early records lack the last byte.
+                self.port.require_whole(received, received.max(record.len() - 1))?;
+                Ok(Telemetry::decode(&record[..received]))
+            }
             Err(error) if may_be_silent && error.kind() == ErrorKind::Timeout => Ok(None),
-            Err(error) => Err(error.context("reading the power monitor")),
+            Err(error) => Err(self.explain_silence(error).context("reading the power monitor")),
         }
     }
 

@@ -1,6 +1,7 @@
 //! What the host can ask of a bridge's firmware, with one implementation for each firmware.
 
 mod batch_runner;
+mod clearing;
 mod field;
 mod lists;
 mod sram_engine;
@@ -13,6 +14,7 @@ pub(crate) use lists::requests as extensions;
 pub(crate) use sram_engine::{Owner, SramEngine, UploadRing};
 use stock::Stock;
 
+use super::recovery::Journal;
 use super::scsi::Scsi;
 use super::tlp::{Reply, Tlp};
 use super::{Firmware, Options, Telemetry};
@@ -32,9 +34,12 @@ pub enum Bank {
 
 /// One firmware's way to reach the chip. Callers have checked every range.
 ///
-/// A firmware may hold posted writes back until [`send`](Self::send) or any other call.
+/// A firmware may hold posted writes back until [`send`](Self::send) or any other call. If it loses
+/// them, the error must be `Indeterminate`: callers repeat safe accesses after other USB errors.
 pub(crate) trait Protocol: Send {
     fn port(&mut self) -> &mut Port;
+
+    fn journal(&mut self) -> &mut Journal;
 
     fn read_xdata(&mut self, bank: Bank, address: u16, data: &mut [u8]) -> Result<()>;
 
@@ -54,6 +59,12 @@ pub(crate) trait Protocol: Send {
     /// Reads whole, aligned dwords.
     fn read_dwords(&mut self, address: u64, data: &mut [u8]) -> Result<()> {
         read_singly(self, address, data)
+    }
+
+    /// Whether a dword that [`read_dwords`](Self::read_dwords) fails to read may come back as a
+    /// copy of the one before.
+    fn hides_read_errors(&self) -> bool {
+        false
     }
 
     /// Sends whatever has been held back.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::field::{READ_XDATA, REQUEST_TIMEOUT, VENDOR_IN, VENDOR_OUT};
 use super::{Bank, Field, Protocol};
+use crate::asm24::recovery::repeat;
 use crate::asm24::sram::{SECTOR, SLOT};
 use crate::device::{Crossover, Fence, Parcel};
 use crate::usb::{Buffer, Pipe, Request, Setup};
@@ -138,7 +139,14 @@ impl Field {
         for pipe in [Pipe::Control, Pipe::BulkOut, Pipe::BulkIn] {
             self.port.abandon(pipe);
         }
+        self.trouble = Some(error.clone());
         self.disarm();
+    }
+
+    pub(super) fn engine_is_busy(&mut self) -> Result<bool> {
+        let mut status = [0];
+        repeat(self, |field| field.read_xdata(Bank::Main, STATUS, &mut status))?;
+        Ok(status[0] & STATUS_BUSY != 0)
     }
 
     /// Arming a busy engine has been seen to lose the first sectors of the next transfer.
@@ -147,11 +155,10 @@ impl Field {
         if self.engine == EngineState::Idle {
             return Ok(true);
         }
-        let idle = self.port.clock().clone().poll(IDLE_TIMEOUT, || {
-            let mut status = [0];
-            self.read_xdata(Bank::Main, STATUS, &mut status)?;
-            Ok((status[0] & STATUS_BUSY == 0).then_some(EngineState::Idle))
-        })?;
+        let idle =
+            self.port.clock().clone().poll(IDLE_TIMEOUT, || {
+                Ok((!self.engine_is_busy()?).then_some(EngineState::Idle))
+            })?;
         self.engine = idle.unwrap_or(self.engine);
         Ok(idle.is_some())
     }
@@ -162,7 +169,7 @@ impl Field {
         }
         let message = format!("the SRAM engine (XDATA {STATUS:#06x}) stays busy");
         Err(Error::new(Layer::Bridge, ErrorKind::Timeout, message)
-            .advise("run `usbpci reset bridge`, or remove the dock's power"))
+            .advise("remove all power from the dock"))
     }
 
     /// Does what SET_CONFIGURATION does in builds since August 2026. No host has been seen to do
@@ -176,12 +183,13 @@ impl Field {
         Ok(())
     }
 
-    fn free_engine(&mut self) -> Result<()> {
+    /// Returns whether that took a reset.
+    pub(super) fn free_engine(&mut self) -> Result<bool> {
         if self.engine_becomes_idle()? {
-            return Ok(());
+            return Ok(false);
         }
-        self.reset_engine()?;
-        self.wait_for_idle_engine()
+        repeat(self, Self::reset_engine)?;
+        self.wait_for_idle_engine().map(|()| true)
     }
 
     fn arm(&mut self, direction: u16, offset: usize, len: usize) -> Result<()> {

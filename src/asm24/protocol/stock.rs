@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{Bank, Protocol};
 use crate::asm24::Firmware;
 use crate::asm24::link::LTSSM_UP;
+use crate::asm24::recovery::Journal;
 use crate::asm24::scsi::{Data, QUICK_COMMAND, Scsi, is_refusal};
 use crate::asm24::tlp::{Reply, Tlp};
 use crate::usb::Port;
@@ -40,6 +41,7 @@ const COMPLETION_TIMEOUT: Duration = Duration::from_millis(500);
 /// A bridge that runs stock firmware. Every register byte costs a SCSI command.
 pub(crate) struct Stock {
     scsi: Scsi,
+    journal: Journal,
     /// What the request registers are known to hold, so that unchanged bytes can be skipped.
     loaded: [Option<u8>; REQUEST_REGISTERS],
 }
@@ -77,7 +79,7 @@ fn read(scsi: &mut Scsi, selector: u8, address: u16, data: &mut [u8]) -> Result<
 
 impl Stock {
     pub fn new(scsi: Scsi) -> Self {
-        Self { scsi, loaded: [None; REQUEST_REGISTERS] }
+        Self { scsi, journal: Journal::default(), loaded: [None; REQUEST_REGISTERS] }
     }
 
     fn poke(&mut self, bank: Bank, address: u16, byte: u8) -> Result<()> {
@@ -141,6 +143,10 @@ impl Stock {
 impl Protocol for Stock {
     fn port(&mut self) -> &mut Port {
         self.scsi.port()
+    }
+
+    fn journal(&mut self) -> &mut Journal {
+        &mut self.journal
     }
 
     fn read_xdata(&mut self, bank: Bank, address: u16, data: &mut [u8]) -> Result<()> {

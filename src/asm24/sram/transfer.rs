@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::placement::Pools;
 use super::{FRONT_PAGE, SECTOR, SLOT, SRAM_BUS, SRAM_SIZE, xdata_address};
 use crate::asm24::protocol::{Bank, Protocol, SramEngine};
+use crate::asm24::recovery::repeat;
 use crate::asm24::session::Session;
 use crate::device::check_range;
 use crate::{Error, ErrorKind, Layer, Result};
@@ -51,15 +52,17 @@ impl Session {
         let (slot, end) = (offset / SLOT, offset + data.len());
         let shadow = self.sram.shadow();
         shadow[offset..end].copy_from_slice(data);
-        engine(&mut *self.protocol)?
-            .upload(slot as u8, &shadow[slot * SLOT..end.next_multiple_of(SECTOR)])
+        let sectors = &shadow[slot * SLOT..end.next_multiple_of(SECTOR)];
+        // The card is told of a buffer only after it has been written.
+        repeat(&mut *self.protocol, |protocol| engine(protocol)?.upload(slot as u8, sectors))
             .map_err(|error| error.context(format_args!("uploading to SRAM offset {offset:#x}")))
     }
 
     pub(super) fn arm_download(&mut self, range: Range<usize>) -> Result<()> {
         self.drain()?;
         self.sram.require_unarmed()?;
-        engine(&mut *self.protocol)?.arm_download(range.end.next_multiple_of(SECTOR))?;
+        let len = range.end.next_multiple_of(SECTOR);
+        repeat(&mut *self.protocol, |protocol| engine(protocol)?.arm_download(len))?;
         self.sram.armed = Some(range);
         Ok(())
     }
@@ -82,18 +85,16 @@ impl Session {
     /// Reads memory that one of the CPU's windows shows.
     pub(super) fn read_window(&mut self, bus: u64, data: &mut [u8]) -> Result<()> {
         let address = window_address(bus, data.len())?;
-        self.drain()?;
-        self.protocol.read_xdata(Bank::Main, address, data)
+        self.read_xdata(Bank::Main, address, data)
     }
 
     pub(super) fn write_window(&mut self, bus: u64, data: &[u8]) -> Result<()> {
         let address = window_address(bus, data.len())?;
-        self.drain()?;
         if super::COMPLETION_PAGE.span().contains(&bus) {
             // Whether the host's write would release the download is unknown.
             self.sram.require_unarmed()?;
         }
-        self.protocol.write_xdata(Bank::Main, address, data)
+        self.write_xdata(Bank::Main, address, data)
     }
 
     pub fn peek_sram(&mut self, offset: usize, data: &mut [u8]) -> Result<()> {

@@ -14,7 +14,7 @@ use crate::{Clock, Result};
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(8);
 const RESET_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the host controller has to give a transfer back.
-const CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
+const CANCEL_TIMEOUT: Duration = Duration::from_millis(800);
 /// Pulling the plug first shows as link errors; the hub reports the cause this much later.
 const UNPLUG_DELAY: Duration = Duration::from_millis(300);
 

@@ -21,6 +21,7 @@ use self::wire::{Cause, MOST_DWORDS, Op, TLP_HEADER, XDATA_HEADER};
 use super::sram_engine::EngineState;
 use super::{Bank, BatchRunner, Field, Owner, Protocol, SramEngine};
 use crate::Result;
+use crate::asm24::recovery::Journal;
 use crate::asm24::tlp::{FOUR_GIB, Reply, Tlp};
 use crate::asm24::{Options, Telemetry};
 use crate::usb::{Buffer, Port};
@@ -120,6 +121,10 @@ fn lies_in(range: &Range<usize>, address: u16, len: usize) -> bool {
 impl Protocol for Lists {
     fn port(&mut self) -> &mut Port {
         &mut self.field.port
+    }
+
+    fn journal(&mut self) -> &mut Journal {
+        &mut self.field.journal
     }
 
     fn read_xdata(&mut self, bank: Bank, address: u16, data: &mut [u8]) -> Result<()> {

@@ -61,6 +61,7 @@ impl Lists {
             self.field.port.clock().sleep(LANDING_TIME);
         }
         (self.is_open, self.field.needs_clearing) = (false, true);
+        self.field.trouble = Some(error.clone());
         self.resets += 1;
     }
 

@@ -1,0 +1,77 @@
+//! Repeating what is safe to repeat after a USB error, and owning up to the rest.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::RecoveryStep;
+use crate::asm24::protocol::Protocol;
+use crate::{Error, ErrorKind, Layer, Result};
+
+/// Before each further attempt. They grow, to outlast a burst of errors or a port's resume.
+const PAUSES_MS: [u64; 5] = [0, 1, 10, 50, 250];
+const LONGEST_PIECE: usize = 256 << 10;
+
+/// Whether `error` is a spoilt transfer, after which the next one may well work.
+pub fn is_transient(protocol: &mut (impl Protocol + ?Sized), error: &Error) -> bool {
+    error.layer() == Layer::Usb
+        && matches!(error.kind(), ErrorKind::Io | ErrorKind::Timeout | ErrorKind::Device)
+        && protocol.port().is_alive()
+}
+
+/// Runs `attempt`, which must do no harm if it takes effect twice, until USB lets it through.
+pub fn repeat<P: Protocol + ?Sized, T>(
+    protocol: &mut P,
+    mut attempt: impl FnMut(&mut P) -> Result<T>,
+) -> Result<T> {
+    if std::mem::replace(&mut protocol.journal().is_repeating, true) {
+        return attempt(protocol);
+    }
+    let mut outcome = attempt(protocol);
+    for pause in PAUSES_MS {
+        let cause = match outcome {
+            Err(error) if is_transient(protocol, &error) => error,
+            _ => break,
+        };
+        protocol.port().clock().sleep(Duration::from_millis(pause));
+        let earlier = protocol.journal().recoveries.total();
+        outcome = attempt(protocol);
+        let journal = protocol.journal();
+        if outcome.is_ok() && journal.recoveries.total() == earlier {
+            journal.record(RecoveryStep::Repeated, &cause);
+        }
+    }
+    protocol.journal().is_repeating = false;
+    outcome
+}
+
+/// [`repeat`] for `len` bytes of memory at `address`, which `access` gets as index ranges.
+/// They shrink after a failure, so even an access of very many transfers gets through.
+pub fn in_pieces(
+    protocol: &mut dyn Protocol,
+    address: u64,
+    len: usize,
+    mut access: impl FnMut(&mut dyn Protocol, Range<usize>) -> Result<()>,
+) -> Result<()> {
+    let (mut start, mut size) = (0, LONGEST_PIECE);
+    while start < len {
+        start = repeat(protocol, |protocol| {
+            let to_dword = (address + start as u64).wrapping_neg() as usize % 4;
+            let end = len.min(start + to_dword + size);
+            let outcome = access(protocol, start..end);
+            size = if outcome.is_ok() { size * 2 } else { size / 16 }.clamp(4, LONGEST_PIECE);
+            outcome.map(|()| end)
+        })?;
+    }
+    Ok(())
+}
+
+/// The error of an access with side effects, which USB may have failed before or after them.
+pub fn unrepeated(protocol: &mut dyn Protocol, error: Error) -> Error {
+    if !is_transient(protocol, &error) {
+        return error;
+    }
+    error.with_kind(ErrorKind::Indeterminate).advise(
+        "it may have taken effect, so check before repeating it; \
+         if this keeps happening, try a shorter cable or another port",
+    )
+}
