@@ -12,6 +12,7 @@ mod memory;
 mod nvme;
 mod output;
 mod power;
+mod recover;
 mod reference;
 mod replay;
 mod reset;
@@ -19,6 +20,7 @@ mod selftest;
 mod serve;
 #[cfg(all(unix, feature = "sim"))]
 mod sim;
+mod soak;
 mod status;
 mod udev;
 mod up;
@@ -61,12 +63,14 @@ enum Command {
     Sram(memory::SramArgs),
     Power(power::Args),
     Reset(reset::Args),
+    Recover(recover::Args),
     Nvme(nvme::Args),
     Bind(bind::BindArgs),
     Unbind(bind::UnbindArgs),
     Replay(replay::Args),
     Bench(bench::Args),
     Selftest(selftest::Args),
+    Soak(soak::Args),
     Udev(udev::Args),
     Firmware(firmware::Args),
     Serve(serve::Args),
@@ -89,6 +93,7 @@ fn run(context: &Context, command: Command) -> anyhow::Result<()> {
         Command::Sram(args) => memory::run_sram(context, args),
         Command::Power(args) => power::run(context, args),
         Command::Reset(args) => reset::run(context, args),
+        Command::Recover(args) => recover::run(context, args),
         Command::Nvme(args) => nvme::run(context, args),
         Command::Bind(args) => bind::run_bind(context, args),
         Command::Unbind(args) => bind::run_unbind(context, args),
@@ -96,6 +101,7 @@ fn run(context: &Context, command: Command) -> anyhow::Result<()> {
         Command::Replay(args) => replay::run(context, args),
         Command::Bench(args) => bench::run(context, args),
         Command::Selftest(args) => selftest::run(context, args),
+        Command::Soak(args) => soak::run(context, args),
         Command::Udev(args) => udev::run(context, args),
         Command::Serve(args) => serve::run(context, args),
         #[cfg(all(unix, feature = "sim"))]
