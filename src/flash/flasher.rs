@@ -9,7 +9,7 @@ use super::progress::{Event, Observer, Phase, announce, checkpoint, require_equa
 use super::spi::{BLOCK_PROTECTION, Spi};
 use super::store::{Record, Store};
 use super::{Backup, Chip, Config, ConfigSource, Job, Options, Plan, sectors, vendor};
-use crate::asm24::protocol::{self, Field};
+use crate::asm24::protocol::{self, Bank, Field, Protocol};
 use crate::asm24::scsi::Scsi;
 use crate::asm24::{self, Firmware};
 use crate::usb::{DeviceInfo, Port, Transport};
@@ -203,6 +203,23 @@ impl Flasher {
             }
         }
         Ok(Outcome { verified: self.route != Route::Rom })
+    }
+
+    /// Asks custom firmware to restart through the ROM, which takes the dock off the bus.
+    ///
+    /// Reports disagree on whether that loads the flash: look at the descriptors once the dock is
+    /// back, and otherwise cycle its power.
+    pub fn restart_from_flash(self) -> Result<()> {
+        const BOOT_MODE: u16 = 0xca06;
+        const FROM_CODE_RAM: u8 = 0x01;
+        let Channel::Registers(mut field) = self.channel else {
+            let message = format!("the dock cannot be restarted through {}", self.route);
+            return Err(Error::unsupported(Layer::Flash, message).advise("remove all its power"));
+        };
+        let mut mode = [0];
+        field.read_xdata(Bank::Main, BOOT_MODE, &mut mode)?;
+        field.write_xdata(Bank::Main, BOOT_MODE, &[mode[0] & !FROM_CODE_RAM])?;
+        field.restart()
     }
 
     /// The flash and its configuration, as far as the route can read them.

@@ -21,6 +21,7 @@ mod progress;
 mod sectors;
 mod spi;
 mod store;
+mod trial;
 mod vendor;
 
 pub use backup::Backup;
@@ -32,3 +33,4 @@ pub use image::{Chip, Image};
 pub use job::{Assurance, ConfigSource, Job, Options, Warning};
 pub use plan::Plan;
 pub use progress::{Event, Observer, Phase};
+pub use trial::Trial;

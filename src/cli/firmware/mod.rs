@@ -3,6 +3,7 @@
 mod files;
 mod read;
 mod recover;
+mod trial;
 mod watch;
 mod write;
 
@@ -20,6 +21,7 @@ Examples:
   usbpci firmware info firmware.bin
   usbpci firmware backup -o dock.bin
   usbpci firmware flash firmware.bin --dry-run
+  usbpci firmware flash --builtin --accept-brick-risk
   usbpci firmware recover --ftdi && usbpci firmware restore dock.bin")]
 pub struct Args {
     #[command(subcommand)]

@@ -1,16 +1,16 @@
 //! `usbpci firmware flash` and `restore`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::{Value, json};
 use usbpci::flash::{
-    Assurance, Backup, ConfigSource, FirmwareFile, Flasher, Image, Job, Options, Plan, Route,
+    Assurance, Backup, ConfigSource, FirmwareFile, Flasher, Image, Job, Options, Plan, Route, Trial,
 };
 use usbpci::text::printable;
 
 use super::watch::watch;
-use super::{Directory, recover};
+use super::{Directory, recover, trial};
 use crate::context::Context;
 use crate::output;
 
@@ -18,7 +18,14 @@ use crate::output;
 #[derive(clap::Args)]
 pub struct FlashArgs {
     /// An image, or a backup whose image is taken
-    file: PathBuf,
+    #[arg(required_unless_present = "builtin")]
+    file: Option<PathBuf>,
+    /// Install the usbpci firmware, by way of a trial boot. It has run only in simulation
+    #[arg(long, conflicts_with = "file")]
+    builtin: bool,
+    /// Start the trial only by a power cycle, which proves more than a restart does
+    #[arg(long)]
+    power_cycle: bool,
     /// Go on even if the dock's configuration can be neither read nor found in a backup
     #[arg(long)]
     without_config: bool,
@@ -60,7 +67,24 @@ struct Common {
     ftdi: Option<Option<String>>,
 }
 
+#[derive(Clone, Copy)]
+pub struct Consent {
+    pub yes: bool,
+    pub dry_run: bool,
+}
+
+pub struct Written {
+    pub json: Value,
+    /// Not if the flash was right already.
+    pub has_written: bool,
+    is_verified: bool,
+}
+
 impl Common {
+    fn consent(&self) -> Consent {
+        Consent { yes: self.yes, dry_run: self.dry_run }
+    }
+
     fn options(&self, context: &Context) -> Result<Options> {
         let port = self.ftdi.as_ref().map(|name| recover::debug_port(context, name.as_deref()));
         let mut options = Options::default();
@@ -73,13 +97,24 @@ impl Common {
 }
 
 pub fn flash(context: &Context, args: FlashArgs) -> Result<()> {
-    let image = FirmwareFile::load(&args.file)?.image();
-    let image = image.and_then(|image| Job::Flash(&image).image());
-    let image = image.map_err(|error| error.context(args.file.display()))?;
+    let image = args.file.as_deref().map_or_else(|| Ok(Image::builtin()), load)?;
     let mut options = args.common.options(context)?;
     options.without_config = args.without_config;
     let mut flasher = super::open(context, args.common.yes)?;
-    carry_out(context, &mut flasher, Job::Flash(&image), &options, &args.common)
+    let consent = args.common.consent();
+    match Trial::of(&image) {
+        Some(it) => trial::install(context, flasher, &it, &options, consent, args.power_cycle),
+        None => {
+            report(context, write(context, &mut flasher, Job::Flash(&image), &options, consent)?)
+        }
+    }
+}
+
+fn load(file: &Path) -> usbpci::Result<Image> {
+    let image = FirmwareFile::load(file)?.image();
+    image
+        .and_then(|image| Job::Flash(&image).image())
+        .map_err(|error| error.context(file.display()))
 }
 
 pub fn restore(context: &Context, args: RestoreArgs) -> Result<()> {
@@ -96,34 +131,41 @@ pub fn restore(context: &Context, args: RestoreArgs) -> Result<()> {
             Backup::load(path)?
         }
     };
-    carry_out(context, &mut flasher, Job::Restore(&backup), &options, &args.common)
+    let job = Job::Restore(&backup);
+    report(context, write(context, &mut flasher, job, &options, args.common.consent())?)
 }
 
-fn carry_out(
+/// Plans, asks and writes. A dry run prints the plan, and gives `None`.
+pub fn write(
     context: &Context,
     flasher: &mut Flasher,
     job: Job,
     options: &Options,
-    common: &Common,
-) -> Result<()> {
+    consent: Consent,
+) -> Result<Option<Written>> {
     let plan = watch(|observer| flasher.plan(job, options, observer))?;
     let (mut json, text) = describe(flasher, &plan);
     let warn = || plan.warnings().iter().for_each(|w| output::note(format_args!("warning: {w}")));
-    if common.dry_run {
+    if consent.dry_run {
         context.print(&json, text)?;
         warn();
-        return Ok(());
+        return Ok(None);
     }
     let writes = plan.sectors() > 0;
     if writes {
         output::note(text);
         warn();
-        context.confirm("Write the flash?", common.yes)?;
+        context.confirm("Write the flash?", consent.yes)?;
     }
     let outcome = watch(|observer| flasher.apply(plan, observer))?;
     json["written"] = writes.into();
     json["verified"] = outcome.verified.into();
-    let text = match (writes, outcome.verified) {
+    Ok(Some(Written { json, has_written: writes, is_verified: outcome.verified }))
+}
+
+pub fn report(context: &Context, written: Option<Written>) -> Result<()> {
+    let Some(Written { json, has_written, is_verified }) = written else { return Ok(()) };
+    let text = match (has_written, is_verified) {
         (false, _) => "The flash holds this already; nothing was written.",
         (true, true) => "Written and verified. Remove all power from the dock to start it.",
         (true, false) => {

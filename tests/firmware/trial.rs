@@ -1,0 +1,160 @@
+//! The trial boot, and the ways back from it.
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use usbpci::asm24::{Firmware, identify};
+use usbpci::flash::{Flasher, Image, Job, Options, Trial};
+
+use crate::support::{Dock, Tool};
+
+const IMAGE_START: usize = 0x100;
+const PROTECTED: u8 = 0x1c;
+const DEVICE: &str = "-d sim:empty,flash=dock";
+const INSTALL: &str = "firmware flash --builtin --accept-brick-risk --yes";
+/// Where the header has the address of `boot`, which is a row of calls.
+const BOOT_POINTER: usize = 32;
+const LCALL: u8 = 0x12;
+const HANG: [u8; 2] = [0x80, 0xfe];
+
+fn builtin() -> Trial {
+    Trial::of(&Image::builtin()).unwrap()
+}
+
+/// The smallest flash, as a dock leaves the factory.
+fn factory(tool: &Tool, firmware: &str) -> Vec<u8> {
+    let flash = Dock::new(&format!("empty,fw={firmware}")).sim.flash()[..128 << 10].to_vec();
+    tool.write("dock", &flash);
+    flash
+}
+
+fn power_on(tool: &Tool, keys: &str) -> Dock {
+    Dock::new(&format!("empty,flash={},{keys}", tool.dir.path().join("dock").display()))
+}
+
+fn running(dock: &Dock) -> Option<Firmware> {
+    identify(dock.sim.connect().info())
+}
+
+fn with_image(flash: &[u8], image: &Image) -> Vec<u8> {
+    let mut flash = flash.to_vec();
+    flash[IMAGE_START..][..image.bytes().len()].copy_from_slice(image.bytes());
+    flash
+}
+
+#[track_caller]
+fn expect_installed(tool: &Tool, original: &[u8]) {
+    let (dock, image) = (power_on(tool, ""), Image::builtin());
+    assert!(builtin().is_installed(dock.sim.connect().info()));
+    assert!(dock.sim.flash().starts_with(&[&original[..IMAGE_START], image.bytes()].concat()));
+    assert_eq!(dock.sim.stats().flash_changes, 0);
+}
+
+#[test]
+fn one_command_installs_it_once_the_risk_is_accepted() {
+    let tool = Tool::new();
+    let original = factory(&tool, "field");
+    let refusal = tool.fails(1, &format!("{DEVICE} firmware flash --builtin --yes"));
+    for words in ["only in simulation", "openpilot", "--accept-brick-risk"] {
+        assert!(refusal.contains(words), "{refusal}");
+    }
+    let report = tool.json(&format!("{DEVICE} {INSTALL}"));
+    assert_eq!((&report["permanent"], report["backup"].is_string()), (&true.into(), true));
+    expect_installed(&tool, &original);
+    assert_eq!(power_on(&tool, "").sim.flash_status(), PROTECTED);
+}
+
+/// Each run of the tool powers a simulated dock up anew.
+#[test]
+fn after_a_power_cycle_the_same_command_goes_on() {
+    let tool = Tool::new();
+    let original = factory(&tool, "stock");
+    assert!(tool.ok(&format!("{DEVICE} {INSTALL}")).contains("Remove all power"));
+    // The power fails while the image is being made permanent, so the ROM starts it all again.
+    tool.fails(1, &format!("{DEVICE},cut=3 {INSTALL}"));
+    assert_eq!(running(&power_on(&tool, "")), Some(Firmware::Rom));
+    assert_eq!(tool.json(&format!("{DEVICE} {INSTALL}"))["permanent"], false);
+    assert_eq!(tool.json(&format!("{DEVICE} {INSTALL}"))["permanent"], true);
+    expect_installed(&tool, &original);
+}
+
+/// Trial images that hang at the start of each stage of the boot but the first.
+fn hanging_images() -> Vec<Image> {
+    let body = builtin().trial_image().body().to_vec();
+    let boot = usize::from(u16::from_be_bytes([body[BOOT_POINTER], body[BOOT_POINTER + 1]]));
+    let calls = body[boot..].chunks(3).take_while(|code| code[0] == LCALL).count();
+    let hang_at = |at: usize| Image::pack(&[&body[..at], &HANG, &body[at + 2..]].concat()).unwrap();
+    (1..=calls).map(|call| hang_at(boot + 3 * call)).collect()
+}
+
+#[test]
+fn a_hang_at_any_stage_leaves_a_dock_that_restore_recovers() {
+    let tool = Tool::new();
+    let original = factory(&tool, "field");
+    tool.ok(&format!("{DEVICE} firmware backup -o backup"));
+    let images = hanging_images();
+    assert_eq!(images.len(), 9);
+    for (stage, image) in images.iter().enumerate() {
+        tool.write("dock", with_image(&original, image));
+        let dock = power_on(&tool, &format!("seed={stage}"));
+        dock.sim.clock().sleep(Duration::from_secs(10));
+        assert_eq!(dock.sim.flash_status(), 0);
+
+        let voided = dock.sim.flash();
+        let body = Image::pack(&voided[IMAGE_START + 4..][..image.body().len()]).unwrap();
+        assert!(body.checksum() != image.checksum() && body.crc32() != image.crc32());
+        drop(dock);
+        tool.ok(&format!("{DEVICE} firmware restore backup --yes"));
+        assert!(tool.read("dock").starts_with(&original[..9000]), "stage {stage}");
+        assert_eq!(running(&power_on(&tool, "")), Some(Firmware::Field));
+    }
+}
+
+#[test]
+fn a_trial_that_never_appears_is_not_made_permanent() {
+    let tool = Tool::new();
+    factory(&tool, "field");
+    tool.write("hangs", hanging_images()[3].bytes());
+    let said = tool.ok(&format!("{DEVICE} firmware flash hangs --accept-brick-risk --yes"));
+    assert!(said.contains("usbpci firmware restore"), "{said}");
+    tool.ok(&format!("{DEVICE} firmware restore --yes"));
+    assert_eq!(running(&power_on(&tool, "")), Some(Firmware::Field));
+}
+
+#[test]
+fn voiding_gets_through_every_fault_of_the_flash() {
+    let tool = Tool::new();
+    let flash = with_image(&factory(&tool, "field"), builtin().trial_image());
+    let mut repeats = 0;
+    for seed in 0..200 {
+        tool.write("dock", &flash);
+        let dock = power_on(&tool, &format!("seed={seed}"));
+        dock.sim.clock().sleep(Duration::from_millis(60));
+        assert_eq!(dock.sim.flash()[IMAGE_START + 8..][..4], [0; 4], "seed {seed}");
+        repeats += dock.sim.stats().flash_changes - 1;
+        if repeats > 0 {
+            break;
+        }
+    }
+    assert!(repeats > 0, "no program was corrupted, so the retry is untested");
+}
+
+#[test]
+fn a_restart_of_the_trial_does_not_void_what_has_been_written_since() {
+    let tool = Tool::new();
+    tool.write("dock", with_image(&factory(&tool, "field"), builtin().trial_image()));
+    let dock = power_on(&tool, "");
+    let mut options = Options::default();
+    (options.accept_brick_risk, options.directory) = (true, Some(tool.dir.path().into()));
+    let observer = &mut |_| ControlFlow::Continue(());
+    let mut flasher = Flasher::open(dock.sim.connect(), &dock.options()).unwrap();
+    let other = Image::pack(b"usbpci-sim:field").unwrap();
+    let plan = flasher.plan(Job::Flash(&other), &options, observer).unwrap();
+    flasher.apply(plan, observer).unwrap();
+    drop(flasher);
+
+    dock.bridge().restart().unwrap();
+    assert!(builtin().is_running(dock.sim.connect().info()));
+    dock.sim.power_cycle();
+    assert_eq!(running(&dock), Some(Firmware::Field));
+}
