@@ -12,8 +12,8 @@ use crate::{Error, Layer, Result};
 pub(crate) type Keys = BTreeMap<String, String>;
 
 const KEYS: &str = "fw, speed, flash, errors, seed, cut, strict, hazards, build, silicon, link, \
-                    lanes, gen, supply, monitor, driver, and for the cards that take them disk, \
-                    socket, ram, peer-timeout and absent";
+                    lanes, gen, supply, monitor, driver, serial, early-data, and for the cards \
+                    that take them disk, socket, ram, peer-timeout and absent";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum FirmwareChoice {
@@ -50,6 +50,16 @@ pub(crate) enum Supply {
     Atx,
 }
 
+/// What becomes of upload data that the host offers before the SRAM engine is armed for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum EarlyData {
+    /// Nobody has tried it, so it is a violation.
+    Unknown,
+    Held,
+    /// Its first sector is lost.
+    Lost,
+}
+
 /// The hardware around the firmware.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Dock {
@@ -63,6 +73,9 @@ pub(crate) struct Dock {
     pub generation: u8,
     pub supply: Supply,
     pub has_monitor: bool,
+    /// Whether the flash has a serial number in its one-time area, as a dock's has.
+    pub has_serial: bool,
+    pub early_data: EarlyData,
 }
 
 #[derive(Clone, Debug)]
@@ -149,6 +162,8 @@ fn dock(keys: &mut Keys, build: Build) -> Result<Dock> {
         [("normal", Training::Normal), ("slow", Training::Slow), ("stuck", Training::Stuck)];
     let supplies =
         [("on", Supply::On), ("off", Supply::Off), ("fault", Supply::Fault), ("atx", Supply::Atx)];
+    let early_data =
+        [("unknown", EarlyData::Unknown), ("held", EarlyData::Held), ("lost", EarlyData::Lost)];
     // The April build trains no link on late silicon, so it comes on early silicon by default.
     let mut silicon = [("late", false), ("early", true)];
     silicon.rotate_left((build == Build::April).into());
@@ -160,6 +175,8 @@ fn dock(keys: &mut Keys, build: Build) -> Result<Dock> {
         generation: choose(keys, "gen", &[("3", 3), ("2", 2), ("1", 1)])?,
         supply: choose(keys, "supply", &supplies)?,
         has_monitor: choose(keys, "monitor", &[("on", true), ("off", false)])?,
+        has_serial: choose(keys, "serial", &[("set", true), ("blank", false)])?,
+        early_data: choose(keys, "early-data", &early_data)?,
     })
 }
 

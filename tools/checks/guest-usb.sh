@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs the tool on Linux's USB stack: one guest, with four simulated docks on its xHCI controller.
+# Runs the tool on Linux's USB stack: one guest, with six simulated docks on its xHCI controller.
 # The steps are tools/guest/usb/NN-NAME.sh, in order. Arguments name the steps to run, if not all.
 # It needs a tool that was built with `--features libusb`.
 set -euo pipefail
@@ -34,6 +34,8 @@ serve nvme "qemu-nvme,disk=$share/disk.img"
 serve gpu rx7900xtx
 serve rom empty,fw=rom
 serve stock empty,fw=stock
+serve ours2 rx7900xtx,fw=usbpci,speed=high
+serve ours3 rx7900xtx,fw=usbpci,speed=super
 
 # The guest asks for `unplug DOCK` or `replug DOCK` in a file; see `cable` in its job.
 while sleep 0.05; do
@@ -46,7 +48,9 @@ done &
 
 # QEMU would put a hub on the last free port.
 tools/guest/run --usb "$work/nvme" --usb "$work/gpu" --usb "$work/rom" --usb "$work/stock" \
-    --qemu -global --qemu qemu-xhci.p3=8 --share "$share" --timeout 600 \
+    --usb "$work/ours2" --usb "$work/ours3" \
+    --qemu -global --qemu qemu-xhci.p2=8 --qemu -global --qemu qemu-xhci.p3=8 \
+    --share "$share" --timeout 600 \
     env SHARE="$share" tools/guest/usb/job "$@"
 
 # A server fails if it saw a violation.

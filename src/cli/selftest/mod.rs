@@ -6,6 +6,7 @@
 
 mod card_memory;
 mod chip;
+mod lists;
 mod nvme;
 mod resets;
 mod rig;
@@ -57,6 +58,7 @@ const CHECKS: &[Check] = &[
     ("neighbours", "an upload touches only its own sectors", sram::neighbours),
     ("polled-pages", "the fence and completion pages are plain memory", sram::polled_pages),
     ("engine-page", "arming the engine writes only below the fence page", sram::engine_page),
+    ("lists", "command lists and their replies are exact around packet sizes", lists::packets),
     ("dma", "a card reads the SRAM, and its completion releases a download", nvme::identify),
     ("dma-slots", "a download of many slots is exact", nvme::long_download),
     ("abandoned-download", "SET_CONFIGURATION frees an armed engine", resets::abandoned_download),

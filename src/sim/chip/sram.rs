@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use super::memory::{ENGINE_COMMANDS, SRAM_SIZE};
 use super::regs::*;
 use super::{Chip, Event};
+use crate::sim::spec::EarlyData;
 use crate::sim::timing::NEVER;
 use crate::usb::Pipe;
 
@@ -82,6 +83,15 @@ impl Chip {
         if self.sram.is_busy() {
             self.record_tolerated("early-rearm", format_args!("{job}, with the engine busy"));
             lost = self.hazards.sectors_lost() * SECTOR;
+        } else if pipe == Pipe::BulkOut && self.offered(pipe).is_some() {
+            match self.dock.early_data {
+                EarlyData::Unknown => self.violations.record(
+                    "data-before-arming",
+                    format_args!("{job}; early-data=held assumes that the chip bears it"),
+                ),
+                EarlyData::Held => {}
+                EarlyData::Lost => lost = SECTOR,
+            }
         }
         self.memory.bank0[ENGINE_COMMANDS].fill(self.hazards.garbage());
         self.show_card(ENGINE_COMMANDS.start, ENGINE_COMMANDS.len());

@@ -29,6 +29,7 @@ pub struct Nor {
     file: Option<FlashFile>,
     write_enabled: bool,
     in_otp: bool,
+    serial: &'static [u8],
     busy_until: Nanos,
     /// The erases and programs so far.
     pub changes: u64,
@@ -51,6 +52,7 @@ impl Nor {
             file,
             write_enabled: false,
             in_otp: false,
+            serial: if spec.dock.has_serial { &SERIAL } else { &[] },
             busy_until: 0,
             changes: 0,
             cut_after: spec.cut,
@@ -141,7 +143,9 @@ impl Nor {
             _ if self.refuses_while_busy(now, opcode) => {}
             (0x9F, None) => repeat(data, &[0x85, 0x40, self.cells.len().ilog2() as u8]),
             (0x03, Some(address)) if self.in_otp => {
-                data.iter_mut().zip(SERIAL.iter().skip(address)).for_each(|(out, b)| *out = *b);
+                data.iter_mut()
+                    .zip(self.serial.iter().skip(address))
+                    .for_each(|(out, b)| *out = *b);
             }
             (0x03, Some(address)) => {
                 let from = &self.cells[address % self.cells.len()..];

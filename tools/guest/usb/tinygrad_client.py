@@ -1,4 +1,4 @@
-"""Round-trips a file through BAR 0 with tinygrad's own driver. Usage: usb:BUS-ADDRESS FILE"""
+"""Round-trips a file through BAR 0 with tinygrad's own driver. Usage: FILE usb:BUS-ADDRESS..."""
 
 import sys
 from pathlib import Path
@@ -9,9 +9,10 @@ from tinygrad.runtime.support.usb import USB3
 OFFSET = 0x1000
 
 
-def main(name: str, file: str) -> None:
+def round_trip(name: str, file: str) -> None:
     data = Path(file).read_bytes()
-    docks = {name: dock for dock, name in USB3.list_devices(0x3801, 0x0001)}
+    found = [*USB3.list_devices(0x3801, 0x0001), *USB3.list_devices(0xADD1, 0x0001)]
+    docks = {name: dock for dock, name in found}
     card = USBPCIDevice("check", docks[name], name)
     assert card.read_config(0, 4) == 0x744C_1002
     assert card.bar_info(0) == (32 << 30, 32 << 30)
@@ -21,4 +22,5 @@ def main(name: str, file: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    for dock_name in sys.argv[2:]:
+        round_trip(dock_name, sys.argv[1])

@@ -10,7 +10,7 @@ use crate::asm24::protocol::field::REQUEST_TIMEOUT;
 use crate::asm24::protocol::sram_engine::EngineState;
 use crate::asm24::protocol::{Bank, Owner, Protocol, SramEngine, UploadRing};
 use crate::asm24::sram::SLOT;
-use crate::device::{Crossover, Fence, Parcel};
+use crate::device::{Crossover, Parcel};
 use crate::usb::{Buffer, Request};
 use crate::{ErrorKind, Result};
 
@@ -49,17 +49,16 @@ impl Lists {
     }
 
     /// Queues a list that waits for the fence and arms the engine, and the data right behind it.
-    fn queue_parcel(
-        &mut self,
-        ring: UploadRing,
-        at: u16,
-        fence: Fence,
-        parcel: Parcel,
-    ) -> Result<()> {
+    fn queue_parcel(&mut self, ring: UploadRing, parcel: Parcel) -> Result<()> {
         let Parcel { offset, bytes, after } = parcel;
+        // The card waits for a lost parcel, so a later one would wait for the fence in vain.
+        let mut ended = self.uploaded.iter().filter(|(owner, _)| *owner == ring.owner);
+        ended.try_for_each(|(_, outcome)| outcome.as_ref().map(drop).map_err(Clone::clone))?;
         self.post_lists()?;
-        if !fence.has_reached(after) {
-            self.backlog.push(Op::Fence { address: at, count: after, timeout: fence.timeout }, &[]);
+        let mut timeout = REQUEST_TIMEOUT;
+        if let Some((address, fence)) = ring.fence.filter(|(_, fence)| !fence.has_reached(after)) {
+            self.backlog.push(Op::Fence { address, count: after, timeout: fence.timeout }, &[]);
+            timeout = timeout.saturating_add(fence.timeout);
         }
         let slot = ((ring.start + offset) / SLOT) as u8;
         self.backlog.push(Op::Arm { slot, len: bytes.len() }, &[]);
@@ -71,7 +70,6 @@ impl Lists {
             let Some(bytes) = unsent.take() else {
                 return lists.submit(lists.backlog.len()).map(|()| None);
             };
-            let timeout = REQUEST_TIMEOUT.saturating_add(fence.timeout);
             let started = lists.submit(lists.backlog.len());
             started
                 .and_then(|()| lists.field.port.start(Request::BulkOut, bytes, timeout))
@@ -123,17 +121,11 @@ impl SramEngine for Lists {
         parcels: &mut VecDeque<Parcel>,
         most: usize,
     ) -> Result<()> {
-        let Some((at, fence)) = ring.fence.filter(|_| self.self_rearm) else {
+        if !self.self_rearm || ring.fence.is_none() {
             return self.field()?.start_uploads(ring, parcels, most);
-        };
+        }
         let count = most.min(parcels.len());
-        parcels.drain(..count).try_for_each(|parcel| {
-            // The card waits for the lost parcel, so a later one would wait for the fence in vain.
-            let lost = self.uploaded.iter().filter(|(owner, _)| *owner == ring.owner);
-            lost.filter_map(|(_, outcome)| outcome.as_ref().err())
-                .try_for_each(|e| Err(e.clone()))?;
-            self.queue_parcel(ring, at, fence, parcel)
-        })
+        parcels.drain(..count).try_for_each(|parcel| self.queue_parcel(ring, parcel))
     }
 
     fn start_download(

@@ -1,0 +1,33 @@
+//! Checks of what the usbpci firmware adds.
+
+use anyhow::Result;
+use usbpci::asm24::Firmware;
+
+use super::rig::{Rig, compare, skip};
+use super::sram::{PAGE, with_sram};
+
+fn require_lists(rig: &Rig) -> Result<()> {
+    if rig.bridge.firmware() != Firmware::Usbpci {
+        return skip("only the usbpci firmware has command lists");
+    }
+    if rig.target.options.field_requests { skip("--field-requests was given") } else { Ok(()) }
+}
+
+/// Lengths that end a list, or its reply, just before, at and just after the end of a packet.
+pub fn packets(rig: &Rig) -> Result<String> {
+    require_lists(rig)?;
+    let packet = rig.bridge.info().speed.bulk_packet();
+    let lengths = Vec::from_iter((packet - 16..=packet).step_by(4).chain([1, PAGE - 1]));
+    with_sram(rig, || {
+        let errors = rig.bridge.counters().errors;
+        for &len in &lengths {
+            let (pattern, mut seen) = (rig.pattern(len), vec![0; len]);
+            rig.bridge.write_sram(1, &pattern)?;
+            rig.bridge.read_sram(1, &mut seen)?;
+            compare(format_args!("{len} bytes through lists"), &seen, &pattern)?;
+        }
+        let errors = rig.bridge.counters().errors - errors;
+        anyhow::ensure!(errors == 0, "{errors} transfers failed, and had to be made again");
+        Ok(format!("{} lengths around the size of a packet", lengths.len()))
+    })
+}

@@ -1,0 +1,75 @@
+//! What the image does to the chip before a host has asked for anything.
+
+use std::time::Duration;
+
+use usbpci::asm24::{Firmware, LinkState, identify};
+use usbpci::sim::Simulator;
+
+use crate::support::Dock;
+
+/// The stores from power-on to the end of enumeration.
+fn boot_log(dock: &Simulator) -> Vec<String> {
+    dock.connect();
+    dock.log_register_writes(true);
+    dock.power_cycle();
+    dock.connect();
+    dock.take_register_writes().iter().map(ToString::to_string).collect()
+}
+
+#[test]
+fn it_trains_the_link_and_is_known_by_its_descriptors() {
+    for keys in ["speed=high", "speed=super", "silicon=early"] {
+        let dock = Dock::new(&format!("pm174x,fw=usbpci,{keys}"));
+        let bridge = dock.bridge();
+        let info = bridge.info();
+        assert_eq!((info.vendor_id, info.product_id, info.device_version), (0xadd1, 1, 0x100));
+        assert_eq!(identify(info), Some(Firmware::Usbpci));
+        assert_eq!(bridge.link().unwrap().state, LinkState::Up);
+    }
+    let empty = Dock::new("empty,fw=usbpci");
+    assert_eq!(empty.bridge().link().unwrap().state, LinkState::Detect);
+}
+
+/// The simulator's PHY registers only hold their values, so no other test would notice.
+#[test]
+fn the_phy_tables_are_written_whole_and_in_order() {
+    let log = boot_log(&Dock::new("pm174x,fw=usbpci").sim);
+    let tables = [
+        (0, 84, include_str!("../../firmware/tables/usb-phy.csv")),
+        (1, 340, include_str!("../../firmware/tables/pcie-phy.csv")),
+    ];
+    for (bank, steps, table) in tables {
+        let rows = table.lines().filter_map(|line| line.strip_prefix("0x"));
+        let expected =
+            Vec::from_iter(rows.map(|row| format!("{bank}:{} = {}", &row[..4], &row[12..])));
+        assert_eq!(expected.len(), steps);
+        assert!(log.windows(steps).any(|window| window == expected), "bank {bank}");
+    }
+}
+
+#[test]
+fn pins_are_left_alone_on_a_board_with_no_serial_number() {
+    let drives_pins = |log: Vec<String>| {
+        log.iter().any(|store| ["0:C62", "0:C63", "0:C87"].iter().any(|r| store.starts_with(r)))
+    };
+    assert!(drives_pins(boot_log(&Dock::new("pm174x,fw=usbpci").sim)));
+    let enclosure = Dock::new("pm174x,fw=usbpci,serial=blank");
+    assert!(!drives_pins(boot_log(&enclosure.sim)));
+    let bridge = enclosure.bridge();
+    assert_eq!(bridge.info().serial, "ffffffff");
+    assert_eq!(bridge.telemetry().unwrap().unwrap().millivolts, 0);
+}
+
+#[test]
+fn it_restarts_on_request_and_attaches_again_if_no_host_speaks() {
+    for speed in ["high", "super"] {
+        let dock = Dock::new(&format!("pm174x,fw=usbpci,speed={speed}"));
+        dock.bridge().restart().unwrap();
+        assert_eq!(dock.sim.attachment(), None);
+        dock.sim.log_register_writes(true);
+        dock.sim.clock().sleep(Duration::from_secs(6));
+        let log = dock.sim.take_register_writes();
+        assert_eq!(log.iter().filter(|store| store.address == 0xcc28).count(), 2);
+        assert!(dock.bridge().up().is_ok());
+    }
+}
