@@ -177,6 +177,12 @@ impl Bridge {
         lock(&self.session).poke_sram(offset, data)
     }
 
+    /// Writes whole sectors at the starts of slots, back to back, with the usbpci firmware arming
+    /// the engine for each. It shows whether a dock bears [`Options::self_rearm`].
+    pub fn write_sram_queued(&self, uploads: &[(usize, &[u8])]) -> Result<()> {
+        lock(&self.session).poke_sram_queued(uploads)
+    }
+
     /// Restarts the bridge's CPU, which resets the card. The bridge leaves the bus, and must be
     /// opened again once it is back.
     ///

@@ -5,7 +5,7 @@ use std::time::Duration;
 use usbpci::asm24::{Firmware, LinkState, identify};
 use usbpci::sim::Simulator;
 
-use crate::support::Dock;
+use crate::support::{Dock, Tool};
 
 /// The stores from power-on to the end of enumeration.
 fn boot_log(dock: &Simulator) -> Vec<String> {
@@ -72,4 +72,15 @@ fn it_restarts_on_request_and_attaches_again_if_no_host_speaks() {
         assert_eq!(log.iter().filter(|store| store.address == 0xcc28).count(), 2);
         assert!(dock.bridge().up().is_ok());
     }
+}
+
+#[test]
+fn the_selftest_passes_and_notices_a_chip_that_cannot_rearm() {
+    let (tool, checks) = (Tool::new(), "selftest --only lists,self-rearm");
+    let report = tool.json(&format!("-d sim:pm174x,fw=usbpci,speed=high {checks}"));
+    assert_eq!((&report["passed"], &report["skipped"]), (&1.into(), &1.into()));
+    let on = |chip| format!("-d sim:pm174x,fw=usbpci,early-data={chip} --self-rearm {checks}");
+    assert_eq!(tool.json(&on("held"))["passed"], 2);
+    assert!(tool.fails(1, &on("lost")).contains("did not hold"));
+    assert!(tool.fails(1, &on("unknown")).contains("data-before-arming"));
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use usbpci::dma::CopyOptions;
 use usbpci::Caching;
+use usbpci::dma::CopyOptions;
 
 use crate::driver::{copier, rearming};
 use crate::host::{BAR, Host};

@@ -50,8 +50,13 @@ pub(crate) struct UploadRing {
 
 /// The chip's engine that moves whole sectors between USB and the SRAM.
 pub(crate) trait SramEngine {
-    /// Stores `data` from the start of `slot`, and returns once it has arrived.
+    /// Stores `data` from the start of `slot`, ahead of whatever is asked next.
     fn upload(&mut self, slot: u8, data: &[u8]) -> Result<()>;
+
+    /// Returns once the last upload has arrived, if [`upload`](Self::upload) does not wait for that.
+    fn await_arrival(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Readies the first `len` bytes of the SRAM to be released by the card's next completion.
     fn arm_download(&mut self, len: usize) -> Result<()>;
@@ -70,6 +75,12 @@ pub(crate) trait SramEngine {
         parcels: &mut VecDeque<Parcel>,
         most: usize,
     ) -> Result<()>;
+
+    /// Stores whole sectors at each SRAM offset, with all transfers queued at once.
+    fn upload_queued(&mut self, _uploads: &[(usize, &[u8])]) -> Result<()> {
+        Err(Error::unsupported(Layer::Dma, "this firmware does not arm the SRAM engine by itself")
+            .advise("that needs the usbpci firmware's command lists"))
+    }
 
     /// Starts to fetch the armed download of `len` bytes.
     fn start_download(

@@ -26,6 +26,14 @@ impl Sram {
         &mut self.shadow
     }
 
+    fn require_unused(&self) -> Result<()> {
+        if !self.pools.sram_in_use() {
+            return Ok(());
+        }
+        Err(Error::new(Layer::Dma, ErrorKind::Busy, "DMA buffers live in the SRAM")
+            .advise("write through them, or drop them first"))
+    }
+
     pub(super) fn require_unarmed(&self) -> Result<()> {
         let Some(armed) = &self.armed else { return Ok(()) };
         let message = format!(
@@ -45,8 +53,14 @@ pub(super) fn engine(protocol: &mut dyn Protocol) -> Result<&mut dyn SramEngine>
 }
 
 impl Session {
-    /// Stores `data` at `offset`, sending the rest of its first slot and last sector along.
+    /// Returns once a card that is watching the SRAM can see `data` at `offset`.
     pub(super) fn upload(&mut self, offset: usize, data: &[u8]) -> Result<()> {
+        self.post_upload(offset, data)?;
+        engine(&mut *self.protocol)?.await_arrival()
+    }
+
+    /// Stores `data` at `offset`, sending the rest of its first slot and last sector along.
+    fn post_upload(&mut self, offset: usize, data: &[u8]) -> Result<()> {
         self.drain()?;
         self.sram.require_unarmed()?;
         let (slot, end) = (offset / SLOT, offset + data.len());
@@ -102,12 +116,30 @@ impl Session {
         self.read_window(SRAM_BUS + offset as u64, data)
     }
 
+    pub fn poke_sram_queued(&mut self, uploads: &[(usize, &[u8])]) -> Result<()> {
+        for &(offset, data) in uploads {
+            check_range(
+                Layer::Dma,
+                "the SRAM",
+                offset as u64,
+                data.len() as u64,
+                SRAM_SIZE as u64,
+            )?;
+            if data.is_empty() || !offset.is_multiple_of(SLOT) || !data.len().is_multiple_of(SECTOR)
+            {
+                let message = format!("{} bytes at {offset:#x} cannot be queued", data.len());
+                return Err(Error::invalid(Layer::Dma, message)
+                    .advise("start at a multiple of 16 KiB, and give whole 512-byte sectors"));
+            }
+        }
+        self.sram.require_unused()?;
+        self.drain()?;
+        engine(&mut *self.protocol)?.upload_queued(uploads)
+    }
+
     pub fn poke_sram(&mut self, offset: usize, data: &[u8]) -> Result<()> {
         check_range(Layer::Dma, "the SRAM", offset as u64, data.len() as u64, SRAM_SIZE as u64)?;
-        if self.sram.pools.sram_in_use() {
-            return Err(Error::new(Layer::Dma, ErrorKind::Busy, "DMA buffers live in the SRAM")
-                .advise("write through them, or drop them first"));
-        }
+        self.sram.require_unused()?;
         let end = offset + data.len();
         let in_whole_sectors =
             offset == 0 && end.is_multiple_of(SECTOR) && self.protocol.sram().is_some();
@@ -117,7 +149,7 @@ impl Session {
             self.write_window(SRAM_BUS + offset as u64, data)
         } else if offset.is_multiple_of(SLOT) {
             self.sram.shadow()[end..end.next_multiple_of(SECTOR)].fill(0);
-            self.upload(offset, data)
+            self.post_upload(offset, data)
         } else {
             let message = format!("an upload cannot start at SRAM offset {offset:#x}");
             Err(Error::invalid(Layer::Dma, message)

@@ -1,10 +1,12 @@
 //! Checks of what the usbpci firmware adds.
 
 use anyhow::Result;
-use usbpci::asm24::Firmware;
+use usbpci::asm24::{Firmware, SRAM_SIZE};
 
 use super::rig::{Rig, compare, skip};
-use super::sram::{PAGE, with_sram};
+use super::sram::{PAGE, expect_front_page, with_sram};
+
+const SLOT: usize = 16 << 10;
 
 fn require_lists(rig: &Rig) -> Result<()> {
     if rig.bridge.firmware() != Firmware::Usbpci {
@@ -29,5 +31,24 @@ pub fn packets(rig: &Rig) -> Result<String> {
         let errors = rig.bridge.counters().errors - errors;
         anyhow::ensure!(errors == 0, "{errors} transfers failed, and had to be made again");
         Ok(format!("{} lengths around the size of a packet", lengths.len()))
+    })
+}
+
+/// Only the front page can be read back, so each round ends there with a different length.
+pub fn self_rearm(rig: &Rig) -> Result<String> {
+    const ROUNDS: usize = 32;
+    require_lists(rig)?;
+    if !rig.target.options.self_rearm {
+        return skip("it uses the chip in a way that nobody has tried; needs --self-rearm");
+    }
+    with_sram(rig, || {
+        let half = rig.pattern(SRAM_SIZE / 2);
+        for round in 0..ROUNDS {
+            let last = rig.pattern(PAGE + round * (SLOT / 2 + 512) % (SRAM_SIZE / 2 - PAGE));
+            let uploads = [(0, &half[..]), (half.len(), &half), (0, &last)];
+            rig.bridge.write_sram_queued(&uploads)?;
+            expect_front_page(rig, "after three queued uploads", &last)?;
+        }
+        Ok(format!("{ROUNDS} rounds of three queued uploads"))
     })
 }

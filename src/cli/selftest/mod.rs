@@ -59,6 +59,7 @@ const CHECKS: &[Check] = &[
     ("polled-pages", "the fence and completion pages are plain memory", sram::polled_pages),
     ("engine-page", "arming the engine writes only below the fence page", sram::engine_page),
     ("lists", "command lists and their replies are exact around packet sizes", lists::packets),
+    ("self-rearm", "an upload that is queued before the engine is armed arrives whole", lists::self_rearm),
     ("dma", "a card reads the SRAM, and its completion releases a download", nvme::identify),
     ("dma-slots", "a download of many slots is exact", nvme::long_download),
     ("abandoned-download", "SET_CONFIGURATION frees an armed engine", resets::abandoned_download),

@@ -79,6 +79,10 @@ impl Lists {
         self.field.engine == EngineState::DownloadArmed
     }
 
+    fn is_closed(&self) -> bool {
+        !self.is_open && self.backlog.is_empty() && !self.is_landing
+    }
+
     fn push_write(&mut self, tlp: Tlp) {
         self.backlog.push(Op::Write { first: tlp, dwords: 1 }, &tlp.data.to_le_bytes());
     }
@@ -132,8 +136,7 @@ impl Protocol for Lists {
         if self.is_uploading() && bank == Bank::Main && lies_in(&FENCES, address, data.len()) {
             return self.read_beside_uploads(address, data);
         }
-        let is_idle = !self.is_open && self.backlog.is_empty() && !self.is_landing;
-        if is_idle || (bank == Bank::Main && address < UNDISTURBED) {
+        if self.is_closed() || (bank == Bank::Main && address < UNDISTURBED) {
             return self.field()?.read_xdata(bank, address, data);
         }
         let mut done = 0;
@@ -149,7 +152,9 @@ impl Protocol for Lists {
 
     fn write_xdata(&mut self, bank: Bank, address: u16, data: &[u8]) -> Result<()> {
         let is_memory = WINDOWS.iter().any(|window| lies_in(window, address, data.len()));
-        if bank != Bank::Main || !is_memory || self.is_downloading() {
+        // A download's gates are single bytes, and the lists would have to close again at once.
+        let is_not_worth_it = self.is_closed() && data.len() == 1;
+        if bank != Bank::Main || !is_memory || is_not_worth_it || self.is_downloading() {
             return self.field()?.write_xdata(bank, address, data);
         }
         let mut done = 0;

@@ -6,6 +6,7 @@ use super::Lists;
 use super::exchange::{out_of_step, take_reply};
 use super::wire::{Failure, REPLY_HEADER, kept_reply};
 use crate::asm24::protocol::{Bank, Protocol};
+use crate::asm24::recovery::is_transient;
 use crate::usb::Pipe;
 use crate::{Error, ErrorKind, Result};
 
@@ -29,16 +30,13 @@ impl Lists {
             errors += 1;
             timeouts += u32::from(error.kind() == ErrorKind::Timeout);
             self.stop_transfers(&error);
-            if errors == MOST_ERRORS
-                || timeouts == MOST_TIMEOUTS
-                || error.kind() == ErrorKind::Disconnected
-            {
+            let may_pass = is_transient(self, &error) || error.kind() == ErrorKind::Protocol;
+            if !may_pass || errors == MOST_ERRORS || timeouts == MOST_TIMEOUTS {
                 return Err(self.give_up(error));
             }
             tracing::debug!("resynchronising the command lists: {error}");
             outcome = match self.resynchronise(error.kind() == ErrorKind::Protocol) {
                 Ok(None) => step(self),
-                Err(error) if error.kind() == ErrorKind::Stale => return Err(self.give_up(error)),
                 ended => ended,
             };
         }
@@ -73,14 +71,14 @@ impl Lists {
     }
 
     fn give_up(&mut self, error: Error) -> Error {
-        let had_lists = !self.backlog.is_empty() && self.knows_sequence;
+        // Callers repeat what fails as a spoilt transfer, which must not happen to these lists.
+        let is_in_doubt = !self.backlog.is_empty() && is_transient(self, &error);
         self.backlog.discard();
         self.knows_sequence = false;
-        match error.kind() {
-            ErrorKind::Disconnected => error,
-            _ if !had_lists => error,
-            _ => error.context("the last accesses may be lost").with_kind(ErrorKind::Indeterminate),
+        if !is_in_doubt {
+            return error;
         }
+        error.context("the last accesses may be lost").with_kind(ErrorKind::Indeterminate)
     }
 
     fn resynchronise(&mut self, was_stale: bool) -> Result<Option<Failure>> {
@@ -88,8 +86,7 @@ impl Lists {
         self.field.ready()?;
         if was_stale {
             // On hardware a flush has been seen to leave a packet behind.
-            let mut packets = vec![0; 2 * self.field.port.speed().bulk_packet()];
-            let _ = self.field.port.bulk_in(&mut packets, DRAIN_TIME);
+            self.field.port.stays_silent(2 * self.field.port.speed().bulk_packet(), DRAIN_TIME)?;
             self.field.needs_clearing = true;
         }
         if !self.knows_sequence {
@@ -97,7 +94,8 @@ impl Lists {
         }
         let status = self.status()?;
         let taken = self.backlog.sent_before(status.sequence).ok_or_else(|| {
-            out_of_step("a sequence number that it was never given").with_kind(ErrorKind::Stale)
+            out_of_step("a sequence number that it was never given")
+                .with_kind(ErrorKind::Indeterminate)
         })?;
         let mut results = Vec::new();
         for (sequence, list) in self.backlog.numbered(taken).filter(|(_, l)| l.result_len > 0) {

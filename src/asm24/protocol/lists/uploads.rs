@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use super::Lists;
 use super::wire::{DATA_FOLLOWS, Op, THEN_CLOSE};
+use crate::Result;
 use crate::asm24::protocol::field::REQUEST_TIMEOUT;
 use crate::asm24::protocol::sram_engine::EngineState;
 use crate::asm24::protocol::{Bank, Owner, Protocol, SramEngine, UploadRing};
 use crate::asm24::sram::SLOT;
 use crate::device::{Crossover, Parcel};
 use crate::usb::{Buffer, Request};
-use crate::{ErrorKind, Result};
 
-/// Storing the same sectors again does no harm, since the card has yet to be told of them.
-const UPLOAD_ATTEMPTS: u32 = 4;
+/// An error may have reset the engine after it was armed, which is then done again.
+const ARMING_ATTEMPTS: u32 = 6;
 
 impl Lists {
     pub(super) fn is_uploading(&self) -> bool {
@@ -34,7 +34,7 @@ impl Lists {
 
     /// As with the field requests, the data starts only when the engine is known to be armed.
     fn arm_for_upload(&mut self, slot: u8, len: usize) -> Result<()> {
-        for _ in 1..UPLOAD_ATTEMPTS {
+        for _ in 0..ARMING_ATTEMPTS {
             let resets = self.resets;
             self.backlog.push(Op::Arm { slot, len }, &[]);
             self.backlog.mark_last(THEN_CLOSE);
@@ -83,21 +83,15 @@ impl Lists {
 }
 
 impl SramEngine for Lists {
-    /// Returns before the end has arrived, but nothing that follows runs until it has.
     fn upload(&mut self, slot: u8, data: &[u8]) -> Result<()> {
-        let mut attempts = 1;
-        loop {
-            self.arm_for_upload(slot, data.len())?;
-            match self.field.armed(|field| field.port.bulk_out(data, REQUEST_TIMEOUT)) {
-                Err(e) if e.kind() != ErrorKind::Disconnected && attempts < UPLOAD_ATTEMPTS => {
-                    attempts += 1;
-                }
-                outcome => {
-                    self.is_landing = outcome.is_ok();
-                    return outcome;
-                }
-            }
-        }
+        self.arm_for_upload(slot, data.len())?;
+        self.field.armed(|field| field.port.bulk_out(data, REQUEST_TIMEOUT))?;
+        self.is_landing = true;
+        Ok(())
+    }
+
+    fn await_arrival(&mut self) -> Result<()> {
+        if self.is_landing { self.run_lists() } else { Ok(()) }
     }
 
     fn arm_download(&mut self, len: usize) -> Result<()> {
@@ -126,6 +120,19 @@ impl SramEngine for Lists {
         }
         let count = most.min(parcels.len());
         parcels.drain(..count).try_for_each(|parcel| self.queue_parcel(ring, parcel))
+    }
+
+    fn upload_queued(&mut self, uploads: &[(usize, &[u8])]) -> Result<()> {
+        // No lane ever gets this far.
+        let ring = UploadRing { owner: Owner(u64::MAX), start: 0, fence: None };
+        let queued = uploads.iter().try_for_each(|&(offset, data)| {
+            self.queue_parcel(ring, Parcel { offset, bytes: data.to_vec().into(), after: 0 })
+        });
+        let mut outcome = queued.and_then(|()| self.run_lists());
+        while let Some(ended) = self.collect(ring.owner, true).transpose() {
+            outcome = outcome.and(ended.map(drop));
+        }
+        outcome
     }
 
     fn start_download(
