@@ -106,10 +106,17 @@ impl Flasher {
 
     /// Reads the flash until two reads agree.
     pub fn read(&mut self, observer: Observer) -> Result<Backup> {
+        self.read_from(0, observer)
+    }
+
+    /// Fails unless everything from `address` on can be read.
+    fn read_from(&mut self, address: usize, observer: Observer) -> Result<Backup> {
         let location = self.device.location.clone();
         let error = match self.survey(observer)? {
-            (Some(backup), Some(_)) => return Ok(backup),
-            (Some(_), None) => format!("{location} does not give its configuration blocks"),
+            (Some(backup), config) if config.is_some() || address >= IMAGE_START => {
+                return Ok(backup);
+            }
+            (Some(_), _) => format!("{location} does not give its configuration blocks"),
             (None, _) => format!("{location} runs its ROM, which cannot read the flash"),
         };
         Err(Error::unsupported(Layer::Flash, error)
@@ -146,7 +153,7 @@ impl Flasher {
             Job::Flash(_) => (IMAGE_START, job.image()?.bytes().to_vec()),
             Job::Restore(backup) => (0, backup.bytes().to_vec()),
         };
-        let flash = self.read(observer)?;
+        let flash = self.read_from(address, observer)?;
         let found = &flash.bytes()[address..];
         require_equal(address, found, &wanted).map(|()| found.len().min(wanted.len()))
     }
@@ -293,7 +300,9 @@ impl Flasher {
                 retry(observer, WHOLE_REWRITES, |observer| {
                     vendor::write(scsi, config, area, observer)?;
                     match self.route {
-                        Route::Stock => vendor::verify(scsi, config, area, observer),
+                        Route::Stock => {
+                            vendor::verify(scsi, config, plan.gave_config, area, observer)
+                        }
                         _ => Ok(()),
                     }
                 })
@@ -309,11 +318,12 @@ impl Flasher {
         {
             return error;
         }
-        error.context("the write is unfinished").advise(match self.route {
+        error.context("the write was broken off").advise(match self.route {
             Route::Rom => "run the same command again",
             _ => {
                 "run the same command again, if possible before the dock loses power; \
-                 otherwise it starts in its ROM, where that command also completes the write"
+                 otherwise a half-written dock starts in its ROM, where that command also \
+                 completes the write"
             }
         })
     }

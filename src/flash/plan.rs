@@ -20,6 +20,8 @@ pub struct Plan {
     pub(super) image: Image,
     pub(super) config: Option<Config>,
     config_source: ConfigSource,
+    /// Whether the dock gave its configuration blocks when it was asked.
+    pub(super) gave_config: bool,
     assurance: Assurance,
     warnings: Vec<Warning>,
     pub(super) current: Option<Backup>,
@@ -110,6 +112,7 @@ impl Plan {
                 .backup
                 .as_ref()
                 .is_some_and(|path| current.is_some() || path.exists()),
+            gave_config: evidence.seen.is_some(),
             location: evidence.device.location.clone(),
             route,
             warnings: Vec::new(),

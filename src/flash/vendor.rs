@@ -24,10 +24,25 @@ const SLOW_COMMAND: Duration = Duration::from_secs(30);
 /// The only reader known to work waits this long after each read.
 const REST_AFTER_READ: Duration = Duration::from_secs(1);
 const REREADS: u32 = 4;
+const ASMEDIA: u16 = 0x174c;
 
 /// Both configuration blocks, or `None` if the device will not give them. The command is known
-/// only from disassembly, so an answer counts only if it looks right and comes twice.
+/// only from disassembly and its answer is written back, so that counts only if it looks right.
 pub(super) fn read_config(scsi: &mut Scsi, observer: Observer) -> Result<Option<Config>> {
+    Ok(read_blocks(scsi, observer)?.filter(|config| is_plausible(config, scsi)))
+}
+
+fn is_plausible(config: &Config, scsi: &mut Scsi) -> bool {
+    match config.states() {
+        [BlockState::Valid, BlockState::Valid | BlockState::Blank] => true,
+        // Any other vendor ID has come from a block that is not blank.
+        [BlockState::Blank, BlockState::Blank] => scsi.port().info().vendor_id == ASMEDIA,
+        _ => false,
+    }
+}
+
+/// What the device gives as its configuration, once two reads agree.
+fn read_blocks(scsi: &mut Scsi, observer: Observer) -> Result<Option<Config>> {
     let mut read = || -> Result<_> {
         let mut bytes = [0; IMAGE_START];
         for (block, index) in bytes.chunks_mut(BLOCK).zip(0..) {
@@ -42,12 +57,7 @@ pub(super) fn read_config(scsi: &mut Scsi, observer: Observer) -> Result<Option<
     retry(observer, REREADS, |_| {
         let Some(config) = read()? else { return Ok(None) };
         let Some(again) = read()? else { return Ok(None) };
-        require_equal(0, again.bytes(), config.bytes())?;
-        let plausible = match config.states() {
-            [BlockState::Valid, _] => config.block(0) != config.block(1),
-            states => states == [BlockState::Blank; 2],
-        };
-        Ok(plausible.then_some(config))
+        require_equal(0, again.bytes(), config.bytes()).map(|()| Some(config))
     })
 }
 
@@ -87,10 +97,12 @@ pub(super) fn write(
     scsi.command(&padded(&END_WRITING), Data::None, SLOW_COMMAND)
 }
 
-/// Reads back what [`write`] wrote. Only stock firmware can.
+/// Reads back what [`write`] wrote. Only stock firmware can. If it `gave_config` before the
+/// write, damaged blocks are the flash's and not a sign that the command works differently.
 pub(super) fn verify(
     scsi: &mut Scsi,
     config: Option<&Config>,
+    gave_config: bool,
     area: &[u8],
     observer: Observer,
 ) -> Result<()> {
@@ -98,7 +110,8 @@ pub(super) fn verify(
     announce(observer, progress(0));
     retry(observer, 1, |_| require_equal(IMAGE_START, &read_once(scsi, area.len())?, area))?;
     if let Some(wanted) = config
-        && let Some(found) = read_config(scsi, observer)?
+        && let Some(found) = read_blocks(scsi, observer)?
+        && (gave_config || is_plausible(&found, scsi))
     {
         require_equal(0, found.bytes(), wanted.bytes())?;
     }

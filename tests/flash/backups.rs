@@ -121,6 +121,29 @@ fn stock_firmware_that_keeps_its_configuration_to_itself_is_not_written() {
 }
 
 #[test]
+fn blocks_that_stock_firmware_misreads_are_not_written_back() {
+    type Misread = fn(u8, &mut [u8]);
+    let misreads: [Misread; 2] = [|_, block| block.fill(0xff), |index, block| block[9] ^= index];
+    let (bench, own) = (Bench::new(), image("stock", 1, 300));
+    let dock = bench.plug("dock", &flash_with(&config(1), own.bytes()), "");
+    for misread in misreads {
+        let cable = || {
+            let mut cable = Cable::new(&dock.sim, move |_, cdb, completion| {
+                if cdb[0] == 0xe0 && completion.buffer.len() == 0x80 {
+                    misread(cdb[2], &mut completion.buffer);
+                }
+            });
+            cable.info.vendor_id = 0x1234;
+            cable
+        };
+        let error = write(cable(), Job::Flash(&image("field", 0, 300)), &bench.options());
+        assert!(error.unwrap_err().to_string().contains("--without-config"));
+        assert_eq!(dock.sim.stats().flash_changes, 0);
+        open(cable()).verify(Job::Flash(&own), &mut unobserved).unwrap();
+    }
+}
+
+#[test]
 fn only_the_docks_own_images_go_in_without_accepting_the_risk() {
     let bench = Bench::new();
     let (own, trusted) = (image("field", 1, 300), image("field", 5, 300));
@@ -162,6 +185,7 @@ fn no_file_is_overwritten_and_no_write_goes_without_its_backup() {
         tool.fails(1, &line);
         assert!(tool.read("f") == field_dock(1), "{line}");
     }
+    tool.fails(2, "-d sim:empty,flash=f firmware backup -o -");
     assert!(tool.read("notes") == b"mine" && tool.read("other") == field_dock(2));
 
     tool.ok("-d sim:empty,flash=f firmware restore other -y --accept-brick-risk --replace-config");

@@ -186,3 +186,14 @@ fn a_write_that_stock_firmware_drops_is_reported() {
     let error = write(cable, Job::Flash(&image("field", 1, 300)), &bench.options()).unwrap_err();
     assert!(error.message().contains("the flash holds ff at 0x100"), "{error}");
 }
+
+#[test]
+fn a_configuration_that_stock_firmware_spoils_is_reported() {
+    let bench = Bench::new();
+    let dock = dock_running(&bench, Route::Stock, "");
+    let mut cable = Cable::new(&dock.sim, |_, _, _| {});
+    // Both blocks land on the first.
+    cable.rewrite = |cdb| cdb[2] = if cdb[0] == 0xe1 { 0 } else { cdb[2] };
+    let error = write(cable, Job::Flash(&image("field", 1, 300)), &bench.options()).unwrap_err();
+    assert!(error.message().contains("the flash holds"), "{error}");
+}

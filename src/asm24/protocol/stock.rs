@@ -9,12 +9,14 @@ use crate::asm24::recovery::Journal;
 use crate::asm24::scsi::{Data, QUICK_COMMAND, Scsi, is_refusal};
 use crate::asm24::tlp::{Reply, Tlp};
 use crate::usb::Port;
-use crate::{Error, Layer, Result};
+use crate::{Error, ErrorKind, Layer, Result};
 
 const READ_XDATA: u8 = 0xe4;
 const WRITE_XDATA: u8 = 0xe5;
 const ASM2464_SELECTOR: u8 = 0x50;
 const ASM236X_SELECTOR: u8 = 0x00;
+const INQUIRY: [u8; 6] = [0x12, 0, 0, 0, 36, 0];
+const PROBE_ATTEMPTS: usize = 4;
 const LONGEST_READ: usize = 255;
 /// Six bytes, the first three a date.
 const VERSION: u16 = 0x07f0;
@@ -52,23 +54,37 @@ pub(crate) fn probe(scsi: &mut Scsi, seems: Firmware) -> Result<Firmware> {
     if seems == Firmware::Rom {
         return Ok(seems);
     }
+    let may_be_rom = seems == Firmware::RomOrStock;
     for (selector, firmware) in
         [(ASM2464_SELECTOR, Firmware::Stock), (ASM236X_SELECTOR, Firmware::Asm236x)]
     {
-        let mut version = [0; 6];
-        match read(scsi, selector, VERSION, &mut version) {
-            Err(error) if is_refusal(&error) => {}
-            Err(error) => return Err(error),
-            // A ROM that turns out to answer has no version there.
-            Ok(()) if seems == Firmware::RomOrStock && !(1..=0x12).contains(&version[1]) => {}
-            Ok(()) => return Ok(firmware),
+        if answers(scsi, selector, may_be_rom)? {
+            return Ok(firmware);
         }
     }
-    if seems == Firmware::RomOrStock {
+    if may_be_rom {
         return Ok(Firmware::Rom);
     }
     let message = format!("{} is a disk, but no ASM24xx bridge", scsi.port().info().location);
     Err(Error::unsupported(Layer::Bridge, message).advise("`usbpci list` shows the bridges"))
+}
+
+/// Whether the device gives its version under `selector`. What a ROM makes of that command is
+/// unknown: it may refuse, answer with no version, or break the exchange every time.
+fn answers(scsi: &mut Scsi, selector: u8, may_be_rom: bool) -> Result<bool> {
+    let mut version = [0; 6];
+    for _ in 0..PROBE_ATTEMPTS {
+        match read(scsi, selector, VERSION, &mut version) {
+            Ok(()) => return Ok(!may_be_rom || (1..=0x12).contains(&version[1])),
+            Err(error) if is_refusal(&error) => break,
+            Err(error) if !may_be_rom || error.kind() == ErrorKind::Disconnected => {
+                return Err(error);
+            }
+            // A bad cable breaks a standard command too.
+            Err(_) => scsi.command(&INQUIRY, Data::In(&mut [0; 36]), QUICK_COMMAND)?,
+        }
+    }
+    Ok(false)
 }
 
 fn read(scsi: &mut Scsi, selector: u8, address: u16, data: &mut [u8]) -> Result<()> {
