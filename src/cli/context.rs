@@ -1,6 +1,6 @@
 //! The options that every command shares, and the device that they select.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::fmt;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -94,11 +94,12 @@ impl std::error::Error for UsageError {}
 pub struct Context {
     pub args: GlobalArgs,
     target: OnceCell<Target>,
+    excused_violations: Cell<u64>,
 }
 
 impl Context {
     pub fn new(args: GlobalArgs) -> Self {
-        Self { args, target: OnceCell::new() }
+        Self { args, target: OnceCell::new(), excused_violations: Cell::new(0) }
     }
 
     /// The selected device, not yet opened.
@@ -194,15 +195,21 @@ impl Context {
         None
     }
 
+    /// Keeps the violations so far from failing the command: they are not its doing.
+    pub fn excuse_violations(&self) {
+        self.excused_violations.set(self.violations().unwrap_or(0));
+    }
+
     /// Lists the simulator's violations, which fail any command.
     pub fn report_violations(&self) -> Result<()> {
+        let excused = self.excused_violations.get();
         #[cfg(feature = "sim")]
-        for violation in
-            self.target.get().and_then(Target::simulator).iter().flat_map(|s| s.violations())
-        {
-            output::note(format_args!("violation: {violation}"));
+        if let Some(simulator) = self.target.get().and_then(Target::simulator) {
+            for violation in simulator.violations().iter().skip(excused as usize) {
+                output::note(format_args!("violation: {violation}"));
+            }
         }
-        match self.violations() {
+        match self.violations().map(|count| count - excused) {
             None | Some(0) => Ok(()),
             Some(count) => bail!(
                 "sim: {count} uses of the hardware were forbidden or unknown; \

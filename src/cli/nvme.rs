@@ -57,7 +57,12 @@ enum Action {
 }
 
 pub fn run(context: &Context, args: Args) -> Result<()> {
-    let mut disk = Disk::open(&*context.device()?)?;
+    let is_simulated = context.target()?.is_simulated();
+    let mut disk = Disk::open(&*context.device()?).inspect_err(|error| {
+        if is_simulated && error.layer() == usbpci::Layer::Nvme {
+            output::note("The simulated card with a working drive is qemu-nvme,disk=FILE.");
+        }
+    })?;
     let info = disk.info().clone();
     let block_size = info.block_size as u64;
     let report = |lba: u64, len: u64| match context.args.json {

@@ -16,16 +16,25 @@ pub struct Args {}
 pub fn run(context: &Context, _: Args) -> Result<()> {
     let transport = context.target()?.transport()?;
     let info = transport.info().clone();
-    let mut monitor = Monitor::open(transport)?;
-    let (link, telemetry) = (monitor.link()?, monitor.telemetry()?);
-    let firmware = Firmware::of(&info).expect("the monitor opens only bridges");
+    let (link, telemetry, counters) = match Firmware::of(&info) {
+        // It answers only its owner, so it may have to be taken from the storage driver.
+        Some(Firmware::Stock | Firmware::RomOrStock) => {
+            drop(transport);
+            (context.bridge()?.link()?, None, None)
+        }
+        _ => {
+            let mut monitor = Monitor::open(transport)?;
+            (monitor.link()?, monitor.telemetry()?, monitor.firmware_counters()?)
+        }
+    };
+    let firmware = Firmware::of(&info).expect("only bridges can be opened");
 
     let mut json = list::describe(&info, firmware);
     json["link"] = link_json(&link);
     json["power"] = telemetry.map_or(Value::Null, |Telemetry { millivolts, milliamps, fault, .. }| {
         json!({ "millivolts": millivolts, "milliamps": milliamps, "fault": fault })
     });
-    let counts = monitor.firmware_counters()?.map(|counters| {
+    let counts = counters.map(|counters| {
         [
             ("stalls", counters.stalls),
             ("bad_packets", counters.bad_packets),

@@ -1,6 +1,6 @@
 //! The way back from an image that hangs, and from any other.
 
-use usbpci::flash::DebugPort;
+use usbpci::flash::{DebugPort, Image, Job};
 
 use crate::rig::*;
 use crate::support::{Dock, Tool};
@@ -50,4 +50,34 @@ fn restore_brings_back_every_byte_by_each_readable_route() {
         tool.ok("-d sim:empty,flash=f firmware restore saved --yes");
         assert!(tool.read("f") == before, "{model}");
     }
+}
+
+#[test]
+fn an_image_that_crashes_the_cpu_does_not_fail_its_own_recovery() {
+    let tool = Tool::new();
+    let illegal_opcode = Image::pack(&[0xa5]).unwrap();
+    tool.write("f", flash_with(&config(1), illegal_opcode.bytes()));
+    tool.write("new", image("field", 1, 300).bytes());
+    let flash = "-d sim:empty,flash=f firmware flash new --yes --accept-brick-risk";
+    assert!(tool.fails(1, flash).contains("a complete image that hangs"));
+    tool.ok("-d sim:empty,flash=f firmware recover --ftdi");
+    tool.ok(flash);
+}
+
+#[test]
+fn a_rom_that_chokes_on_the_probe_at_usb_2_can_still_be_flashed() {
+    let (bench, new) = (Bench::new(), image("field", 1, 300));
+    let dock = bench.plug("dock", &flash_with(&config(1), &[]), "speed=high");
+    let garbling = |spoilt: &'static [u8]| {
+        Cable::new(&dock.sim, move |_, cdb, completion| {
+            if spoilt.contains(&cdb[0]) && completion.buffer.starts_with(b"USBS") {
+                completion.buffer[4] ^= 1;
+            }
+        })
+    };
+    let flash = |cable| write(cable, Job::Flash(&new), &bench.options());
+    flash(garbling(&[0xe4, 0x12])).unwrap_err();
+    assert_eq!(dock.sim.stats().flash_changes, 0, "a bad cable is not taken for a ROM");
+    flash(garbling(&[0xe4])).unwrap();
+    assert!(dock.sim.flash() == flash_with(&config(1), new.bytes()));
 }

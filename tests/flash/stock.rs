@@ -48,6 +48,8 @@ fn the_storage_driver_is_detached_only_with_consent() {
     let stderr = tool.fails(1, &format!("{dock} up"));
     assert!(stderr.contains("Take it over?") && stderr.contains("--detach"), "{stderr}");
     tool.ok(&format!("{dock} up --detach"));
+    tool.fails(1, &format!("{dock} status"));
+    tool.ok(&format!("{dock} status --detach"));
     tool.fails(1, &format!("{dock} firmware backup"));
     tool.ok(&format!("{dock} firmware backup --yes"));
 }

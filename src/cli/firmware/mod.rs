@@ -11,8 +11,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use usbpci::flash::Flasher;
+use usbpci::{ErrorKind, Layer};
 
 use crate::context::Context;
+use crate::output;
+
+const MISSING_DOCK: &str = "\
+A half-written dock appears as its ROM, perhaps under other IDs. One that is powered but stays off
+USB after a write holds a complete image that hangs: run `usbpci firmware recover --ftdi`.";
 
 /// Inspect firmware files; back up, flash, restore and recover a bridge
 #[derive(clap::Args)]
@@ -59,5 +65,11 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
 }
 
 fn open(context: &Context, yes: bool) -> Result<Flasher> {
-    context.claim(yes, Flasher::open)
+    context.claim(yes, Flasher::open).inspect_err(|error| {
+        let cause =
+            error.downcast_ref::<usbpci::Error>().map(|error| (error.layer(), error.kind()));
+        if cause == Some((Layer::Usb, ErrorKind::NotFound)) {
+            output::note(MISSING_DOCK);
+        }
+    })
 }

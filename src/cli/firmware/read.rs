@@ -1,6 +1,6 @@
 //! `usbpci firmware backup` and `verify`, which never write to the flash.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -9,7 +9,7 @@ use usbpci::text::Size;
 
 use super::Directory;
 use super::watch::watch;
-use crate::context::Context;
+use crate::context::{Context, UsageError};
 use crate::output;
 
 /// Save the flash to a file, once two reads of it agree
@@ -39,6 +39,10 @@ pub fn backup(context: &Context, args: BackupArgs) -> Result<()> {
     let (file, directory) = (args.output.as_deref(), args.directory.backup_dir.as_deref());
     if let Some(file) = file {
         let name = file.display();
+        ensure!(
+            file != Path::new("-"),
+            UsageError("a backup goes to a file, not to stdout".into())
+        );
         ensure!(
             !file.exists(),
             "flash: {name} exists, and is never overwritten; choose another name"

@@ -21,6 +21,8 @@ pub struct Args {
 
 pub fn run(context: &Context, args: Args) -> Result<()> {
     let mut port = debug_port(context, args.ftdi.flatten().as_deref())?;
+    // A simulated dock has already booted the broken image that it is to be rescued from.
+    context.excuse_violations();
     let text = if args.from_flash {
         port.reset()?;
         "The dock was reset, and starts from its flash."

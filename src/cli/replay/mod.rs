@@ -32,14 +32,13 @@ pub struct Args {
 }
 
 pub fn run(context: &Context, args: Args) -> Result<()> {
-    let accesses = load(&args.trace).with_context(|| args.trace.display().to_string())?;
+    let accesses = load(&args.trace)?;
+    let place = |access: &Access| format!("{}: line {}", args.trace.display(), access.line);
     let bridge = context.bridge()?;
     let device = bridge.device(context.args.function)?;
     let mut player = Player::new(&bridge, &*device);
     for access in &accesses {
-        player
-            .prepare(access)
-            .with_context(|| format!("{}: line {}", args.trace.display(), access.line))?;
+        player.prepare(access).with_context(|| place(access))?;
     }
     let is_harmless =
         context.target()?.is_simulated() || accesses.iter().all(|access| !access.is_write);
@@ -48,9 +47,7 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
     let clock = bridge.clock();
     let (before, started, old_violations) = (bridge.counters(), clock.now(), context.violations());
     for access in &accesses {
-        player
-            .play(access)
-            .with_context(|| format!("{}: line {}", args.trace.display(), access.line))?;
+        player.play(access).with_context(|| place(access))?;
     }
     device.flush()?;
     let (after, micros) = (bridge.counters(), (clock.now() - started).as_micros() as u64);
@@ -76,9 +73,12 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
 }
 
 fn load(path: &Path) -> Result<Vec<Access>> {
-    let text = io::read_to_string(File::open(path)?.take(FILE_LIMIT + 1))?;
-    ensure!(text.len() as u64 <= FILE_LIMIT, "a trace may have at most 256 MiB; split it");
-    Ok(trace::parse(&text)?)
+    let name = path.display();
+    let text = File::open(path)
+        .and_then(|file| io::read_to_string(file.take(FILE_LIMIT + 1)))
+        .with_context(|| format!("input: reading {name}"))?;
+    ensure!(text.len() as u64 <= FILE_LIMIT, "input: {name} has more than 256 MiB; split it");
+    Ok(trace::parse(&text).map_err(|error| error.context(name))?)
 }
 
 struct Player<'a> {
