@@ -9,6 +9,8 @@
 mod clock;
 #[path = "../../src/error.rs"]
 mod error;
+#[path = "../../src/interrupt.rs"]
+mod interrupt;
 #[path = "../../src/pci/mod.rs"]
 mod pci;
 #[path = "../../src/text.rs"]
