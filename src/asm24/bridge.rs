@@ -26,6 +26,20 @@ const ATX_RISE_TIME: Duration = Duration::from_millis(500);
 ///
 /// Clones share it, as do the devices, regions and buffers that come from it. It is closed when
 /// the last of them is dropped, which leaves the card running.
+///
+/// ```
+/// use usbpci::asm24::{Bridge, LinkState, Options};
+///
+/// let dock = usbpci::sim::Simulator::new("rx9070")?;
+/// let mut options = Options::default();
+/// options.layout_cache = None;
+/// let bridge = Bridge::open(dock.connect(), options)?;
+/// let layout = bridge.up()?;
+/// assert_eq!(bridge.link()?.state, LinkState::Up);
+/// let gpu = layout.main_function().unwrap();
+/// assert_eq!(bridge.device(Some(gpu.address))?.identity().vendor, 0x1002);
+/// # Ok::<(), usbpci::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Bridge {
     session: Shared,
