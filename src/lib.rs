@@ -19,7 +19,11 @@ pub mod sim;
 mod sync;
 mod target;
 pub mod text;
+#[cfg(unix)]
+mod unix_socket;
 pub mod usb;
+#[cfg(unix)]
+mod volatile;
 
 pub use clock::{Clock, TimeSource};
 pub use device::{Caching, DmaBuffer, DmaRequest, DmaUse, PciDevice, PciDeviceExt, Region};

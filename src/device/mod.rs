@@ -21,14 +21,13 @@ pub use lane::Crossover;
 pub(crate) use lane::{Fence, Lane, Lanes, Parcel};
 pub use region::{Caching, Region, RegionAccess};
 
+use crate::pci::registers::{COMMAND, COMMAND_BUS_MASTER};
 use crate::pci::{Bar, BarKind, resizable_bars};
 use crate::text::Size;
 use crate::{Clock, Error, ErrorKind, Layer, Result};
 
 const CONFIG_SIZE: u64 = 4096;
 const TRADITIONAL_APERTURE: u64 = 256 << 20;
-const COMMAND: u16 = 0x04;
-const COMMAND_BUS_MASTER: u16 = 1 << 2;
 
 /// One PCI function: behind a bridge, in a slot of this machine, or on another machine.
 ///

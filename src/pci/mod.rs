@@ -20,7 +20,7 @@ mod express;
 mod layout;
 mod plan;
 mod program;
-mod registers;
+pub(crate) mod registers;
 mod reset;
 mod resizable;
 mod scan;

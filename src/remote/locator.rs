@@ -52,7 +52,7 @@ impl Endpoint {
                 Stream::tcp(outcome?)
             }
             #[cfg(unix)]
-            Self::Unix(path) => Stream::unix(super::stream::connect_unix(path, limit)?),
+            Self::Unix(path) => Stream::unix(crate::unix_socket::connect(path, limit)?),
             #[cfg(not(unix))]
             Self::Unix(_) => Err(std::io::ErrorKind::Unsupported.into()),
         };

@@ -87,23 +87,6 @@ impl Read for Stream {
     }
 }
 
-/// Connects with a deadline, which a server with a full backlog would otherwise outlast.
-#[cfg(unix)]
-pub(super) fn connect_unix(path: &std::path::Path, limit: Duration) -> io::Result<UnixStream> {
-    let socket = UnixStream::from(unix_socket()?);
-    socket.set_write_timeout(Some(limit))?;
-    rustix::net::connect(&socket, &rustix::net::SocketAddrUnix::new(path)?)?;
-    Ok(socket)
-}
-
-#[cfg(unix)]
-pub(super) fn unix_socket() -> io::Result<std::os::fd::OwnedFd> {
-    use rustix::net::{AddressFamily, SocketType};
-    let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::STREAM, None)?;
-    rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC)?;
-    Ok(socket)
-}
-
 pub(super) fn receive(
     from: &mut impl Read,
     data: &mut [u8],

@@ -8,16 +8,16 @@ use super::config::Config;
 use super::dma::Retired;
 use super::sysfs::{Node, busy};
 use super::vfio::{self, Group};
-use super::volatile::barrier;
 use super::{peers, physical};
 use crate::device::Identity;
 use crate::native::Access;
+use crate::pci::registers::{COMMAND, COMMAND_BUS_MASTER, COMMAND_MEMORY};
 use crate::pci::{CapabilityId, find_capability};
+use crate::volatile::barrier;
 use crate::{Error, ErrorKind, Layer, Result};
 
-const COMMAND: u16 = 0x04;
-const MEMORY_DECODING: u32 = 1 << 1;
-const BUS_MASTER: u32 = 1 << 2;
+const MEMORY_DECODING: u32 = COMMAND_MEMORY as u32;
+const BUS_MASTER: u32 = COMMAND_BUS_MASTER as u32;
 const D3: u32 = 3;
 
 pub(super) struct Card {

@@ -5,12 +5,10 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use super::sysfs::{Node, locked_down};
-use super::volatile::barrier;
 use crate::device::check_config_range;
-use crate::pci::{Bar, BarKind};
+use crate::pci::{Bar, BarKind, registers};
+use crate::volatile::barrier;
 use crate::{Error, ErrorKind, Layer, Result};
-
-const FIRST_BAR: u16 = 0x10;
 
 /// Conventional PCI has no extended space, which then reads as all ones and ignores writes.
 pub(super) struct Config {
@@ -64,7 +62,7 @@ impl Config {
     pub(super) fn bars(&self) -> Result<Vec<Bar>> {
         let mut bars = self.node.bars()?;
         for bar in bars.iter_mut().filter(|bar| bar.kind != BarKind::Io && bar.address.is_some()) {
-            let register = FIRST_BAR + 4 * u16::from(bar.index);
+            let register = registers::bar(bar.index);
             let high = if bar.kind.is_64_bit() { self.dword(register + 4)? } else { 0 };
             let address = u64::from(high) << 32 | u64::from(self.dword(register)? & !0xf);
             // The registers of a virtual function read as zero.

@@ -19,7 +19,6 @@ mod reshape;
 mod sysfs;
 mod vfio;
 mod vfio_ioctl;
-mod volatile;
 
 use super::{Access, Driver, Function, Rebound};
 use crate::pci::Address;

@@ -1,9 +1,12 @@
 //! Finds out who the server is, which cards it has, and what their BARs are.
 
+use std::iter::repeat_n;
+
 use super::access::transfer;
 use super::link::{Link, NO_REASON};
 use crate::device::Identity;
-use crate::pci::{Address, Bar, BarKind};
+use crate::pci::registers::HEADER;
+use crate::pci::{Address, Bar, BarKind, BarRegister, Snapshot};
 use crate::remote::frame::{Command, DIALECTS, GREETING, Request};
 use crate::remote::{Dialect, Locator};
 use crate::text::printable;
@@ -97,31 +100,23 @@ fn list(link: &mut Link, peer: Peer, vendor: Option<u16>) -> Result<Vec<(u32, St
 
 /// The kinds come from config space and the sizes from MAP_BAR, which also opens each for access.
 pub(super) fn map_bars(link: &mut Link, peer: Peer, dialect: Dialect) -> Result<Vec<Bar>> {
-    let [header, registers @ ..]: [u32; 7] = read_dwords(link, 0x0c)?;
-    let is_bridge = header >> 16 & 0x7f != 0;
-    let mut registers = (0u8..).zip(registers).take(if is_bridge { 2 } else { 6 });
+    let header: [u32; 7] = read_dwords(link, HEADER.into())?;
+    let bytes = header.iter().flat_map(|dword| dword.to_le_bytes());
+    let config =
+        Snapshot::new(Address::default(), repeat_n(0, HEADER.into()).chain(bytes).collect());
     let trailer = if dialect == Dialect::Addresses { 8 } else { 0 };
     let mut bars = Vec::new();
-    while let Some((index, low)) = registers.next() {
-        let (kind, flags) = match (low & 1 != 0, low & 4 != 0, low & 8 != 0) {
-            _ if low == 0 => continue,
-            (true, ..) => (BarKind::Io, 0x3),
-            (_, false, false) => (BarKind::Mem32, 0xf),
-            (_, false, true) => (BarKind::Mem32Pref, 0xf),
-            (_, true, false) => (BarKind::Mem64, 0xf),
-            (_, true, true) => (BarKind::Mem64Pref, 0xf),
-        };
-        let high = if kind.is_64_bit() { registers.next().map_or(0, |(_, high)| high) } else { 0 };
-        let programmed = u64::from(high) << 32 | u64::from(low & !flags);
+    for BarRegister { index, kind, address: programmed } in config.bars() {
         // Other servers can tell the size only of a BAR that they can map.
-        if peer != Peer::Usbpci && (kind == BarKind::Io || programmed == 0) {
+        if peer != Peer::Usbpci && (kind == BarKind::Io || programmed.is_none()) {
             continue;
         }
         let request = Request::new(Command::MAP_BAR, index.into(), [0; 3]);
         let ([reported, size], _) = link.call_for_data(request, &[], 8, |_| trailer)?;
         // TinyGPU reports where it mapped the BAR, not where the bus has it.
+        let reported = Some(reported).filter(|&address| address != 0);
         let address = if peer == Peer::TinyGpu { programmed } else { reported };
-        bars.push(Bar::new(index, kind, (address != 0).then_some(address), size));
+        bars.push(Bar::new(index, kind, address, size));
     }
     Ok(bars)
 }

@@ -1,16 +1,15 @@
 //! TinyGPU's DMA buffers, which it shares with us as a file descriptor.
-#![allow(unsafe_code)]
 
 use std::fs::File;
 use std::sync::Arc;
-use std::sync::atomic::{Ordering::SeqCst, fence};
 
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::MmapOptions;
 
 use super::Connection;
 use crate::device::{DmaMemory, Segment};
 use crate::remote::frame::{Command, Request};
 use crate::sync::lock;
+use crate::volatile::{Volatile, barrier};
 use crate::{DmaRequest, Error, ErrorKind, Layer, Result};
 
 const WORD: usize = size_of::<u64>();
@@ -32,81 +31,38 @@ pub(super) fn allocate(
         let message = format!("{map} gave {size} bytes in a file of {backed}");
         return Err(Error::new(Layer::Remote, ErrorKind::Protocol, message));
     }
-    let mapping = MmapOptions::new().len(size as usize).map_raw(&file).map_err(failed)?;
-    let memory = SharedMemory { connection: connection.clone(), mapping };
-    Ok((memory.take_address_table(), Box::new(memory)))
+    let len = size as usize;
+    let memory =
+        Volatile::new(MmapOptions::new().len(len).map_raw(&file).map_err(failed)?, 0, len)?;
+    let segments = take_address_table(&memory, size)?;
+    Ok((segments, Box::new(SharedMemory { connection: connection.clone(), memory })))
+}
+
+/// The memory starts with its own bus addresses. Clearing them leaves it all zero.
+fn take_address_table(memory: &Volatile, size: u64) -> Result<Vec<Segment>> {
+    let mut segments = Vec::new();
+    for offset in (0..size / PAIR as u64).map(|index| index * PAIR as u64) {
+        let mut pair = [[0; WORD]; 2];
+        memory.read(offset, pair.as_flattened_mut())?;
+        memory.write(offset, &[0; PAIR])?;
+        match pair.map(u64::from_le_bytes) {
+            [_, 0] => break,
+            [address, len] => segments.push(Segment { address, len: len as usize }),
+        }
+    }
+    barrier();
+    Ok(segments)
 }
 
 struct SharedMemory {
     connection: Arc<Connection>,
-    mapping: MmapRaw,
-}
-
-impl SharedMemory {
-    /// The mapping starts with its own bus addresses. Clearing them leaves it all zero.
-    fn take_address_table(&self) -> Vec<Segment> {
-        let entries = (0..self.mapping.len() / PAIR).map(|index| {
-            let mut pair = [[0; WORD]; 2];
-            self.load(index * PAIR, pair.as_flattened_mut());
-            self.store(index * PAIR, &[0; PAIR]);
-            let [address, len] = pair.map(u64::from_le_bytes);
-            Segment { address, len: len as usize }
-        });
-        entries.take_while(|segment| segment.len != 0).collect()
-    }
-
-    /// The widest aligned access at `offset`, so that a fence is never seen half written.
-    fn unit(&self, offset: usize, left: usize) -> (*mut u8, usize) {
-        assert!(offset + left <= self.mapping.len(), "DmaBuffer checks every range");
-        let width = 1 << offset.trailing_zeros().min(left.ilog2()).min(WORD.ilog2());
-        (self.mapping.as_mut_ptr().wrapping_add(offset), width)
-    }
-
-    fn load(&self, offset: usize, data: &mut [u8]) {
-        let mut done = 0;
-        while done < data.len() {
-            let (place, width) = self.unit(offset + done, data.len() - done);
-            // SAFETY: `unit` gives `width` aligned bytes within the mapping, which is reached
-            // only by volatile accesses.
-            let word = unsafe {
-                match width {
-                    1 => place.read_volatile().into(),
-                    2 => u16::from_le(place.cast::<u16>().read_volatile()).into(),
-                    4 => u32::from_le(place.cast::<u32>().read_volatile()).into(),
-                    _ => u64::from_le(place.cast::<u64>().read_volatile()),
-                }
-            };
-            data[done..][..width].copy_from_slice(&word.to_le_bytes()[..width]);
-            done += width;
-        }
-        fence(SeqCst);
-    }
-
-    fn store(&self, offset: usize, data: &[u8]) {
-        let mut done = 0;
-        while done < data.len() {
-            let (place, width) = self.unit(offset + done, data.len() - done);
-            let mut bytes = [0; WORD];
-            bytes[..width].copy_from_slice(&data[done..][..width]);
-            let word = u64::from_le_bytes(bytes);
-            // SAFETY: as in `load`; the mapping is writable.
-            unsafe {
-                match width {
-                    1 => place.write_volatile(word as u8),
-                    2 => place.cast::<u16>().write_volatile((word as u16).to_le()),
-                    4 => place.cast::<u32>().write_volatile((word as u32).to_le()),
-                    _ => place.cast::<u64>().write_volatile(word.to_le()),
-                }
-            }
-            done += width;
-        }
-        fence(SeqCst);
-    }
+    memory: Volatile,
 }
 
 impl DmaMemory for SharedMemory {
     fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
-        lock(&self.connection.link).send_held().map(|()| self.store(offset, data))
+        lock(&self.connection.link).send_held()?;
+        self.memory.write(offset as u64, data).map(|()| barrier())
     }
 
     fn prepare_read(&self, _offset: usize, _len: usize) -> Result<()> {
@@ -114,6 +70,7 @@ impl DmaMemory for SharedMemory {
     }
 
     fn read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
-        lock(&self.connection.link).send_held().map(|()| self.load(offset, data))
+        lock(&self.connection.link).send_held()?;
+        self.memory.read(offset as u64, data).map(|()| barrier())
     }
 }

@@ -7,6 +7,8 @@ use std::{fmt, io};
 
 use crate::remote::locator::{Endpoint, default_socket_path, parse_host_and_port};
 use crate::remote::stream::{Stream, is_tick};
+#[cfg(unix)]
+use crate::unix_socket::PrivateListener;
 use crate::{Error, ErrorKind, Layer, Result};
 
 /// A bound socket for a [`Server`](super::Server). It prints as the selector that reaches it.
@@ -20,7 +22,7 @@ pub struct Listener {
 enum Socket {
     Tcp(TcpListener),
     #[cfg(unix)]
-    Unix(unix::PrivateSocket),
+    Unix(PrivateListener),
 }
 
 impl Listener {
@@ -35,7 +37,7 @@ impl Listener {
     pub fn unix(path: &Path) -> Result<Self> {
         let endpoint = Endpoint::Unix(path.to_owned());
         #[cfg(unix)]
-        let socket = unix::PrivateSocket::bind(path).map(Socket::Unix);
+        let socket = bind_private(path).map(Socket::Unix);
         #[cfg(not(unix))]
         let socket = Err(Error::unsupported(Layer::Remote, "this system has no Unix sockets")
             .advise("listen on 127.0.0.1:6667"));
@@ -126,67 +128,18 @@ fn wait_for_client(_socket: &TcpListener, patience: Duration) {
 }
 
 #[cfg(unix)]
-mod unix {
-    use std::fs::{self, Permissions};
-    use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
-    use std::os::unix::net::UnixListener;
-
-    use rustix::net::{SocketAddrUnix, bind, listen};
-
-    use super::*;
-    use crate::remote::stream::{connect_unix, unix_socket};
-
-    const BACKLOG: i32 = 128;
-
-    #[derive(Debug)]
-    pub(super) struct PrivateSocket {
-        pub socket: UnixListener,
-        path: PathBuf,
-        inode: u64,
-    }
-
-    impl PrivateSocket {
-        pub fn bind(path: &Path) -> Result<Self> {
-            remove_if_stale(path)?;
-            Self::create(path).map_err(|cause| {
-                Error::io(Layer::Remote, "creating the socket", cause)
-                    .advise("choose a short path in a directory that you can write to")
-            })
+fn bind_private(path: &Path) -> Result<PrivateListener> {
+    use std::os::unix::fs::FileTypeExt;
+    PrivateListener::bind(path).map_err(|cause| match path.symlink_metadata() {
+        Ok(file) if !file.file_type().is_socket() => {
+            Error::invalid(Layer::Remote, "the path exists and is not a socket")
+                .advise("choose another path")
         }
-
-        /// Nobody can connect before `listen`, so the mode is set in time.
-        fn create(path: &Path) -> io::Result<Self> {
-            let socket = UnixListener::from(unix_socket()?);
-            bind(&socket, &SocketAddrUnix::new(path)?)?;
-            let inode = fs::symlink_metadata(path)?.ino();
-            let private = Self { socket, path: std::path::absolute(path)?, inode };
-            fs::set_permissions(path, Permissions::from_mode(0o600))?;
-            listen(&private.socket, BACKLOG)?;
-            private.socket.set_nonblocking(true)?;
-            Ok(private)
+        _ if cause.kind() == io::ErrorKind::AddrInUse => {
+            Error::new(Layer::Remote, ErrorKind::Busy, "another server has that socket")
+                .advise("stop it, or choose another path")
         }
-    }
-
-    impl Drop for PrivateSocket {
-        fn drop(&mut self) {
-            if fs::symlink_metadata(&self.path).is_ok_and(|file| file.ino() == self.inode) {
-                // If it stays, the next server takes it for stale.
-                let _ = fs::remove_file(&self.path);
-            }
-        }
-    }
-
-    fn remove_if_stale(path: &Path) -> Result<()> {
-        let Ok(file) = fs::symlink_metadata(path) else { return Ok(()) };
-        if !file.file_type().is_socket() {
-            return Err(Error::invalid(Layer::Remote, "the path exists and is not a socket")
-                .advise("choose another path"));
-        }
-        match connect_unix(path, Duration::from_secs(1)) {
-            Err(cause) if cause.kind() == io::ErrorKind::ConnectionRefused => fs::remove_file(path)
-                .map_err(|cause| Error::io(Layer::Remote, "removing the stale socket", cause)),
-            _ => Err(Error::new(Layer::Remote, ErrorKind::Busy, "another server has that socket")
-                .advise("stop it, or choose another path")),
-        }
-    }
+        _ => Error::io(Layer::Remote, "creating the socket", cause)
+            .advise("choose a short path in a directory that you can write to"),
+    })
 }

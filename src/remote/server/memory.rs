@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::budget::{Budget, Share};
 use crate::device::check_range;
+use crate::pci::registers::{COMMAND, COMMAND_BUS_MASTER};
 use crate::remote::Dialect;
 use crate::remote::frame::PAGE;
 use crate::{
@@ -193,14 +194,12 @@ impl Buffers {
 
 /// Turns bus mastering off. Reading the bit back also waits for the card's writes under way.
 pub(super) fn stop_dma(device: &dyn PciDevice) -> Result<()> {
-    const COMMAND: u16 = 0x04;
-    const BUS_MASTER: u16 = 1 << 2;
     // A posted write that failed is reported by the next call, which must not be the vital one.
     if let Err(error) = device.flush() {
         tracing::warn!("{error}");
     }
     device.set_bus_master(false)?;
-    if device.read_config_u16(COMMAND)? & BUS_MASTER == 0 {
+    if device.read_config_u16(COMMAND)? & COMMAND_BUS_MASTER == 0 {
         return Ok(());
     }
     Err(Error::new(Layer::Pcie, ErrorKind::Device, "bus mastering stays on")

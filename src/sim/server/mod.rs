@@ -3,17 +3,15 @@
 mod attachment;
 mod peer;
 
-use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::os::unix::net::UnixListener;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 
 use super::Simulator;
-use crate::usb::redir::{connect_socket, wait};
+use crate::unix_socket::PrivateListener;
+use crate::usb::redir::wait;
 use crate::{Error, ErrorKind, Layer, Result};
 use peer::Peer;
 
@@ -37,8 +35,7 @@ const LONGEST_CATCH_UP: Duration = Duration::from_millis(50);
 /// # Ok::<(), usbpci::Error>(())
 /// ```
 pub struct Server {
-    listener: UnixListener,
-    path: PathBuf,
+    listener: PrivateListener,
     simulator: Simulator,
     peers: Vec<Peer>,
     /// The moment up to which real time has been passed on to the model.
@@ -59,22 +56,13 @@ impl Server {
                 _ => error.advise("choose a short path in a folder that you can write to"),
             }
         };
-        let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
-        let is_refused = |cause: io::Error| cause.kind() == io::ErrorKind::ConnectionRefused;
-        if is_socket && connect_socket(path).is_err_and(is_refused) {
-            fs::remove_file(path).map_err(failed)?;
-        }
-        let server = Self {
-            path: std::path::absolute(path).map_err(failed)?,
-            listener: UnixListener::bind(path).map_err(failed)?,
+        Ok(Self {
+            listener: PrivateListener::bind(path).map_err(failed)?,
             simulator,
             peers: Vec::new(),
             caught_up: Instant::now(),
             last_traffic: Instant::now(),
-        };
-        fs::set_permissions(path, Permissions::from_mode(0o600)).map_err(failed)?;
-        server.listener.set_nonblocking(true).map_err(failed)?;
-        Ok(server)
+        })
     }
 
     /// Serves for a moment: it waits at most 20 ms for something to do. A peer that breaks the
@@ -85,10 +73,10 @@ impl Server {
             false => IDLE_TICK,
         };
         let mut sockets: Vec<_> = self.peers.iter().map(Peer::interest).collect();
-        sockets.push(PollFd::new(&self.listener, PollFlags::IN));
+        sockets.push(PollFd::new(&self.listener.socket, PollFlags::IN));
         wait(&mut sockets, tick).map_err(|cause| Error::io(Layer::Sim, "serving", cause))?;
 
-        match self.listener.accept() {
+        match self.listener.socket.accept() {
             Ok((socket, _)) if self.peers.len() < MAX_PEERS => self.peers.extend(Peer::new(socket)),
             Ok(_) => tracing::warn!("turned a client away: {MAX_PEERS} are connected"),
             Err(_) => {}
@@ -112,11 +100,5 @@ impl Server {
             }
         });
         Ok(())
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
     }
 }

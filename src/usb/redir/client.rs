@@ -1,12 +1,8 @@
 //! The transport behind `redir:`.
 
 use std::collections::VecDeque;
-use std::io;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
-
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType, sockopt};
 
 use super::link::{Link, wait};
 use super::note::Note;
@@ -14,7 +10,7 @@ use super::packet::Packet;
 use crate::usb::{
     Buffer, Completion, DeviceInfo, Fault, MAX_TRANSFER, Operation, Pipe, Request, Transport,
 };
-use crate::{Error, ErrorKind, Layer, Result};
+use crate::{Error, ErrorKind, Layer, Result, unix_socket};
 
 /// How long the server has to accept us, to take a packet or to answer a note.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -56,7 +52,7 @@ struct Client {
 impl Client {
     fn connect(path: &Path) -> Result<Self> {
         let location = format!("redir:{}", path.display());
-        let link = connect_socket(path).and_then(Link::new).map_err(|cause| {
+        let link = unix_socket::connect(path, PATIENCE).and_then(Link::new).map_err(|cause| {
             Error::io(Layer::Usb, format_args!("connecting to {location}"), cause)
                 .advise("start a server with `usbpci -d sim:CARD sim serve --socket PATH`")
         })?;
@@ -218,15 +214,6 @@ impl Drop for Client {
             self.pump(Duration::from_secs(1), |_| false);
         }
     }
-}
-
-/// As `UnixStream::connect`, which waits for ever on a server whose backlog is full.
-pub(crate) fn connect_socket(path: &Path) -> io::Result<UnixStream> {
-    let socket = net::socket(AddressFamily::UNIX, SocketType::STREAM, None)?;
-    rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC)?;
-    sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(PATIENCE))?;
-    net::connect(&socket, &SocketAddrUnix::new(path)?)?;
-    Ok(socket.into())
 }
 
 fn disconnected() -> Error {

@@ -11,7 +11,6 @@ mod packet;
 pub use client::{connect_redir, set_redir_plugged};
 #[cfg(feature = "sim")]
 pub(crate) use {
-    client::connect_socket,
     link::{Link, wait},
     note::Note,
     packet::{Endpoint, Packet},

@@ -5,12 +5,9 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
 use std::{fs, io};
 
-use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
-
 use super::wire::Wire;
 use crate::text::printable;
-use crate::{Clock, Error, ErrorKind, Layer, Result};
+use crate::{Clock, Error, ErrorKind, Layer, Result, unix_socket};
 
 pub(super) fn wire(stream: UnixStream, timeout: Duration) -> io::Result<Wire> {
     stream.set_nonblocking(false)?;
@@ -26,7 +23,7 @@ pub(super) fn meet(path: &str, timeout: Duration) -> Result<Wire> {
     if fs::metadata(path).is_ok_and(|metadata| !metadata.file_type().is_socket()) {
         return Err(Error::invalid(Layer::Sim, format!("{shown} exists and is not a socket")));
     }
-    match connect(path, timeout) {
+    match unix_socket::connect(path.as_ref(), timeout) {
         Ok(stream) => return wire(stream, timeout).map_err(failed),
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
         // An earlier run left its socket behind.
@@ -49,13 +46,4 @@ pub(super) fn meet(path: &str, timeout: Duration) -> Result<Wire> {
         Error::new(Layer::Sim, ErrorKind::Timeout, message)
             .advise("start the peer, or raise peer-timeout=SECONDS")
     })
-}
-
-/// Unlike `UnixStream::connect`, this gives up on a listener whose queue stays full.
-fn connect(path: &str, timeout: Duration) -> io::Result<UnixStream> {
-    let stream = UnixStream::from(net::socket(AddressFamily::UNIX, SocketType::STREAM, None)?);
-    fcntl_setfd(&stream, FdFlags::CLOEXEC)?;
-    stream.set_write_timeout(Some(timeout))?;
-    net::connect(&stream, &SocketAddrUnix::new(path)?)?;
-    Ok(stream)
 }

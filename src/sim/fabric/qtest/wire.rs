@@ -22,6 +22,7 @@ pub(super) struct Wire {
 }
 
 impl Wire {
+    #[cfg(unix)]
     pub fn new(stream: Box<dyn Stream>, timeout: Duration) -> Self {
         Self { stream: BufReader::new(stream), timeout, unanswered: 0 }
     }

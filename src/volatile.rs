@@ -7,26 +7,27 @@ use crate::device::check_range;
 use crate::{Layer, Result};
 
 /// Part of a writable mapping, to which no reference is ever made.
-pub(super) struct Volatile {
+pub(crate) struct Volatile {
     mapping: MmapRaw,
     start: usize,
     len: usize,
 }
 
 impl Volatile {
-    pub(super) fn new(mapping: MmapRaw, start: usize, len: usize) -> Result<Self> {
+    pub(crate) fn new(mapping: MmapRaw, start: usize, len: usize) -> Result<Self> {
         check_range(Layer::Native, "the mapping", start as u64, len as u64, mapping.len() as u64)?;
         Ok(Self { mapping, start, len })
     }
 
     /// Where the bytes are in this process.
-    pub(super) fn addresses(&self) -> std::ops::Range<usize> {
+    #[cfg(target_os = "linux")]
+    pub(crate) fn addresses(&self) -> std::ops::Range<usize> {
         let start = self.mapping.as_ptr().expose_provenance() + self.start;
         start..start + self.len
     }
 
     /// Reads with the widest aligned accesses, of up to 8 bytes, that touch no other byte.
-    pub(super) fn read(&self, offset: u64, mut data: &mut [u8]) -> Result<()> {
+    pub(crate) fn read(&self, offset: u64, mut data: &mut [u8]) -> Result<()> {
         let mut at = self.pointer(offset, data.len())?;
         while !data.is_empty() {
             let (part, rest) = data.split_at_mut(width(at.addr(), data.len()));
@@ -45,7 +46,7 @@ impl Volatile {
     }
 
     /// Writes with the same accesses as [`read`](Self::read).
-    pub(super) fn write(&self, offset: u64, mut data: &[u8]) -> Result<()> {
+    pub(crate) fn write(&self, offset: u64, mut data: &[u8]) -> Result<()> {
         let mut at = self.pointer(offset, data.len())?;
         while !data.is_empty() {
             let (part, rest) = data.split_at(width(at.addr(), data.len()));
@@ -83,7 +84,7 @@ fn width(address: usize, remaining: usize) -> usize {
 
 /// Orders earlier accesses before later ones as a card sees them, and drains combined writes.
 /// Rust's fences promise an order only to other processors.
-pub(super) fn barrier() {
+pub(crate) fn barrier() {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a fence changes neither memory nor registers.
     unsafe {
