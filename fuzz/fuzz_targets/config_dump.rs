@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use usbpci::pci::{self, Address, Layout, Link, PortType, Snapshot};
+use usbpci::pci::{self, Address, ExpressLink, Layout, PortType, Snapshot};
 
 fn decode(snapshot: &Snapshot) {
     let read = |offset| Ok(snapshot.dword(offset));
@@ -10,7 +10,7 @@ fn decode(snapshot: &Snapshot) {
     assert!(capabilities.len() < 1024 && snapshot.bars().len() <= 6);
     capabilities.iter().for_each(|capability| _ = PortType::of(capability));
     snapshot.forwarding();
-    Link::read(read).unwrap();
+    ExpressLink::read(read).unwrap();
     for entry in pci::resizable_bars(read).unwrap() {
         assert!(entry.sizes().all(|size| entry.supports(size)));
     }

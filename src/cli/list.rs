@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::{Value, json};
 use usbpci::asm24::{self, Firmware};
-use usbpci::native::{self, Function};
+use usbpci::native::{self, HostFunction};
 use usbpci::text::printable;
 use usbpci::usb::{self, DeviceInfo};
 use usbpci::{ErrorKind, Layer};
@@ -148,8 +148,8 @@ fn is_absence(error: &anyhow::Error) -> bool {
 }
 
 /// This machine's PCI functions, as JSON and as a table.
-fn describe_functions(functions: &[Function]) -> (Value, String) {
-    let describe = |Function { address, vendor, device, class, driver, .. }: &Function| {
+fn describe_functions(functions: &[HostFunction]) -> (Value, String) {
+    let describe = |HostFunction { address, vendor, device, class, driver, .. }: &HostFunction| {
         let (vendor, device) = (format!("{vendor:04x}"), format!("{device:04x}"));
         let class = format!("{class:06x}");
         let json = json!({

@@ -10,7 +10,7 @@ use io_kit_sys::{
     IOServiceMatching,
 };
 
-use super::Function;
+use super::HostFunction;
 use crate::pci::Address;
 use crate::{Error, ErrorKind, Layer, Result};
 
@@ -32,10 +32,10 @@ impl Object {
         value.downcast_into::<CFData>()?.first_chunk().copied().map(u32::from_le_bytes)
     }
 
-    fn function(&self) -> Option<Function> {
+    fn function(&self) -> Option<HostFunction> {
         // Open Firmware's encoding of a configuration address.
         let [_, slot, bus, _] = self.dword("reg")?.to_le_bytes();
-        Some(Function {
+        Some(HostFunction {
             address: Address::new(bus, slot >> 3, slot & 7),
             vendor: self.dword("vendor-id")? as u16,
             device: self.dword("device-id")? as u16,
@@ -52,7 +52,7 @@ impl Drop for Object {
     }
 }
 
-pub(super) fn scan() -> Result<Vec<Function>> {
+pub(super) fn scan() -> Result<Vec<HostFunction>> {
     let mut iterator = 0;
     // SAFETY: the name ends in a NUL, and the second call consumes the dictionary from the first.
     let status = unsafe {

@@ -23,7 +23,7 @@ mod unsupported;
 
 #[cfg(target_os = "linux")]
 use linux as platform;
-pub use scan::{Filter, Function, pick};
+pub use scan::{Filter, HostFunction, pick};
 #[cfg(not(target_os = "linux"))]
 use unsupported as platform;
 
@@ -69,7 +69,7 @@ pub struct Rebound {
 }
 
 /// The PCI functions of this machine, by address. It needs no rights and touches no device.
-pub fn scan() -> Result<Vec<Function>> {
+pub fn scan() -> Result<Vec<HostFunction>> {
     let mut functions = platform::scan()?;
     functions.sort_by_key(|function| function.address);
     Ok(functions)

@@ -6,7 +6,7 @@ use crate::{Error, ErrorKind, Layer, Result};
 /// A PCI function of this machine.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Function {
+pub struct HostFunction {
     /// Where it sits.
     pub address: Address,
     /// The vendor ID.
@@ -48,7 +48,7 @@ impl Filter {
     }
 
     /// Whether `function` meets every condition.
-    pub fn matches(&self, function: &Function) -> bool {
+    pub fn matches(&self, function: &HostFunction) -> bool {
         let accepts = |(mask, id): &(u16, u16)| function.device & mask == *id;
         self.vendor.is_none_or(|vendor| vendor == function.vendor)
             && (self.devices.is_empty() || self.devices.iter().any(accepts))
@@ -90,7 +90,7 @@ mod tests {
     fn a_filter_needs_every_condition_and_any_device() {
         let address = Address::default();
         let gpu =
-            Function { address, vendor: 0x1002, device: 0x744c, class: 0x30000, driver: None };
+            HostFunction { address, vendor: 0x1002, device: 0x744c, class: 0x30000, driver: None };
         let amd = Filter::default().vendor(0x1002).class(0xff_0000, 0x03_0200);
         assert!(Filter::default().matches(&gpu));
         assert!(amd.clone().device(0xffff, 0x7550).device(0xff00, 0x7400).matches(&gpu));

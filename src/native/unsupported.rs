@@ -17,7 +17,7 @@ fn refusal(doing: impl std::fmt::Display) -> Error {
 }
 
 #[cfg(not(target_os = "macos"))]
-pub(super) fn scan() -> Result<Vec<super::Function>> {
+pub(super) fn scan() -> Result<Vec<super::HostFunction>> {
     Err(refusal("listing this machine's PCI functions"))
 }
 

@@ -92,7 +92,7 @@ impl fmt::Display for LinkSpeed {
 /// What one end of a link can do, and what the link does now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Link {
+pub struct ExpressLink {
     /// The highest rate of this end.
     pub max_speed: LinkSpeed,
     /// The lanes of this end.
@@ -107,7 +107,7 @@ pub struct Link {
     pub active: Option<bool>,
 }
 
-impl Link {
+impl ExpressLink {
     /// Reads a function's link registers, or gives `None` if it has no link.
     pub fn read(mut read: impl FnMut(u16) -> Result<u32>) -> Result<Option<Self>> {
         match find_capability(&mut read, CapabilityId::EXPRESS)? {

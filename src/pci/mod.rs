@@ -6,7 +6,7 @@
 //! ```
 //! # use usbpci::{PciDevice, PciDeviceExt, pci};
 //! fn lanes(device: &dyn PciDevice) -> usbpci::Result<Option<u8>> {
-//!     let link = pci::Link::read(|offset| device.read_config_u32(offset))?;
+//!     let link = pci::ExpressLink::read(|offset| device.read_config_u32(offset))?;
 //!     Ok(link.map(|link| link.width))
 //! }
 //! ```
@@ -33,7 +33,7 @@ pub use bar::{Bar, BarKind};
 pub(crate) use bus::{ConfigBus, ConfigReply};
 pub use capability::{Capability, CapabilityId, capabilities, find_capability};
 pub use dump::read_dump;
-pub use express::{Link, LinkSpeed, PortType};
+pub use express::{ExpressLink, LinkSpeed, PortType};
 pub use layout::{Forwarding, Function, Layout};
 pub(crate) use plan::Policy;
 pub(crate) use program::{bring_up, confirm, resize_bar, restore};

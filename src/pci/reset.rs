@@ -7,8 +7,8 @@ use super::layout::SLOT_BUS;
 use super::program::{ENABLED, if_answering, is_in_place, reprogram};
 use super::registers::{self, SECONDARY_BUS_RESET};
 use super::{
-    Address, Capability, CapabilityId, ConfigBus, Forwarding, Function, Layout, Link, Policy,
-    capability, express, find_capability,
+    Address, Capability, CapabilityId, ConfigBus, ExpressLink, Forwarding, Function, Layout,
+    Policy, capability, express, find_capability,
 };
 use crate::{Error, Layer, Result};
 
@@ -102,7 +102,7 @@ fn end_reset(config: &mut Config, port: Address, control: u16) -> Result<()> {
     let clock = config.clock.clone();
     clock.poll(LONGEST_TRAINING, || {
         let Some(express) = &express else { return Ok(None) };
-        let link = Link::read_at(config.reader(port), express)?;
+        let link = ExpressLink::read_at(config.reader(port), express)?;
         Ok(link.filter(|link| link.active == Some(true)))
     })?;
     clock.sleep(RESET_RECOVERY);

@@ -111,7 +111,7 @@ impl Survey {
     fn function(&mut self, bridge: &Bridge, address: Address, last_bus: u8) -> Result<Option<u32>> {
         let Some(id) = probe(bridge, address)? else { return Ok(None) };
         let read = |offset| bridge.read_config(address, offset);
-        let (header, link) = (read(HEADER)?, pci::Link::read(read)?);
+        let (header, link) = (read(HEADER)?, pci::ExpressLink::read(read)?);
         let is_bridge = (header >> 16) & 0x7f == 1;
         self.hops.push(Hop {
             address,

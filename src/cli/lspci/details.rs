@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use usbpci::Result;
-use usbpci::pci::{self, BarKind, Capability, CapabilityId, Link, PortType};
+use usbpci::pci::{self, BarKind, Capability, CapabilityId, ExpressLink, PortType};
 use usbpci::text::Size;
 
 use super::capability_names;
@@ -113,7 +113,7 @@ fn contents(entry: &Entry, capability: &Capability) -> Result<Vec<String>> {
                 bytes(control >> 12),
                 flags(capable, &[(28, "FLReset")]),
             ));
-            lines.extend(Link::read(read)?.map(link));
+            lines.extend(ExpressLink::read(read)?.map(link));
         }
         CapabilityId::RESIZABLE_BAR => {
             for bar in pci::resizable_bars(read)? {
@@ -127,10 +127,10 @@ fn contents(entry: &Entry, capability: &Capability) -> Result<Vec<String>> {
     Ok(lines)
 }
 
-fn link(link: Link) -> String {
+fn link(link: ExpressLink) -> String {
     let now = match link {
-        Link { width: 0, .. } | Link { active: Some(false), .. } => "down".into(),
-        Link { speed, width, .. } => format!("{speed} x{width}"),
+        ExpressLink { width: 0, .. } | ExpressLink { active: Some(false), .. } => "down".into(),
+        ExpressLink { speed, width, .. } => format!("{speed} x{width}"),
     };
     format!("Link: {now}, capable of {} x{}", link.max_speed, link.max_width)
 }

@@ -42,7 +42,8 @@ pub fn link_status(rig: &Rig) -> Result<String> {
     if ours.width == 0 && rig.bridge.firmware() == Firmware::Stock {
         return skip("this firmware does not reach bank 1");
     }
-    let Some(port) = pci::Link::read(|offset| rig.bridge.read_config(DOWNSTREAM_PORT, offset))?
+    let Some(port) =
+        pci::ExpressLink::read(|offset| rig.bridge.read_config(DOWNSTREAM_PORT, offset))?
     else {
         bail!("{DOWNSTREAM_PORT} has no PCI Express capability");
     };

@@ -20,12 +20,12 @@ mod sysfs;
 mod vfio;
 mod vfio_ioctl;
 
-use super::{Access, Driver, Function, Rebound};
+use super::{Access, Driver, HostFunction, Rebound};
 use crate::pci::Address;
 use crate::{PciDevice, Result};
 use sysfs::Host;
 
-pub(super) fn scan() -> Result<Vec<Function>> {
+pub(super) fn scan() -> Result<Vec<HostFunction>> {
     Host::real().scan()
 }
 

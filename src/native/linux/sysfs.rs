@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::device::Identity;
-use crate::native::Function;
+use crate::native::HostFunction;
 use crate::pci::{Address, Bar, BarKind};
 use crate::{Error, ErrorKind, Layer, Result};
 
@@ -35,7 +35,7 @@ impl Host {
         children(&self.path(DEVICES)).iter().filter_map(node).collect()
     }
 
-    pub(super) fn scan(&self) -> Result<Vec<Function>> {
+    pub(super) fn scan(&self) -> Result<Vec<HostFunction>> {
         let described = self.nodes().into_iter().map(|node| node.describe());
         // A function may be unplugged between the listing and the reading.
         described
@@ -118,8 +118,8 @@ impl Node {
         self.link("driver")
     }
 
-    pub(super) fn describe(&self) -> Result<Function> {
-        Ok(Function {
+    pub(super) fn describe(&self) -> Result<HostFunction> {
+        Ok(HostFunction {
             address: self.address,
             vendor: self.number("vendor")? as u16,
             device: self.number("device")? as u16,
@@ -129,7 +129,7 @@ impl Node {
     }
 
     pub(super) fn identity(&self, location: String) -> Result<Identity> {
-        let Function { address, vendor, device, class, .. } = self.describe()?;
+        let HostFunction { address, vendor, device, class, .. } = self.describe()?;
         Ok(Identity::new(location, address, vendor, device, class))
     }
 
@@ -261,7 +261,7 @@ mod tests {
         fake.bind(&fake.function("00:01.0/01:00.0", 0x030000), "amdgpu");
         let found = fake.host.scan().unwrap();
         assert_eq!(found.len(), 2);
-        let Function { address, vendor, class, driver, .. } = &found[1];
+        let HostFunction { address, vendor, class, driver, .. } = &found[1];
         assert_eq!(address.to_string(), "0000:01:00.0");
         assert_eq!((*vendor, *class, driver.as_deref()), (0x1002, 0x030000, Some("amdgpu")));
         assert_eq!(fake.host.node(Address::new(9, 0, 0)).unwrap_err().kind(), ErrorKind::NotFound);
