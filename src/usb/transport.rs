@@ -265,7 +265,7 @@ pub struct DeviceInfo {
     pub product_id: u16,
     /// `bcdDevice`.
     pub device_version: u16,
-    /// The manufacturer string, or empty.
+    /// The manufacturer string, or empty, as it always is on Windows.
     pub manufacturer: String,
     /// The product string, or empty.
     pub product: String,
