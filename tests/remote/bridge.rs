@@ -56,3 +56,19 @@ fn a_resize_voids_old_regions_and_a_plain_one_means_the_largest() {
     raw.send(MMIO_WRITE, 0, [31 << 30, 64, 0], &data);
     assert_eq!(raw.read(MMIO_READ, 0, 31 << 30, 64).unwrap(), data);
 }
+
+#[test]
+fn a_client_maps_again_after_anothers_resize() {
+    let dock = Dock::new("rx7900xtx");
+    let server = serve(vec![dock.device()], |_| {});
+    let [device, other] = [(); 2].map(|()| connect(&server.selector(0)).unwrap());
+    let old = device.map_bar(0, Caching::Uncached).unwrap();
+    other.resize_bar(0, 512 << 20).unwrap();
+    assert_eq!(old.read_u32(0).unwrap_err().kind(), ErrorKind::Stale);
+
+    let new = device.map_bar(0, Caching::Uncached).unwrap();
+    assert_eq!(new.len(), 512 << 20);
+    new.write_u32(0, 0x1234).unwrap();
+    assert_eq!(new.read_u32(0).unwrap(), 0x1234);
+    assert_eq!(old.read_u32(0).unwrap_err().kind(), ErrorKind::Stale);
+}

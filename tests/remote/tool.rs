@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 
 use crate::rig::*;
-use crate::support::Tool;
+use crate::support::{Tool, noise};
 
 /// A running `usbpci serve`.
 struct Serving {
@@ -45,6 +45,24 @@ fn commands_reach_each_of_several_served_cards() {
     }
     let elsewhere = format!("-d {} -s 3f:00.0 config read 0 2", serving.selectors[1]);
     assert_mentions(tool.fails(1, &elsewhere), &["no device 1 at 3f:00.0"]);
+}
+
+#[test]
+#[ignore = "needs qemu-system-x86"]
+fn a_served_bridge_identifies_and_writes_a_disk_but_cannot_read_it() {
+    for dialect in ["handles", "addresses"] {
+        let tool = Tool::new();
+        let image = noise(1, 1 << 20);
+        tool.write("new.img", &image);
+        tool.write("disk.img", vec![0; image.len()]);
+        let line = format!("serve sim:qemu-nvme,disk=disk.img --dialect {dialect}");
+        let serving = Serving::start(&tool, &format!("{line} --listen 127.0.0.1:0"), 1);
+        let nvme = format!("-d {} nvme", serving.selectors[0]);
+        assert_eq!(tool.json(&format!("{nvme} identify"))["blocks"], 2048);
+        tool.ok(&format!("{nvme} write -i new.img --yes"));
+        assert!(tool.read("disk.img") == image);
+        assert_mentions(tool.fails(1, &format!("{nvme} read -o copy.img")), &["cannot express"]);
+    }
 }
 
 #[test]

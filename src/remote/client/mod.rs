@@ -32,8 +32,6 @@ use crate::{
 pub struct RemoteDevice {
     connection: Arc<Connection>,
     identity: Identity,
-    /// Known from their first use until one is resized.
-    bars: Mutex<Option<Vec<Bar>>>,
     spares: Spares,
 }
 
@@ -43,7 +41,10 @@ struct Connection {
     peer: Peer,
     dialect: Dialect,
     features: Features,
-    resizes: AtomicU64,
+    /// Known from their first use until they may have moved. Locked before `link`.
+    bars: Mutex<Option<Vec<Bar>>>,
+    /// Counts the times that the regions became void.
+    generation: AtomicU64,
 }
 
 impl RemoteDevice {
@@ -67,9 +68,9 @@ impl RemoteDevice {
             Peer::Tinygrad | Peer::TinyGpu => Features::default(),
         };
         let link = Mutex::new(link);
-        let connection = Connection { link, peer, dialect, features, resizes: AtomicU64::new(0) };
-        let (bars, spares) = Default::default();
-        Ok(Self { connection: Arc::new(connection), identity, bars, spares })
+        let (bars, generation, spares) = Default::default();
+        let connection = Connection { link, peer, dialect, features, bars, generation };
+        Ok(Self { connection: Arc::new(connection), identity, spares })
     }
 
     fn beyond_peer(&self, ability: impl fmt::Display) -> Error {
@@ -89,7 +90,17 @@ impl Connection {
     }
 
     fn transfer(&self, command: Command, bar: u32, offset: u64, data: &mut [u8]) -> Result<()> {
-        access::transfer(&mut lock(&self.link), command, bar, offset, data)
+        let outcome = access::transfer(&mut lock(&self.link), command, bar, offset, data);
+        outcome.inspect_err(|error| self.forget_stale_bars(error))
+    }
+
+    /// A card reset or another client's resize voids the server's mappings. The next use of the
+    /// BARs then asks for new ones.
+    fn forget_stale_bars(&self, error: &Error) {
+        if error.kind() == ErrorKind::Stale {
+            *lock(&self.bars) = None;
+            self.generation.fetch_add(1, Relaxed);
+        }
     }
 
     /// A read cannot overtake a write, in the server or on the bus.
@@ -118,8 +129,8 @@ impl PciDevice for RemoteDevice {
     }
 
     fn bars(&self) -> Result<Vec<Bar>> {
-        let Connection { link, peer, dialect, .. } = &*self.connection;
-        match &mut *lock(&self.bars) {
+        let Connection { link, peer, dialect, bars, .. } = &*self.connection;
+        match &mut *lock(bars) {
             Some(bars) => Ok(bars.clone()),
             unknown => {
                 Ok(unknown.insert(discover::map_bars(&mut lock(link), *peer, *dialect)?).clone())
@@ -143,17 +154,17 @@ impl PciDevice for RemoteDevice {
             _ => return Err(refusal()),
         };
         let outcome = self.connection.call(Command::RESIZE_BAR, index.into(), [wanted, 0, 0]);
-        *lock(&self.bars) = None;
+        *lock(&self.connection.bars) = None;
         outcome?;
-        self.connection.resizes.fetch_add(1, Relaxed);
+        self.connection.generation.fetch_add(1, Relaxed);
         if self.memory_bar(index)?.size == size { Ok(()) } else { Err(refusal()) }
     }
 
     fn map_bar(&self, index: u8, caching: Caching) -> Result<Region> {
         let connection = self.connection.clone();
-        let resizes = connection.resizes.load(Relaxed);
+        let generation = connection.generation.load(Relaxed);
         let size = self.memory_bar(index)?.size;
-        let window = Window { connection, bar: index.into(), caching, resizes };
+        let window = Window { connection, bar: index.into(), caching, generation };
         Ok(Region::new(index, size, Arc::new(window)))
     }
 
@@ -164,9 +175,10 @@ impl PciDevice for RemoteDevice {
     }
 
     fn run(&self, batch: &mut Batch) -> Result<()> {
-        batch.run_with(self, |steps, completed| {
+        let outcome = batch.run_with(self, |steps, completed| {
             access::run(&mut lock(&self.connection.link), steps, completed)
-        })
+        });
+        outcome.inspect_err(|error| self.connection.forget_stale_bars(error))
     }
 
     fn flush(&self) -> Result<()> {
@@ -202,15 +214,15 @@ struct Window {
     connection: Arc<Connection>,
     bar: u32,
     caching: Caching,
-    resizes: u64,
+    generation: u64,
 }
 
 impl Window {
     fn check_current(&self) -> Result<()> {
-        if self.resizes == self.connection.resizes.load(Relaxed) {
+        if self.generation == self.connection.generation.load(Relaxed) {
             return Ok(());
         }
-        let message = format!("BAR {} was mapped before a resize", self.bar);
+        let message = format!("BAR {} was mapped before a resize or a card reset", self.bar);
         Err(Error::new(Layer::Remote, ErrorKind::Stale, message).advise("map it again"))
     }
 }
