@@ -1,12 +1,13 @@
 //! The text that pciutils writes with `lspci -x` and loads with `lspci -F`.
 
 use std::collections::BTreeMap;
-use std::io::{BufRead, Read};
+use std::io::{self, BufRead, Bytes};
+use std::iter::Peekable;
 
 use super::{Address, Snapshot};
 use crate::{Error, Layer, Result};
 
-const MAX_LINE: u64 = 64 << 10;
+const MAX_LINE: usize = 64 << 10;
 const MAX_FUNCTIONS: usize = 16384;
 /// Up to the header type, without which nothing can be decoded.
 const SHORTEST_DUMP: usize = 16;
@@ -27,17 +28,18 @@ impl Snapshot {
 ///
 /// Decoded text between the hex lines is skipped. An address without a domain is in domain 0.
 /// A dump may have 16,384 functions and lines of 64 KiB.
-pub fn read_dump(mut text: impl BufRead) -> Result<Vec<Snapshot>> {
+pub fn read_dump(text: impl BufRead) -> Result<Vec<Snapshot>> {
     let mut functions = BTreeMap::new();
     let mut current = None;
-    let mut raw = Vec::new();
+    let mut bytes = text.bytes().peekable();
     for number in 1u64.. {
-        raw.clear();
-        let read = text.by_ref().take(MAX_LINE).read_until(b'\n', &mut raw);
-        match read.map_err(|error| Error::io(Layer::Input, "reading the dump", error))? as u64 {
-            0 => break,
-            MAX_LINE => return Err(malformed(format!("line {number} is 64 KiB or longer"))),
-            _ => {}
+        if bytes.peek().is_none() {
+            break;
+        }
+        let raw = next_line(&mut bytes)
+            .map_err(|error| Error::io(Layer::Input, "reading the dump", error))?;
+        if raw.len() == MAX_LINE {
+            return Err(malformed(format!("line {number} is 64 KiB or longer")));
         }
         let line = String::from_utf8_lossy(&raw);
         read_line(line.trim_start_matches('\u{feff}'), &mut functions, &mut current)
@@ -51,6 +53,22 @@ pub fn read_dump(mut text: impl BufRead) -> Result<Vec<Snapshot>> {
         _ => Ok(Snapshot::new(address, bytes)),
     };
     functions.into_iter().map(snapshot).collect()
+}
+
+/// Up to [`MAX_LINE`] bytes of a line that ends in LF, CR LF or CR.
+fn next_line(bytes: &mut Peekable<Bytes<impl BufRead>>) -> io::Result<Vec<u8>> {
+    let mut line = Vec::new();
+    while line.len() < MAX_LINE {
+        match bytes.next().transpose()? {
+            None | Some(b'\n') => break,
+            Some(b'\r') => {
+                bytes.next_if(|byte| matches!(byte, Ok(b'\n')));
+                break;
+            }
+            Some(byte) => line.push(byte),
+        }
+    }
+    Ok(line)
 }
 
 fn read_line(
@@ -115,6 +133,7 @@ mod tests {
         let upper = ROW.to_uppercase();
         for text in [
             format!("\u{feff}0000:0A:00.0 GPU\r\n\tFlags: fast\r\n\r\n{upper} \r\n"),
+            format!("{}0a:00.0 GPU\r{ROW}\r", "\tFlags: fast\r".repeat(10_000)),
             format!("$ lspci -x\n    0a:00.0\n    {ROW}"),
         ] {
             assert_eq!(read_dump(text.as_bytes()).unwrap(), clean, "{text}");
@@ -128,6 +147,7 @@ mod tests {
             (ROW.into(), "line 1: bytes come before"),
             ("00:00.0 x\n".into(), "no hex lines"),
             ("00:00.0 x\n00: 0g\n".into(), "line 2: expected bytes"),
+            ("00:00.0 x\r\n\r00: 0g".into(), "line 3: expected bytes"),
             ("00:00.0 x\nfff: 00 00\n".into(), "beyond config space"),
             (format!("00:00.0 x\n{ROW}\n00:00.0 x\n"), "line 3: 0000:00:00.0 appears"),
             (format!("00:00.0 x\n{ROW}\n>01:00.0 x\n{ROW}"), "line 4: offset 0x0 comes again"),
