@@ -1,7 +1,6 @@
 //! `usbpci bind` and `usbpci unbind`
 
 use anyhow::Result;
-use usbpci::Target;
 use usbpci::native::{self, Driver, Rebound};
 use usbpci::pci::Address;
 
@@ -43,11 +42,12 @@ impl Card {
     /// The function, and whether it was named for VFIO.
     fn parse(&self, context: &Context) -> Result<(Address, bool)> {
         let text = self.card.as_ref().or(context.args.device.as_ref()).map_or("", |text| text);
-        if let Ok(address) = text.parse() {
-            return Ok((address, false));
-        }
+        let selector = match text.parse::<Address>() {
+            Ok(address) => format!("pci:{address}"),
+            Err(_) => text.to_owned(),
+        };
         let usage = "name a card in this machine, like 0000:01:00.0; see `usbpci list --native`";
-        let native = Target::new(text).ok().and_then(|target| target.native());
+        let native = context.resolve(&selector).ok().and_then(|target| target.native());
         let (address, access) = native.ok_or_else(|| UsageError(usage.into()))?;
         Ok((address, access != native::Access::Sysfs))
     }
