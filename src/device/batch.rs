@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Caching, PciDevice, PciDeviceExt, Region, check_config_range, check_range};
+use super::{CONFIG_SIZE, Caching, PciDevice, PciDeviceExt, Region, check_range};
 use crate::{Error, ErrorKind, Layer, Result};
 
 /// Where a step of a batch goes.
@@ -178,9 +178,12 @@ impl Batch {
                     return Err(Error::invalid(Layer::Pcie, message).advise("poll a whole dword"));
                 }
                 let Space::Bar(bar) = *space else {
-                    return check_config_range(
-                        (*offset).try_into().unwrap_or(u16::MAX),
-                        data.len(),
+                    return check_range(
+                        Layer::Pcie,
+                        space,
+                        *offset,
+                        data.len() as u64,
+                        CONFIG_SIZE,
                     );
                 };
                 let size = match sizes[usize::from(bar)] {
