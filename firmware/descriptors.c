@@ -29,7 +29,8 @@ static const __code uint8_t full_speed[] = {
 static const __code uint8_t high_speed[] = {
     SELF_POWERED_VENDOR_INTERFACE(32), BULK(0x81, 512), BULK(0x02, 512)};
 static const __code uint8_t super_speed[] = {
-    SELF_POWERED_VENDOR_INTERFACE(44), BULK(0x81, 1024), BURST_OF_16, BULK(0x02, 1024), BURST_OF_16};
+    SELF_POWERED_VENDOR_INTERFACE(44), BULK(0x81, 1024), BURST_OF_16,
+    BULK(0x02, 1024), BURST_OF_16};
 static const __code uint8_t capabilities[] = {
     5, BOS, WORD(22), 2,
     7, 0x10, 2, 0x02, 0, 0, 0,               /* USB 2 extension */

@@ -138,7 +138,8 @@ static uint8_t copy(void)
     length = operand_word(0);
     padded = length + 3 & ~3;
     source += 4;
-    if (padded < length || !(head.chip.code == READ_XDATA ? has_room(padded) : has_operands(padded)))
+    if (padded < length ||
+        !(head.chip.code == READ_XDATA ? has_room(padded) : has_operands(padded)))
         return MALFORMED;
     if (head.chip.code == WRITE_XDATA) {
         copy_from = (uint16_t)source;
