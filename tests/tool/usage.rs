@@ -35,3 +35,12 @@ fn status_power_and_reset_report_in_json() {
     assert_eq!(tool.json("-d sim:pm174x reset")["reset"], "function");
     assert_eq!(tool.json("-d sim:pm174x reset bridge")["reset"], "bridge");
 }
+
+#[test]
+fn unbind_takes_the_function_that_s_names() {
+    // No machine has this domain, so nothing is ever unbound.
+    for card in ["fffffffe:01:00.0", "-d pci:fffffffe:01:00.0"] {
+        let error = Tool::new().fails(1, &format!("unbind {card} -s 01:00.1"));
+        assert!(error.contains("fffffffe:01:00.1"), "{error}");
+    }
+}

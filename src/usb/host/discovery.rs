@@ -113,6 +113,11 @@ impl Node {
         Some(driver.file_name()?.to_string_lossy().into())
     }
 
+    /// Whether [`has_left`](Self::has_left) can ever be true on this system.
+    pub fn shows_leaving(&self) -> bool {
+        self.sysfs.is_some()
+    }
+
     /// Whether the device is known to have left the bus, even if it has come back since.
     pub fn has_left(&self) -> bool {
         self.sysfs.as_ref().is_some_and(|path| {

@@ -134,7 +134,9 @@ impl<H: Handle> Host<H> {
 
     /// What an I/O error really was, or `None` if it is too early to say without blocking.
     fn diagnose(&self, timeout: Duration) -> Option<Fault> {
-        let Some(session) = &self.session else { return Some(Fault::Io) };
+        let Some(session) = self.session.as_ref().filter(|it| it.node.shows_leaving()) else {
+            return Some(Fault::Io);
+        };
         let wait = self.doubt.unwrap_or_default().saturating_sub(self.clock.now());
         let has_left = || Ok(session.node.has_left().then_some(()));
         match self.clock.poll(wait.min(timeout), has_left) {
