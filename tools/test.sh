@@ -23,7 +23,9 @@ install_packages() {
 
 step_lint() {
   cargo fmt --all --check
-  cargo clippy --locked --all-targets --test guest_pci --features libusb -- -D warnings
+  cargo clippy --locked --all-targets --features libusb -- -D warnings
+  # --all-targets leaves out a test that plain `cargo test` does not run, even if it is named.
+  cargo clippy --locked --test guest_pci --features libusb -- -D warnings
   cargo clippy --locked --no-default-features -- -D warnings
   git grep -lE '^#!.*\b(ba)?sh\b' -- tools .ci | xargs shellcheck -x
 }
