@@ -1,9 +1,11 @@
 //! One PCI function.
 
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyDict};
 use usbpci::device::{Identity, Reset};
 use usbpci::{Caching, DmaRequest, ErrorKind, PciDevice, PciDeviceExt, Target, asm24};
 
@@ -16,27 +18,44 @@ use crate::simulator::Simulator;
 use crate::wait::{invalid, record, seconds, wait};
 
 const CONFIG_SIZE: u64 = 4096;
+const LONGEST_GAP: Duration = Duration::from_millis(100);
 
 fn setting(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
 #[pyfunction]
-#[pyo3(signature = (selector = None, *, function = None, link_timeout = None))]
+#[pyo3(signature = (
+    selector = None, *, function = None, link_timeout = None, gap = None,
+    field_requests = false, self_rearm = false, capture = None
+))]
+#[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
 pub fn open(
     py: Python<'_>,
     selector: Option<String>,
     function: Option<&str>,
     link_timeout: Option<f64>,
+    gap: Option<f64>,
+    field_requests: bool,
+    self_rearm: bool,
+    capture: Option<PathBuf>,
 ) -> PyResult<Device> {
     let selector = selector.or_else(|| setting("USBPCI_DEVICE"));
     let stack = setting("USBPCI_USB_STACK");
     let link_timeout = link_timeout.map(|value| seconds(py, value)).transpose()?;
+    let gap = gap.map(|value| seconds(py, value)).transpose()?;
+    if let Some(gap) = gap.filter(|&gap| gap > LONGEST_GAP) {
+        return Err(invalid(py, format!("a gap of {gap:?} is too long"), "give at most 0.1 seconds"));
+    }
     wait(py, || {
         let mut target = Target::new(selector.as_deref().unwrap_or("usb"))?;
         target.function = function.map(str::parse).transpose()?;
         target.usb_stack = stack.map_or(Ok(target.usb_stack), |name| name.parse())?;
         target.options.link_timeout = link_timeout.unwrap_or(target.options.link_timeout);
+        target.options.gap = gap.unwrap_or(target.options.gap);
+        target.options.field_requests = field_requests;
+        target.options.self_rearm = self_rearm;
+        target.capture = capture;
         let simulator = target.simulator().cloned().map(Simulator);
         if !target.is_bridge() {
             return Device::new(target.device()?, None, simulator);
@@ -110,8 +129,8 @@ impl Device {
     }
 
     #[getter]
-    fn bars<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, pyo3::types::PyDict>> {
-        let by_index = pyo3::types::PyDict::new(py);
+    fn bars<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let by_index = PyDict::new(py);
         for bar in self.device.with(py, |device| device.bars())? {
             let fields = (bar.kind.to_string(), bar.address, bar.size);
             by_index.set_item(bar.index, record(py, "Bar", fields)?)?;

@@ -13,7 +13,7 @@ use usbpci::{Error, Layer};
 use crate::held::Held;
 
 /// Writes wait for between one and two of these.
-const TICK: Duration = Duration::from_millis(2);
+const TICK: Duration = Duration::from_millis(5);
 
 const SENT: u8 = 0;
 const WRITTEN: u8 = 1;

@@ -190,3 +190,18 @@ def test_a_tensor_goes_there_and_back(rig, monkeypatch):
 def test_another_makers_card_is_refused():
     with pytest.raises(usbpci.UnsupportedError, match=r"10de:.* is not an AMD GPU"):
         ops_amd.USBPCIDevice("AM", "sim:rtx3090", "usb:test")
+
+
+def test_the_environment_carries_the_bridges_options(monkeypatch, tmp_path):
+    monkeypatch.setenv("USBPCI_FIELD_REQUESTS", " 1")
+    monkeypatch.setenv("USBPCI_CAPTURE", str(tmp_path / "usb.pcap"))
+    pci = ops_amd.USBPCIDevice("AM", "sim:rx9070,fw=usbpci", "usb:test")
+    before = pci.bridge.counters.transfers
+    pci.map_bar(2, fmt="Q")[0] = 1
+    # A command list would take one.
+    assert pci.bridge.counters.transfers - before == 2
+    pci.device.close()
+    assert (tmp_path / "usb.pcap").stat().st_size > 1000
+    monkeypatch.setenv("USBPCI_GAP_US", "long")
+    with pytest.raises(usbpci.InvalidInputError, match="USBPCI_GAP_US is 'long'"):
+        ops_amd.USBPCIDevice("AM", "sim:rx9070", "usb:test")

@@ -1,4 +1,5 @@
 from collections.abc import Callable, Iterable
+from os import PathLike
 from typing import Literal, Self, final, overload
 
 from typing_extensions import Buffer, disjoint_base
@@ -19,12 +20,20 @@ __all__ = [
 ]
 
 def open(
-    selector: str | None = None, *, function: str | None = None, link_timeout: float | None = None
+    selector: str | None = None,
+    *,
+    function: str | None = None,
+    link_timeout: float | None = None,
+    gap: float | None = None,
+    field_requests: bool = False,
+    self_rearm: bool = False,
+    capture: str | PathLike[str] | None = None,
 ) -> Device:
     """Open a card, bringing it up if need be.
 
     The default selector is `USBPCI_DEVICE`, or else the only bridge. `function`, such as
-    `"04:00.1"`, picks another than the card's main one. `link_timeout` is in seconds.
+    `"04:00.1"`, picks another than the card's main one. The other options are the `usbpci`
+    tool's for a bridge, with times in seconds.
     """
 
 def bridges() -> list[BridgeInfo]:

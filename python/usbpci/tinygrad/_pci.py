@@ -22,6 +22,29 @@ FENCE_BUS = 0x820800
 READ_XDATA, ARM_SRAM = 0xE4, 0xF2
 
 
+def _setting(name: str) -> str:
+    return os.environ.get(f"USBPCI_{name}", "").strip()
+
+
+def _number(name: str) -> int | None:
+    if not (text := _setting(name)).isdecimal() and text:
+        raise usbpci.InvalidInputError(f"USBPCI_{name} is {text!r}", advice="give a whole number")
+    return int(text) if text else None
+
+
+def _open(selector: str) -> usbpci.Device:
+    """A script that is not ours can be given the bridge's options only through the environment."""
+    gap_us = _number("GAP_US")
+    return usbpci.open(
+        selector,
+        link_timeout=_number("LINK_TIMEOUT"),
+        gap=None if gap_us is None else gap_us / 1e6,
+        field_requests=bool(_number("FIELD_REQUESTS")),
+        self_rearm=bool(_number("SELF_REARM")),
+        capture=_setting("CAPTURE") or None,
+    )
+
+
 class Bridges:
     """Stands in for `USB3` where tinygrad lists its docks."""
 
@@ -30,7 +53,7 @@ class Bridges:
         # tinygrad asks once for each pair of IDs that it knows, and we go by firmware instead.
         if vendor != 0x3801:
             return []
-        if chosen := os.environ.get("USBPCI_DEVICE", "").strip():
+        if chosen := _setting("DEVICE"):
             selectors = [chosen]
         else:
             docks = [dock for dock in usbpci.bridges() if dock.firmware in ("field", "usbpci")]
@@ -95,7 +118,7 @@ class USBPCIDevice(PCIDevice):
 
     def __init__(self, devpref: str, dev: str | usbpci.Device, pcibus: str) -> None:
         self.pcibus, self.peer_group = pcibus, f"USBPCIDevice_{pcibus}"
-        self.device = usbpci.open(dev) if isinstance(dev, str) else dev
+        self.device = _open(dev) if isinstance(dev, str) else dev
         try:
             self._take_bridge()
         except BaseException:
