@@ -1,5 +1,6 @@
 #!/bin/bash
 # Runs write_cost.py on a release build that has the transport which completes at once.
+# tinygrad compiles its host runtime with clang, or with $CC.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 

@@ -106,13 +106,16 @@ impl Copier {
 #[pymethods]
 impl Copier {
     #[new]
-    #[pyo3(signature = (device, engine = None, *, staging = None, completion = None, timeout = 10.0))]
+    #[pyo3(signature = (
+        device, engine = None, *, staging = None, completion = None, overlap = false, timeout = 10.0
+    ))]
     fn new(
         py: Python<'_>,
         device: &Device,
         engine: Option<Bound<'_, PyAny>>,
         staging: Option<&DmaBuffer>,
         completion: Option<&DmaBuffer>,
+        overlap: bool,
         timeout: f64,
     ) -> PyResult<Self> {
         let engine = engine.map(PythonEngine::new).transpose()?;
@@ -122,6 +125,7 @@ impl Copier {
             let mut options = CopyOptions::default();
             options.staging = staging.map(lend).transpose()?;
             options.completion = completion.map(lend).transpose()?;
+            options.overlap = overlap;
             options.timeout = timeout;
             let engine: Engine = match engine {
                 Some(engine) => Box::new(engine),

@@ -45,7 +45,11 @@ pub fn open(
     let link_timeout = link_timeout.map(|value| seconds(py, value)).transpose()?;
     let gap = gap.map(|value| seconds(py, value)).transpose()?;
     if let Some(gap) = gap.filter(|&gap| gap > LONGEST_GAP) {
-        return Err(invalid(py, format!("a gap of {gap:?} is too long"), "give at most 0.1 seconds"));
+        return Err(invalid(
+            py,
+            format!("a gap of {gap:?} is too long"),
+            "give at most 0.1 seconds",
+        ));
     }
     wait(py, || {
         let mut target = Target::new(selector.as_deref().unwrap_or("usb"))?;

@@ -90,7 +90,8 @@ pub fn invalid(py: Python<'_>, message: impl Into<String>, advice: &str) -> PyEr
 
 pub fn seconds(py: Python<'_>, value: f64) -> PyResult<Duration> {
     let duration = Duration::try_from_secs_f64(value).ok().filter(|_| value <= 1e9);
-    duration.ok_or_else(|| invalid(py, format!("{value} is no time to wait"), "give 0 to 1e9 seconds"))
+    duration
+        .ok_or_else(|| invalid(py, format!("{value} is no time to wait"), "give 0 to 1e9 seconds"))
 }
 
 /// One of the named tuples of `usbpci._types`.

@@ -71,3 +71,9 @@ def test_exceptions_pass_through_and_the_copier_lives(card):
 def test_a_card_without_the_simulated_engine():
     with usbpci.open("sim:pm174x") as drive, pytest.raises(usbpci.UnsupportedError):
         usbpci.Copier(drive)
+
+
+def test_overlap_rearms_early():
+    with usbpci.open("sim:rx9070") as card:
+        usbpci.Copier(card, overlap=True).write(0, DATA)
+        assert "early-rearm" in card.simulator.violations[0]

@@ -168,7 +168,8 @@ class Copier:
 
     Without `engine` it drives the engine of the simulator's GPUs. By default it takes all the DMA
     memory that a bridge has left; lend it `staging` and `completion` buffers that the driver owns.
-    `timeout` is the seconds that the card may go without progress.
+    `overlap` re-arms the bridge during an upload, which is quicker but has been reported to lose
+    data. `timeout` is the seconds that the card may go without progress.
     """
 
     def __new__(
@@ -178,6 +179,7 @@ class Copier:
         *,
         staging: DmaBuffer | None = None,
         completion: DmaBuffer | None = None,
+        overlap: bool = False,
         timeout: float = 10.0,
     ) -> Self: ...
     def write(self, address: int, data: Buffer) -> None:

@@ -49,7 +49,8 @@ class AMDAllocator(ops_amd.AMDAllocator):
     @functools.cached_property
     def copier(self) -> usbpci.Copier:
         gpu: USBPCIDevice = self.dev.iface.pci_dev
-        return usbpci.Copier(gpu.device, SdmaEngine(self.dev), staging=gpu.sram_buffer)
+        engine = SdmaEngine(self.dev)
+        return usbpci.Copier(gpu.device, engine, staging=gpu.sram_buffer, overlap=gpu.overlap)
 
     def _copyin(self, dest: HCQBuffer, src: memoryview) -> None:
         with self._copying(f"TINY -> {self.dev.device}", src.nbytes):

@@ -118,6 +118,7 @@ class USBPCIDevice(PCIDevice):
 
     def __init__(self, devpref: str, dev: str | usbpci.Device, pcibus: str) -> None:
         self.pcibus, self.peer_group = pcibus, f"USBPCIDevice_{pcibus}"
+        self.overlap = bool(_number("OVERLAP"))
         self.device = _open(dev) if isinstance(dev, str) else dev
         try:
             self._take_bridge()
