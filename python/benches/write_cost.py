@@ -40,11 +40,11 @@ def tinygrads_view() -> Any:
 
 def writing(view: Any, stride: int) -> Callable[[], float]:
     def nanoseconds() -> float:
-        start = time.perf_counter_ns()
+        start = time.process_time_ns()
         for index in range(0, WRITES * stride, stride):
             view[index] = index
         view[0]
-        return (time.perf_counter_ns() - start) / WRITES
+        return (time.process_time_ns() - start) / WRITES
 
     return nanoseconds
 

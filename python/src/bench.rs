@@ -10,10 +10,13 @@ use pyo3::prelude::*;
 use usbpci::asm24::{Bridge, Options};
 use usbpci::sim::Simulator;
 use usbpci::usb::{Buffer, Completion, DeviceInfo, Operation, Pipe, Request, Transport};
-use usbpci::{Clock, PciDeviceExt, TimeSource};
+use usbpci::{Clock, TimeSource};
 
 use crate::device::Device;
 use crate::wait::wait;
+
+/// The answer to every read, since only those of the command register matter.
+const MEMORY_AND_BUS_MASTER: u8 = 6;
 
 /// Costs what the system's clock costs to read, and skips the pauses.
 struct Time {
@@ -36,7 +39,7 @@ impl TimeSource for Time {
     }
 }
 
-/// The simulator until its card is up. From then on every transfer succeeds, and reads zeros.
+/// The simulator until its card is up. From then on every transfer succeeds.
 struct Instantly {
     simulated: Box<dyn Transport>,
     time: Arc<Time>,
@@ -61,7 +64,10 @@ impl Transport for Instantly {
             return self.simulated.submit(request, buffer);
         }
         match request {
-            Request::Control { setup, .. } if setup.is_in() => buffer.resize(setup.length.into()),
+            Request::Control { setup, .. } if setup.is_in() => {
+                buffer.extend_from_slice(&[MEMORY_AND_BUS_MASTER]);
+                buffer.resize(setup.length.into());
+            }
             Request::BulkIn { length } => buffer.resize(length),
             _ => {}
         }
@@ -94,7 +100,6 @@ pub fn open_instant(py: Python<'_>) -> PyResult<Device> {
         options.layout_cache = None;
         let bridge = Bridge::open(Box::new(transport), options)?;
         let device = bridge.device(None)?;
-        device.set_bus_master(true)?;
         time.is_up.store(true, Relaxed);
         Device::new(device, Some(bridge), None)
     })

@@ -40,8 +40,9 @@ impl Bridge {
 
     #[getter]
     fn counters<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let counters = self.bridge.with(py, |bridge| Ok(bridge.counters()))?;
-        record(py, "UsbCounters", (counters.transfers, counters.waits, counters.errors))
+        let (usb, recoveries) =
+            self.bridge.with(py, |bridge| Ok((bridge.counters(), bridge.recoveries().total())))?;
+        record(py, "UsbCounters", (usb.transfers, usb.waits, usb.errors, recoveries))
     }
 
     fn send(&self, py: Python<'_>) -> PyResult<()> {

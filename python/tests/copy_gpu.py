@@ -116,4 +116,4 @@ class Booted:
     def nothing(self, *_):
         pass
 
-    init_sw = init_hw = fini = vfree = nothing
+    init_hw = fini = vfree = nothing

@@ -177,6 +177,27 @@ def test_copies_go_on_after_an_interrupted_one(rig, monkeypatch):
     assert fetch(rig.gpu, buffer, len(data)) == data
 
 
+@pytest.mark.parametrize("failures", [3, 4])
+def test_a_copy_is_tried_four_times_after_usb_errors(rig, monkeypatch, failures):
+    allocator, data, ring = rig.gpu.allocator, noise(9000), rig.gpu.sdma_queue(0)
+    buffer, doorbell, left = allocator.alloc(len(data)), ring.doorbell, iter(range(failures))
+
+    class Flaky:
+        def __setitem__(self, index, value):
+            doorbell[index] = value
+            if next(left, None) is not None:
+                raise usbpci.IndeterminateError("the doorbell may not have rung", "usb")
+
+    monkeypatch.setattr(ring, "doorbell", Flaky())
+    monkeypatch.setattr(rig.gpu, "error_state", None)
+    if failures == 4:
+        with pytest.raises(usbpci.IndeterminateError):
+            allocator._copyin(buffer, memoryview(data))
+    else:
+        allocator._copyin(buffer, memoryview(data))
+        assert fetch(rig.gpu, buffer, len(data)) == data
+
+
 def test_a_tensor_goes_there_and_back(rig, monkeypatch):
     others = type(Device).__getitem__
     monkeypatch.setattr(

@@ -23,11 +23,12 @@ class Bar:
 
 @dataclass(frozen=True, slots=True)
 class UsbCounters:
-    """Transfers started, times that the caller blocked on USB, and transfers that failed."""
+    """Transfers started, times blocked on USB, transfers that failed, and recovery steps."""
 
     transfers: int
     waits: int
     errors: int
+    recoveries: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,8 +3,8 @@
 import functools
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from tinygrad.helpers import PROFILE, TracingKey, getenv
@@ -15,6 +15,7 @@ from tinygrad.runtime.support.hcq import HCQBuffer, hcq_profile
 import usbpci
 from usbpci.tinygrad._pci import Bridges, USBPCIDevice
 from usbpci.tinygrad._sdma import SdmaEngine
+from usbpci.tinygrad._view import PromptView, View
 
 if TYPE_CHECKING:
     from tinygrad.runtime import ops_amd
@@ -23,6 +24,7 @@ else:
     ops_amd = sys.modules["tinygrad.runtime.ops_amd"]
 
 DISK_CHUNK = 4 << 20
+COPY_ATTEMPTS = 4
 
 
 class USBIface(ops_amd.USBIface):
@@ -32,10 +34,10 @@ class USBIface(ops_amd.USBIface):
 
     def alloc(self, size: int, host: bool = False, *args: Any, **kwargs: Any) -> HCQBuffer:
         buffer = super().alloc(size, host, *args, **kwargs)
-        if host and buffer.view is not None:
+        if host and isinstance(buffer.view, View):
             # Signals live here. A running GPU waits for the host's writes to them, as when a
             # graph is kicked off, and no doorbell follows.
-            buffer.view = self.pci_dev.map_uncached(buffer.meta.hMemory, buffer.size)
+            buffer.view = PromptView(buffer.view, self.pci_dev.bridge)
         return buffer
 
     def device_fini(self) -> None:
@@ -53,12 +55,12 @@ class AMDAllocator(ops_amd.AMDAllocator):
         return usbpci.Copier(gpu.device, engine, staging=gpu.sram_buffer, overlap=gpu.overlap)
 
     def _copyin(self, dest: HCQBuffer, src: memoryview) -> None:
-        with self._copying(f"TINY -> {self.dev.device}", src.nbytes):
-            self.copier.write(int(dest.va_addr), src)
+        name = f"TINY -> {self.dev.device}"
+        self._copy(name, src.nbytes, lambda: self.copier.write(int(dest.va_addr), src))
 
     def _copyout(self, dest: memoryview, src: HCQBuffer) -> None:
-        with self._copying(f"{self.dev.device} -> TINY", dest.nbytes):
-            self.copier.readinto(int(src.va_addr), dest)
+        name = f"{self.dev.device} -> TINY"
+        self._copy(name, dest.nbytes, lambda: self.copier.readinto(int(src.va_addr), dest))
 
     def copy_from_disk(self, dest: HCQBuffer, src: Any, size: int) -> None:
         def chunks() -> Iterator[memoryview]:
@@ -69,16 +71,29 @@ class AMDAllocator(ops_amd.AMDAllocator):
                 src.device.allocator._copyout(chunk, part)
                 yield chunk
 
-        with self._copying(f"DISK -> {self.dev.device}", size):
-            self.copier.upload(int(dest.va_addr), chunks())
+        name = f"DISK -> {self.dev.device}"
+        self._copy(name, size, lambda: self.copier.upload(int(dest.va_addr), chunks()))
 
-    @contextmanager
-    def _copying(self, name: str, size: int) -> Iterator[None]:
-        # A kernel may run for longer than a stream waits, and tinygrad knows what to do if it hangs.
+    def _copy(self, name: str, size: int, copy: Callable[[], object]) -> None:
+        # A kernel may run for longer than a stream waits, and tinygrad knows how to treat a hang.
         self.dev.synchronize()
         description, queue = TracingKey(name, ret=size), self.dev.hw_copy_queue_t
         with hcq_profile(self.dev, PROFILE, description, queue_type=queue, dev_suff="SDMA:0"):
-            yield
+            for attempts_left in reversed(range(COPY_ATTEMPTS)):
+                try:
+                    copy()
+                    return
+                except usbpci.Error as error:
+                    if not attempts_left or not _is_passing(error):
+                        raise
+                    # A failed doorbell makes tinygrad give the GPU up, but SDMA is restarted.
+                    self.dev.error_state = None
+
+
+def _is_passing(error: usbpci.Error) -> bool:
+    """Whether the cable is to blame, and still plugged in."""
+    is_usb = error.layer == "usb" or isinstance(error, usbpci.IndeterminateError)
+    return is_usb and not isinstance(error, usbpci.DisconnectedError)
 
 
 class _SendingTime:

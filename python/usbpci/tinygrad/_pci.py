@@ -126,7 +126,7 @@ class USBPCIDevice(PCIDevice):
             self.device.close()
             raise
         self._bars = self.device.bars
-        self._mapped: dict[tuple[int, bool], usbpci.Region] = {}
+        self._mapped: dict[int, usbpci.Region] = {}
         self.sram = BumpAllocator(SRAM_SIZE, wrap=False)
         self.usb = Controller(self.bridge.xdata, self.sram_buffer)
         self.instances.add(self)
@@ -160,17 +160,10 @@ class USBPCIDevice(PCIDevice):
     def map_bar(
         self, bar: int, off: int = 0, addr: int = 0, size: int | None = None, fmt: Any = "B"
     ) -> View:
-        return self._view(bar, off, size, fmt, combining=bar == VIDEO_MEMORY)
-
-    def map_uncached(self, offset: int, size: int) -> View:
-        """Video memory whose writes must not wait."""
-        return self._view(VIDEO_MEMORY, offset, size, "B", combining=False)
-
-    def _view(self, bar: int, offset: int, size: int | None, fmt: str, combining: bool) -> View:
-        if (bar, combining) not in self._mapped:
-            self._mapped[bar, combining] = self.device.map_bar(bar, write_combining=combining)
-        space = self._mapped[bar, combining]
-        return View(space, self.bar_info(bar)[0], offset, size or space.nbytes - offset, fmt)
+        if bar not in self._mapped:
+            self._mapped[bar] = self.device.map_bar(bar, write_combining=bar == VIDEO_MEMORY)
+        space = self._mapped[bar]
+        return View(space, self.bar_info(bar)[0], off, size or space.nbytes - off, fmt)
 
     def resize_bar(self, bar_idx: int) -> None:
         """Bring-up has already made it as large as it can be."""

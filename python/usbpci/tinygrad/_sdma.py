@@ -61,7 +61,6 @@ class SdmaEngine(CopyEngine):
         self._pending = self._gpu.hw_copy_queue_t()
         sdma = self._gpu.iface.dev_impl.sdma
         sdma.fini_hw()
-        sdma.init_sw()
         sdma.init_hw()
         for ring in self._gpu.sdma_queues.values():
             ring.put_value = ring.read_ptr[0] = ring.write_ptr[0] = 0

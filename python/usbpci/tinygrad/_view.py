@@ -5,7 +5,7 @@ from typing import Any
 
 from tinygrad.runtime.support.hcq import MMIOInterface
 
-from usbpci import Region
+from usbpci import Bridge, Region
 
 
 class View(MMIOInterface):
@@ -38,3 +38,21 @@ class View(MMIOInterface):
     def view(self, offset: int = 0, size: int | None = None, fmt: str | None = None) -> "View":
         size = self.nbytes - offset if size is None else size
         return View(self._space, self._base, self._offset + offset, size, fmt or self.fmt)
+
+
+class PromptView(View):
+    """Video memory whose writes are sent at once.
+
+    Unlike an uncached region it is still known to be memory, so a failed access is repeated.
+    """
+
+    def __init__(self, view: View, bridge: Bridge) -> None:
+        vars(self).update(vars(view))
+        self._bridge = bridge
+
+    def __setitem__(self, key: int | slice, value: Any) -> None:
+        super().__setitem__(key, value)
+        self._bridge.send()
+
+    def view(self, offset: int = 0, size: int | None = None, fmt: str | None = None) -> View:
+        return PromptView(super().view(offset, size, fmt), self._bridge)
