@@ -46,7 +46,7 @@ fn serve(spec: &str, test: impl FnOnce(&Served) + Send) {
         while !test.is_finished() {
             match served.is_silent.load(Relaxed) {
                 true => thread::sleep(Duration::from_millis(20)),
-                false => drop(server.step().unwrap()),
+                false => server.step().unwrap(),
             }
         }
     });
