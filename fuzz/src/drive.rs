@@ -32,11 +32,14 @@ pub fn transport(transport: Box<dyn Transport>, [opener, calls @ ..]: Calls) -> 
         0xff => {
             let mut monitor = Monitor::open(transport)?;
             let _ = monitor.link();
+            let _ = monitor.firmware_counters();
             monitor.telemetry().map(drop)
         }
         0xfe => flasher(Flasher::open(transport, &options())?),
         _ => {
-            let bridge = Bridge::open(transport, options())?;
+            let mut options = options();
+            (options.may_reset, options.self_rearm) = (opener & 1 != 0, opener & 2 != 0);
+            let bridge = Bridge::open(transport, options)?;
             calls.into_iter().for_each(|call| _ = bridge_call(&bridge, call));
             Ok(())
         }
