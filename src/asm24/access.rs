@@ -84,6 +84,7 @@ impl Session {
         }
         if may_be_stale || ends_in_ones(data) {
             self.check_alive(mapping.function, true)
+                .map_err(|error| unrepeated(&mut *self.protocol, error))
                 .map_err(|error| error.context(format_args!("memory read at {address:#x}")))?;
         }
         self.decoding.seen_alive = now;

@@ -167,7 +167,7 @@ fn an_upload_that_the_last_owner_abandoned_is_cleared_at_open() {
 #[test]
 fn opening_bring_up_and_resets_get_through_a_bad_cable() {
     for (seed, firmware) in ["field", "field", "field", "stock", "usbpci"].iter().enumerate() {
-        let rate = if *firmware == "stock" { 0.001 } else { 0.02 };
+        let rate = if *firmware == "stock" { 0.003 } else { 0.02 };
         let dock = Dock::new(&format!("rtx3090,fw={firmware},seed={seed}"));
         let bridge = if *firmware == "stock" { Some(dock.bridge()) } else { None };
         dock.sim.set_error_rate(rate);

@@ -147,6 +147,18 @@ fn a_wedged_engine_is_named_and_cured_only_when_allowed() {
 }
 
 #[test]
+fn an_engine_that_stays_wedged_ends_in_a_restart_of_the_bridge() {
+    for firmware in FIRMWARES {
+        let rig = Rig::open(Dock::new(&format!("pm174x,fw={firmware}")), true);
+        (0..1000).for_each(|at| rig.dock.sim.inject_after(at, Mishap::WedgedTlpEngine));
+        let attachment = rig.dock.sim.attachment();
+        assert_eq!(kind(rig.registers.read_u32(0)), ErrorKind::Disconnected);
+        assert_eq!(rig.last_step(), Some(RecoveryStep::BridgeRestarted));
+        assert_ne!(rig.dock.sim.attachment(), attachment);
+    }
+}
+
+#[test]
 fn a_read_stream_that_hangs_the_field_firmware_gets_the_remedy() {
     for keys in ["field", "field,speed=high"] {
         let Rig { registers, memory, device, bridge, dock } = Rig::new(keys);

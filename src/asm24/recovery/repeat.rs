@@ -13,9 +13,13 @@ const LONGEST_PIECE: usize = 256 << 10;
 
 /// Whether `error` is a spoilt transfer, after which the next one may well work.
 pub fn is_transient(protocol: &mut (impl Protocol + ?Sized), error: &Error) -> bool {
-    error.layer() == Layer::Usb
-        && matches!(error.kind(), ErrorKind::Io | ErrorKind::Timeout | ErrorKind::Device)
-        && protocol.port().is_alive()
+    let is_spoilt = match error.kind() {
+        ErrorKind::Io | ErrorKind::Timeout | ErrorKind::Device => error.layer() == Layer::Usb,
+        // A reply that was cut short or belongs to another request, as a SCSI status may be.
+        ErrorKind::Protocol => matches!(error.layer(), Layer::Usb | Layer::Bridge),
+        _ => false,
+    };
+    is_spoilt && protocol.port().is_alive()
 }
 
 /// Runs `attempt`, which must do no harm if it takes effect twice, until USB lets it through.

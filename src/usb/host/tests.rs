@@ -1,7 +1,7 @@
 //! A host controller that has died, which no real or emulated one does on request.
 
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::discovery::{Attached, Node};
 use super::session::Session;
@@ -10,6 +10,8 @@ use crate::usb::{Buffer, Completion, DeviceInfo, Operation, Pipe, Port, Request,
 use crate::{ErrorKind, Result};
 
 const MOMENT: Duration = Duration::from_millis(10);
+/// The second that giving up may take, and as much again for a loaded machine.
+const SOON: Duration = Duration::from_secs(2);
 
 /// Completes nothing, and blocks wherever Linux would, until the test ends.
 struct Dead {
@@ -87,24 +89,28 @@ fn dead_port() -> (Port, Sender<()>) {
 #[test]
 fn a_bulk_transfer_that_cannot_be_cancelled_ends_in_an_error() {
     let (mut port, _running) = dead_port();
+    let start = Instant::now();
     let error = port.bulk_out(&[0; 4], MOMENT).unwrap_err();
     assert!(error.message().contains("not even cancelled ones"), "{error}");
     assert_eq!(port.perform(Operation::Configure).unwrap_err().kind(), ErrorKind::Timeout);
+    assert!(start.elapsed() < SOON);
 }
 
 #[test]
 fn nothing_is_submitted_behind_a_control_transfer_that_never_returns() {
     let (mut port, _running) = dead_port();
     let setup = Setup { request_type: 0x40, request: 0xe5, value: 0, index: 0, length: 0 };
+    let start = Instant::now();
     assert_eq!(port.control_out(setup, &[], MOMENT).unwrap_err().kind(), ErrorKind::Timeout);
     let error = port.control_out(setup, &[], MOMENT).unwrap_err();
     assert!(error.message().contains("not even cancelled ones"), "{error}");
+    assert!(start.elapsed() < SOON);
 }
 
 #[test]
 fn dropping_does_not_wait_for_a_dead_controller() {
     let (mut port, _running) = dead_port();
     port.start(Request::BulkIn { length: 4 }, Buffer::default(), MOMENT).unwrap();
-    let dropping = super::bounded(Duration::from_secs(30), move || drop(port));
+    let dropping = super::bounded(SOON, move || drop(port));
     assert!(dropping.is_ok());
 }
