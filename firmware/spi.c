@@ -10,6 +10,14 @@ void spi_start(void)
     SPI_DIVIDER = 0x04;
 }
 
+void spi_start_writing(void)
+{
+    CPU_EVENT = 0x04;
+    CLOCK_CONTROL |= 1;
+    BUFFER_ROUTE = 0x02;
+    SPI_DIVIDER = 0x04;
+}
+
 void spi_transact(uint8_t opcode, uint16_t address, uint16_t length)
 {
     bool has_address =
@@ -25,9 +33,13 @@ void spi_transact(uint8_t opcode, uint16_t address, uint16_t length)
     SPI_LENGTH_HIGH = length >> 8;
     SPI_LENGTH_LOW = length;
     SPI_GO = 1;
-    /* Counted, to about 15 ms, so that voiding a trial image does not depend on a timer too. */
-    for (uint16_t tries = UINT16_MAX; tries && SPI_GO & 1; tries--) {
-    }
+    /*
+     * Counted, so that voiding a trial image does not depend on a timer too. Nobody has measured
+     * the SPI clock, so this allows about 15 ms, and as much again for each 256 bytes.
+     */
+    for (uint8_t rounds = (length >> 8) + 1; rounds; rounds--)
+        for (uint16_t tries = UINT16_MAX; tries && SPI_GO & 1; tries--) {
+        }
     for (uint8_t times = 4; times; times--)
         SPI_MODE = 0;
 }

@@ -15,6 +15,8 @@
 #define SPI_BUFFER XDATA(OUT_BUFFER)
 
 void spi_start(void);
+/* The set-up that flashers use. Its bit in CLOCK_CONTROL breaks link training, so put that back. */
+void spi_start_writing(void);
 /* The opcode decides whether the address is sent, and which way the data goes. */
 void spi_transact(uint8_t opcode, uint16_t address, uint16_t length);
 #define spi_command(opcode) spi_transact(opcode, 0, 0)

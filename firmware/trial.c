@@ -84,8 +84,7 @@ void trial_void_image(void)
     if (trial_state() != TRIAL_PENDING)
         return;
     uint8_t clocks = CLOCK_CONTROL;
-    CLOCK_CONTROL = clocks | 1; /* needed to write the flash, but it breaks link training */
-    spi_start();
+    spi_start_writing();
     uint8_t state = blow_fuse();
     CLOCK_CONTROL = clocks;
     remember(state);

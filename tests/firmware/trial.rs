@@ -42,6 +42,15 @@ fn with_image(flash: &[u8], image: &Image) -> Vec<u8> {
     flash
 }
 
+fn write_unproven(tool: &Tool, dock: &Dock, image: &Image) {
+    let mut options = Options::default();
+    (options.accept_brick_risk, options.directory) = (true, Some(tool.dir.path().into()));
+    let observer = &mut |_| ControlFlow::Continue(());
+    let mut flasher = Flasher::open(dock.sim.connect(), &dock.options()).unwrap();
+    let plan = flasher.plan(Job::Flash(image), &options, observer).unwrap();
+    flasher.apply(plan, observer).unwrap();
+}
+
 #[track_caller]
 fn expect_installed(tool: &Tool, original: &[u8]) {
     let (dock, image) = (power_on(tool, ""), Image::builtin());
@@ -122,6 +131,20 @@ fn a_trial_that_never_appears_is_not_made_permanent() {
 }
 
 #[test]
+fn the_first_act_sets_the_controller_up_in_the_order_of_known_flashers() {
+    let tool = Tool::new();
+    factory(&tool, "field");
+    let dock = power_on(&tool, "");
+    write_unproven(&tool, &dock, builtin().trial_image());
+    dock.sim.log_register_writes(true);
+    dock.sim.power_cycle();
+    dock.sim.connect();
+    let log = dock.sim.take_register_writes();
+    let first = Vec::from_iter(log.iter().take(4).map(|store| store.address));
+    assert_eq!(first, [0xcc33, 0xca81, 0xc805, 0xc8a6]);
+}
+
+#[test]
 fn voiding_gets_through_every_fault_of_the_flash() {
     let tool = Tool::new();
     let flash = with_image(&factory(&tool, "field"), builtin().trial_image());
@@ -144,14 +167,7 @@ fn a_restart_of_the_trial_does_not_void_what_has_been_written_since() {
     let tool = Tool::new();
     tool.write("dock", with_image(&factory(&tool, "field"), builtin().trial_image()));
     let dock = power_on(&tool, "");
-    let mut options = Options::default();
-    (options.accept_brick_risk, options.directory) = (true, Some(tool.dir.path().into()));
-    let observer = &mut |_| ControlFlow::Continue(());
-    let mut flasher = Flasher::open(dock.sim.connect(), &dock.options()).unwrap();
-    let other = Image::pack(b"usbpci-sim:field").unwrap();
-    let plan = flasher.plan(Job::Flash(&other), &options, observer).unwrap();
-    flasher.apply(plan, observer).unwrap();
-    drop(flasher);
+    write_unproven(&tool, &dock, &Image::pack(b"usbpci-sim:field").unwrap());
 
     dock.bridge().restart().unwrap();
     assert!(builtin().is_running(dock.sim.connect().info()));
