@@ -72,7 +72,8 @@ pub(super) struct Controller {
     /// Commands submitted to `queue`, which gives the ring position and the phase.
     submitted: u16,
     in_flight: Option<Command>,
-    /// Set once a doorbell's fate is unknown. NVMe forbids ringing it twice with one value.
+    /// Set once the fate of a command or a doorbell is unknown. NVMe forbids ringing a doorbell
+    /// twice with one value.
     needs_restart: bool,
 }
 
@@ -193,18 +194,7 @@ impl Controller {
 
     pub fn finish(&mut self) -> Result<()> {
         let Some(command) = self.in_flight else { return Ok(()) };
-        let entry = usize::from(self.submitted % ENTRIES) * COMPLETION_SIZE;
-        let phase = !(self.submitted / ENTRIES) & 1;
-        let status = self.clock.poll(COMMAND_TIMEOUT, || {
-            let mut bytes = [0; 2];
-            self.completions.read(entry + COMPLETION_STATUS, &mut bytes)?;
-            let word = u16::from_le_bytes(bytes);
-            Ok((word & 1 == phase).then_some(word >> 1 & 0x7ff))
-        })?;
-        let status = status.ok_or_else(|| {
-            let message = format!("the {command} did not finish within {COMMAND_TIMEOUT:?}");
-            Error::new(Layer::Nvme, ErrorKind::Timeout, message).advise("run `usbpci reset bus`")
-        })?;
+        let status = self.await_status(command).inspect_err(|_| self.abandon())?;
         self.ring(1)?;
         (self.in_flight, self.submitted) = (None, self.submitted.wrapping_add(1));
         if status == 0 {
@@ -219,18 +209,35 @@ impl Controller {
             .advise("look the code up in the NVMe specification; type 2 is a media error"))
     }
 
+    fn await_status(&self, command: Command) -> Result<u16> {
+        let entry = usize::from(self.submitted % ENTRIES) * COMPLETION_SIZE;
+        let phase = !(self.submitted / ENTRIES) & 1;
+        let status = self.clock.poll(COMMAND_TIMEOUT, || {
+            let mut bytes = [0; 2];
+            self.completions.read(entry + COMPLETION_STATUS, &mut bytes)?;
+            let word = u16::from_le_bytes(bytes);
+            Ok((word & 1 == phase).then_some(word >> 1 & 0x7ff))
+        })?;
+        status.ok_or_else(|| {
+            let message = format!("the {command} did not finish within {COMMAND_TIMEOUT:?}");
+            Error::new(Layer::Nvme, ErrorKind::Timeout, message).advise("run `usbpci reset bus`")
+        })
+    }
+
+    /// Stops a command that may still be running, since its buffers are about to be used again.
+    fn abandon(&mut self) {
+        (self.in_flight, self.needs_restart) = (None, true);
+        if let Err(error) = repeat(|| self.configure(0)) {
+            tracing::debug!("could not stop the NVMe controller: {error}");
+        }
+    }
+
     /// Moves the current queue's submission (0) or completion (1) doorbell past the command.
     fn ring(&mut self, doorbell: u64) -> Result<()> {
         let stride = 4 << self.capabilities.doorbell_stride();
         let offset = DOORBELLS + (2 * self.queue as u64 + doorbell) * stride;
         let position = self.submitted.wrapping_add(1) % ENTRIES;
-        self.registers.write_u32(offset, position.into()).inspect_err(|_| {
-            (self.in_flight, self.needs_restart) = (None, true);
-            // The command may be running, and its buffers are about to be used again.
-            if let Err(error) = repeat(|| self.configure(0)) {
-                tracing::debug!("could not stop the NVMe controller: {error}");
-            }
-        })
+        self.registers.write_u32(offset, position.into()).inspect_err(|_| self.abandon())
     }
 
     /// Writes the configuration register and waits for the ready bit to follow its enable bit.

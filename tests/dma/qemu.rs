@@ -1,12 +1,13 @@
 //! Streams through device models that we did not write.
 
+use std::cell::Cell;
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
 use usbpci::device::Direction;
 use usbpci::dma::{Command, Copier, CopyEngine, CopyOptions, EngineLimits, Transfer};
 use usbpci::nvme::Disk;
-use usbpci::{Caching, Clock, DmaBuffer, DmaRequest, DmaUse, Region, Result};
+use usbpci::{Caching, Clock, DmaBuffer, DmaRequest, DmaUse, ErrorKind, Region, Result};
 
 use crate::support::{Dock, Tool, noise};
 
@@ -100,6 +101,30 @@ fn data_round_trips_through_nvme() {
     let mut back = Vec::new();
     disk.reader(1, data.len() as u64).unwrap().read_to_end(&mut back).unwrap();
     assert!(back == data);
+}
+
+#[test]
+#[ignore = "needs qemu-system-x86"]
+fn a_drive_goes_on_wherever_a_write_was_interrupted() {
+    thread_local!(static PATIENCE: Cell<u32> = const { Cell::new(0) });
+    let should_stop = || PATIENCE.replace(PATIENCE.get().saturating_sub(1)) == 0;
+    let image = tempfile::NamedTempFile::new().unwrap();
+    image.as_file().set_len(2 << 20).unwrap();
+    let dock = Dock::new(&format!("qemu-nvme,disk={}", image.path().display()));
+    let mut disk = Disk::open(&*dock.device()).unwrap();
+    let (ones, mut back) = (vec![1; 1 << 20], vec![0; 256 << 10]);
+    for patience in 0..12 {
+        PATIENCE.set(patience);
+        if let Err(error) = usbpci::interruptible(should_stop, || disk.write(0, &ones)) {
+            assert_eq!(error.kind(), ErrorKind::Interrupted, "{error}");
+        }
+        let data = noise(patience.into(), back.len());
+        disk.write(2048, &data).unwrap();
+        disk.read(2048, &mut back).unwrap();
+        assert!(back == data);
+    }
+    disk.flush().unwrap();
+    assert!(std::fs::read(&image).unwrap()[..ones.len()].iter().all(|&byte| byte <= 1));
 }
 
 #[test]
