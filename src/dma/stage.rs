@@ -17,6 +17,18 @@ const MARKER_ROOM: usize = 256;
 const SIGNALS: usize = 12;
 const COMPLETION: usize = 16;
 
+/// What the staging memory is divided into, given the write block that a back end states.
+fn staging_block(stated: Option<usize>) -> Result<usize> {
+    match stated.unwrap_or(PAGE) {
+        block if block.is_power_of_two() && block <= USUAL_STAGING => Ok(block.max(PAGE)),
+        block => {
+            let message = format!("the device's DMA memory is written in blocks of {block} bytes");
+            Err(Error::unsupported(Layer::Dma, message)
+                .advise("copies need a back end whose block is a power of two, up to 2 MiB"))
+        }
+    }
+}
+
 /// As much staging memory as can be had, up to `most` bytes.
 pub(crate) fn allocate_staging(
     device: &dyn PciDevice,
@@ -24,7 +36,7 @@ pub(crate) fn allocate_staging(
     contiguous: bool,
 ) -> Result<DmaBuffer> {
     let features = device.features();
-    let block = features.dma_write_block.unwrap_or(PAGE);
+    let block = staging_block(features.dma_write_block)?;
     let mut len = features.dma_capacity.unwrap_or(most).min(most).max(block) / block * block;
     loop {
         let request = DmaRequest::new(len, DmaUse::Bidirectional);
@@ -87,7 +99,7 @@ impl Stage {
             Some(memory) => memory,
             None => allocate_staging(device, USUAL_STAGING, !limits.gathers)?,
         };
-        let block = features.dma_write_block.unwrap_or(PAGE);
+        let block = staging_block(features.dma_write_block)?;
         let ring = Ring::new(memory.len(), block);
         let frames_in_ring = if features.dma_capacity.is_some() { 2 } else { 4 };
         let place = options.frame_size.unwrap_or(ring.capacity() / frames_in_ring);
@@ -265,5 +277,21 @@ impl Stage {
     pub fn wait_for_room(&mut self, engine: &mut dyn CopyEngine) -> Result<usize> {
         self.wait_for(engine, (self.issued + 1).saturating_sub(self.limits.depth as u64))?;
         Ok(self.limits.depth - (self.issued - self.finished) as usize)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A server states the block, and frames are padded to sectors within it.
+    #[test]
+    fn blocks_are_whole_pages_or_refused() {
+        for (stated, block) in [(None, PAGE), (Some(64), PAGE), (Some(16 << 10), 16 << 10)] {
+            assert_eq!(staging_block(stated).unwrap(), block);
+        }
+        for stated in [0, 100, 3 * PAGE, 1 << 31] {
+            assert_eq!(staging_block(Some(stated)).unwrap_err().kind(), ErrorKind::Unsupported);
+        }
     }
 }
