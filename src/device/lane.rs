@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::usb::Buffer;
-use crate::{Error, ErrorKind, Layer, Result};
+use crate::{Clock, Error, ErrorKind, Layer, Result};
 
 /// One write to the ring that a lane leads to.
 pub(crate) struct Parcel {
@@ -37,7 +37,24 @@ impl Fence {
         self.reached.wrapping_sub(value) < 128
     }
 
-    pub fn stuck(&self, wanted: u8) -> Error {
+    /// Polls the count's lowest byte with `read` until it has reached `wanted`.
+    pub fn wait(
+        &mut self,
+        clock: &Clock,
+        wanted: u8,
+        mut read: impl FnMut() -> Result<u8>,
+    ) -> Result<()> {
+        if self.has_reached(wanted) {
+            return Ok(());
+        }
+        let passed = clock.poll(self.timeout, || {
+            self.reached = read()?;
+            Ok(self.has_reached(wanted).then_some(()))
+        })?;
+        passed.ok_or_else(|| self.stuck(wanted))
+    }
+
+    fn stuck(&self, wanted: u8) -> Error {
         let Self { address, reached, timeout, .. } = self;
         let message = format!(
             "the card's fence at {address:#x} stays at {reached} for {timeout:?}, short of {wanted}"

@@ -36,14 +36,10 @@ pub(super) fn wait_for_fence(
     mut fence: Fence,
     wanted: u8,
 ) -> Result<()> {
-    if fence.has_reached(wanted) {
-        return Ok(());
-    }
-    let passed = clock.poll(fence.timeout, || {
-        signals.read(0, std::slice::from_mut(&mut fence.reached))?;
-        Ok(fence.has_reached(wanted).then_some(()))
-    })?;
-    passed.ok_or_else(|| fence.stuck(wanted))
+    fence.wait(clock, wanted, || {
+        let mut count = [0];
+        signals.read(0, &mut count).map(|()| count[0])
+    })
 }
 
 struct BlockingLane {

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::sram_engine::{EngineState, Queued};
+use super::field_sram::Queued;
+use super::sram_engine::EngineState;
 use super::{Bank, Protocol, SramEngine, read_singly, write_singly};
 use crate::asm24::Telemetry;
 use crate::asm24::recovery::{Journal, repeat};

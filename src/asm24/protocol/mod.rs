@@ -3,6 +3,7 @@
 mod batch_runner;
 mod clearing;
 mod field;
+mod field_sram;
 mod lists;
 mod sram_engine;
 mod stock;
