@@ -71,6 +71,15 @@ fn checks_fail_on_a_dock_that_breaks_their_assumption() {
 }
 
 #[test]
+fn an_upload_is_split_on_either_firmware() {
+    for keys in ["hazards=on", "speed=high", "fw=usbpci", "fw=usbpci,speed=high,hazards=on"] {
+        let only = "--only re-arm,split-upload,neighbours";
+        let report = selftest(&Tool::new(), 0, &format!("sim:rx9070,{keys} {only}"));
+        expect(&report, "split-upload", "passed", "two halves");
+    }
+}
+
+#[test]
 fn it_records_how_absent_devices_answer() {
     for (key, words) in [("unsupported", "error status"), ("lost", "error flag")] {
         let report =

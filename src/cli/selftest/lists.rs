@@ -4,9 +4,7 @@ use anyhow::Result;
 use usbpci::asm24::{Firmware, SRAM_SIZE};
 
 use super::rig::{Rig, compare, skip};
-use super::sram::{PAGE, expect_front_page, with_sram};
-
-const SLOT: usize = 16 << 10;
+use super::sram::{PAGE, SLOT, expect_front_page, with_sram};
 
 fn require_lists(rig: &Rig) -> Result<()> {
     if rig.bridge.firmware() != Firmware::Usbpci {

@@ -10,6 +10,7 @@ mod lists;
 mod nvme;
 mod resets;
 mod rig;
+mod splitter;
 mod sram;
 mod tlps;
 
@@ -55,6 +56,7 @@ const CHECKS: &[Check] = &[
     ("front-page", "an upload to slot 0 shows at XDATA F000", sram::front_page),
     ("idle-flag", "an upload has arrived once the engine is idle", sram::idle_flag),
     ("re-arm", "an upload that follows another keeps its start", sram::re_arm),
+    ("split-upload", "one arming takes two transfers, and shows the first before the second", sram::split_upload),
     ("neighbours", "an upload touches only its own sectors", sram::neighbours),
     ("polled-pages", "the fence and completion pages are plain memory", sram::polled_pages),
     ("engine-page", "arming the engine writes only below the fence page", sram::engine_page),

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::fmt;
 use std::path::Path;
+use std::sync::mpsc::{self, Sender};
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
@@ -10,6 +11,7 @@ use usbpci::asm24::{Bank, Bridge, LinkState};
 use usbpci::pci::Layout;
 use usbpci::{PciDevice, Target};
 
+use super::splitter::{Split, Splitter};
 use crate::doctor::Survey;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -43,6 +45,8 @@ pub struct Rig {
     /// For further connections, which are not captured.
     pub target: Target,
     pub scratch_bar: Option<u8>,
+    /// Orders for the transport beneath `bridge`.
+    pub splits: Sender<Split>,
     allowed: Vec<Permission>,
     bring_up_failed: Cell<bool>,
     patterns: Cell<u64>,
@@ -57,10 +61,12 @@ impl Rig {
     ) -> Result<Self> {
         let mut target = target.clone();
         target.capture = Some(capture.into());
-        let bridge = target.bridge()?;
+        let (splits, orders) = mpsc::channel();
+        let transport = Splitter::new(target.transport()?, orders);
+        let bridge = Bridge::open(Box::new(transport), target.options.clone())?;
         target.capture = None;
         let (bring_up_failed, patterns) = Default::default();
-        Ok(Self { bridge, target, scratch_bar, allowed, bring_up_failed, patterns })
+        Ok(Self { bridge, target, scratch_bar, splits, allowed, bring_up_failed, patterns })
     }
 
     /// Skips the check unless the user has given `permission` for what it `does`.

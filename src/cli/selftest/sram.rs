@@ -3,10 +3,13 @@
 //! The SRAM belongs to the bridge's owner, and without a card's help only its first page can be
 //! read. That page is put back; the rest is not.
 
-use anyhow::Result;
+use std::sync::mpsc;
+
+use anyhow::{Context, Result, ensure};
 use usbpci::asm24::{Firmware, SRAM_SIZE};
 
 use super::rig::{Rig, compare, restoring, skip};
+use super::splitter::{PATIENCE, Split};
 
 pub const FRONT_PAGE: u16 = 0xf000;
 const ENGINE_PAGE: u16 = 0xa000;
@@ -15,7 +18,7 @@ const COMPLETION_PAGE: u16 = 0xb800;
 const HALF_PAGE: usize = 2048;
 pub const PAGE: usize = 4096;
 const SECTOR: usize = 512;
-const SLOT: usize = 16 << 10;
+pub const SLOT: usize = 16 << 10;
 
 fn require_engine(rig: &Rig) -> Result<()> {
     match rig.bridge.firmware() {
@@ -75,6 +78,31 @@ pub fn re_arm(rig: &Rig) -> Result<String> {
             expect_front_page(rig, "after two uploads", &second)?;
         }
         Ok(format!("{PAIRS} pairs of uploads"))
+    })
+}
+
+/// Streams split the whole SRAM in two. Only a split within the front page shows both parts.
+pub fn split_upload(rig: &Rig) -> Result<String> {
+    with_sram(rig, || {
+        let mut were_visible = true;
+        for len in [SRAM_SIZE, PAGE] {
+            let (seen, report) = mpsc::channel();
+            rig.splits.send(Split { len, first: len / 2, seen }).ok().context("no transport")?;
+            let errors = rig.bridge.counters().errors;
+            let pattern = upload(rig, 0, len)?;
+            expect_front_page(rig, &format!("after {len} bytes in two transfers"), &pattern)?;
+            let errors = rig.bridge.counters().errors - errors;
+            ensure!(errors == 0, "{errors} transfers failed, and had to be made again");
+            match report.try_recv().context("the upload was not split")?? {
+                Some(first) => compare("the first part, once its end showed", &first, &pattern)?,
+                None => were_visible = false,
+            }
+        }
+        ensure!(
+            were_visible,
+            "the first part did not show within {PATIENCE:?}; uploads stay correct, but are slower"
+        );
+        Ok("512 KiB and 4 KiB, each in two halves".into())
     })
 }
 
