@@ -30,3 +30,8 @@ pub use device::{Caching, DmaBuffer, DmaRequest, DmaUse, PciDevice, PciDeviceExt
 pub use error::{Error, ErrorKind, Layer, Result};
 pub use interrupt::interruptible;
 pub use target::{Target, open};
+
+/// Runs the manual's whole Rust programs as doc tests.
+#[cfg(all(doctest, feature = "sim"))]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/drivers.md"))]
+struct ManualExamples;

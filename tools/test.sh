@@ -27,7 +27,7 @@ step_lint() {
   # --all-targets leaves out a test that plain `cargo test` does not run, even if it is named.
   cargo clippy --locked --test guest_pci --features libusb -- -D warnings
   cargo clippy --locked --no-default-features -- -D warnings
-  git grep -lE '^#!.*\b(ba)?sh\b' -- tools .ci | xargs shellcheck -x
+  git grep -lE '^#!.*\b(ba)?sh\b' -- . ':!*.md' | xargs shellcheck -x
 }
 
 step_cargo() {
@@ -40,8 +40,7 @@ step_cargo() {
 }
 
 run_step() {
-  local started=$SECONDS
-  echo "=== $1"
+  set -e
   case $1 in
     lint | cargo) "step_$1" ;;
     *)
@@ -49,7 +48,6 @@ run_step() {
       "tools/checks/$1.sh"
       ;;
   esac
-  echo "=== $1 passed in $((SECONDS - started)) s"
 }
 
 steps=("$@")
@@ -58,5 +56,20 @@ if ((${#steps[@]} == 0)); then
   for script in tools/checks/*.sh; do steps+=("$(basename "$script" .sh)"); done
 fi
 install_packages
-for step in "${steps[@]}"; do run_step "$step"; done
+
+# A failed step does not stop the others. It is not run as a condition, which would turn -e off.
+set +e
+failed=()
+for step in "${steps[@]}"; do
+  echo "=== $step"
+  started=$SECONDS
+  (run_step "$step")
+  status=$?
+  ((status == 0)) || failed+=("$step")
+  echo "=== $step ended with status $status after $((SECONDS - started)) s"
+done
+if ((${#failed[@]} > 0)); then
+  echo "FAILED: ${failed[*]}"
+  exit 1
+fi
 echo "All passed in $SECONDS s."
