@@ -4,12 +4,9 @@ use super::command::{Command, Structure};
 use super::controller::{Controller, PAGE};
 use super::engine::{Engine, MOST_STAGING};
 use super::identify::DiskInfo;
-use super::repeat::repeat;
+use super::repeat::{in_pieces, repeat};
 use crate::dma::{Copier, CopyCounters, CopyOptions, Download, Upload, allocate_staging};
 use crate::{DmaRequest, DmaUse, Error, ErrorKind, Layer, PciDevice, Result};
-
-/// What is done again after a USB error: a few hundred transfers at most.
-const PIECE: usize = 8 << 20;
 
 /// The first namespace of an NVMe drive. Opening it resets the controller.
 ///
@@ -89,16 +86,16 @@ impl Disk {
 
     /// Reads whole blocks from block `lba` on.
     pub fn read(&mut self, lba: u64, data: &mut [u8]) -> Result<()> {
-        let offsets = (self.offset(lba, data.len() as u64)?..).step_by(PIECE);
-        let mut pieces = data.chunks_mut(PIECE).zip(offsets);
-        pieces.try_for_each(|(piece, offset)| repeat(|| self.copier.read(offset, piece)))
+        let offset = self.offset(lba, data.len() as u64)?;
+        in_pieces(data.len(), |piece| {
+            self.copier.read(offset + piece.start as u64, &mut data[piece])
+        })
     }
 
     /// Writes whole blocks from block `lba` on. They are durable after [`flush`](Self::flush).
     pub fn write(&mut self, lba: u64, data: &[u8]) -> Result<()> {
-        let offsets = (self.offset(lba, data.len() as u64)?..).step_by(PIECE);
-        let mut pieces = data.chunks(PIECE).zip(offsets);
-        pieces.try_for_each(|(piece, offset)| repeat(|| self.copier.write(offset, piece)))
+        let offset = self.offset(lba, data.len() as u64)?;
+        in_pieces(data.len(), |piece| self.copier.write(offset + piece.start as u64, &data[piece]))
     }
 
     /// A stream of the `len` bytes from block `lba` on.
