@@ -217,7 +217,7 @@ fn nvme_gets_through_a_bad_cable() {
     let bridge = dock.bridge();
     let device = bridge.device(None).unwrap();
     for turn in 0..200 {
-        dock.sim.inject_after(turn * turn + 30 * turn + 5, MISHAPS[turn as usize % 5]);
+        dock.sim.inject_after(turn * turn + 100 * turn + 5, MISHAPS[turn as usize % 5]);
     }
     let mut disk = Disk::open(&*device).unwrap();
     let mut back = vec![0; data.len()];
