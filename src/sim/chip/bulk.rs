@@ -88,7 +88,7 @@ impl Chip {
         }
         let (raw, sram) = (self.raw_packet(pipe), self.sram.next_piece(pipe));
         if raw.is_some() && sram.is_some() {
-            let detail = format_args!("endpoint {:02x} is armed for both", pipe.endpoint());
+            let detail = format!("endpoint {:02x} is armed for both", pipe.endpoint());
             self.violations.record("stream-and-sram", detail);
         }
         match (pipe, raw, sram) {

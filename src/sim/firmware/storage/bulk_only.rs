@@ -75,7 +75,7 @@ impl Transport {
             Stage::Command => match Wrapper::parse(bytes) {
                 Some(wrapper) => self.begin(chip, target, wrapper),
                 None => {
-                    let detail = format_args!("{} bytes that are no command", bytes.len());
+                    let detail = format!("{} bytes that are no command", bytes.len());
                     chip.violations.record("bulk-only", detail);
                     Stage::Wedged
                 }
