@@ -1,4 +1,26 @@
 //! Drive a GPU or any other PCIe card through an ASMedia ASM2464PD USB bridge.
+//!
+//! [`open`] takes a selector, brings the card up and returns it as a [`PciDevice`]. A driver
+//! written against that trait also runs on a card in a slot, or on another machine.
+//!
+//! ```
+//! use usbpci::{Caching, DmaRequest, DmaUse};
+//!
+//! // "usb" would open the attached dock.
+//! let card = usbpci::open("sim:rx7900xtx")?;
+//! let registers = card.map_bar(5, Caching::Uncached)?;
+//!
+//! let commands = card.alloc_dma(DmaRequest::new(64, DmaUse::ToCard))?;
+//! commands.write(0, b"for the card to fetch")?;
+//! registers.write_u64(0x100, commands.bus_address())?;
+//! assert_eq!(registers.read_u64(0x100)?, commands.bus_address());
+//! # Ok::<(), usbpci::Error>(())
+//! ```
+//!
+//! Start at [`device`] to write a driver, and at [`dma`] to move bulk data. [`Target`] lists the
+//! selectors, and [`asm24`] has the bridge itself.
+//!
+//! None of this has run on a real bridge: it is tested against a simulator and QEMU.
 
 pub mod asm24;
 mod clock;

@@ -12,7 +12,6 @@ use crate::{
 };
 
 pub(super) const PAGE: usize = 4096;
-const NVME_CLASS: u32 = 0x01_08_02;
 
 const CAPABILITIES: u64 = 0x00;
 const CONFIGURATION: u64 = 0x14;
@@ -80,7 +79,7 @@ pub(super) struct Controller {
 impl Controller {
     pub fn enable(device: &dyn PciDevice) -> Result<Self> {
         let identity = device.identity();
-        if identity.class != NVME_CLASS {
+        if identity.class != super::CLASS {
             let message = format!(
                 "{} has class {:06x} and is no NVMe drive",
                 identity.address, identity.class

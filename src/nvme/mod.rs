@@ -11,3 +11,6 @@ mod repeat;
 
 pub use disk::Disk;
 pub use identify::DiskInfo;
+
+/// The PCI class of an NVMe controller.
+pub const CLASS: u32 = 0x01_08_02;

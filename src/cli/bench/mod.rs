@@ -15,7 +15,6 @@ use usbpci::{Caching, ErrorKind, PciDevice, PciDeviceExt, Region};
 
 use crate::context::{Context, UsageError, number};
 
-const NVME_CLASS: u32 = 0x01_08_02;
 const DISPLAY_CLASS: u32 = 0x03;
 const SIZES: std::ops::RangeInclusive<usize> = 4 << 10..=1 << 30;
 
@@ -47,7 +46,7 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
         bail!(UsageError("--size must lie between 4KiB and 1GiB".into()));
     }
     let device = &*context.device()?;
-    let is_drive = device.identity().class == NVME_CLASS;
+    let is_drive = device.identity().class == usbpci::nvme::CLASS;
     if args.scratch_lba.is_some() && !is_drive {
         bail!(UsageError("--scratch-lba needs an NVMe drive; use --scratch-bar".into()));
     }

@@ -2,20 +2,19 @@
 
 use anyhow::{Result, ensure};
 use usbpci::Caching;
-use usbpci::nvme::Disk;
+use usbpci::nvme::{self, Disk};
 use usbpci::text::Size;
 
 use super::rig::{Permission, Rig, compare, skip};
 use super::sram::{PAGE, with_sram};
 
-pub const NVME_CLASS: u32 = 0x01_0802;
 const CAPABILITIES: u64 = 0x00;
 const CONFIGURATION: u64 = 0x14;
 
 /// Runs `check` on the card as a drive.
 pub fn with_disk<T>(rig: &Rig, check: impl FnOnce(&mut Disk) -> Result<T>) -> Result<T> {
     let card = rig.card()?;
-    if card.identity().class != NVME_CLASS {
+    if card.identity().class != nvme::CLASS {
         return skip("needs an NVMe drive in the slot");
     }
     let registers = card.map_bar(0, Caching::Uncached)?;

@@ -3,9 +3,8 @@
 use anyhow::{Result, bail, ensure};
 use usbpci::asm24::Firmware;
 use usbpci::pci::{self, Address, BarKind, CapabilityId, Layout, PortType};
-use usbpci::{Caching, ErrorKind, PciDevice, Region};
+use usbpci::{Caching, ErrorKind, PciDevice, Region, nvme};
 
-use super::nvme::NVME_CLASS;
 use super::rig::{Rig, compare, skip};
 
 pub const ASMEDIA: u16 = 0x1b21;
@@ -173,7 +172,7 @@ fn safe_to_read(card: &dyn PciDevice) -> Result<Vec<(u64, Region)>> {
         let len = match (identity.vendor, identity.class >> 16, bar.index) {
             _ if bar.kind == BarKind::Io => continue,
             // The capabilities and the version.
-            (_, _, 0) if identity.class == NVME_CLASS => 12,
+            (_, _, 0) if identity.class == nvme::CLASS => 12,
             // AMD's index register, and NVIDIA's chip ID.
             (AMD, 0x03, 5) | (NVIDIA, 0x03, 0) => 4,
             // AMD's doorbells are prefetchable too, but are no memory.
