@@ -48,6 +48,7 @@ pub(crate) struct Endpoint {
 
 /// A request and its reply share an id. In a reply, `length` is the bytes that moved.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "sim"), expect(dead_code, reason = "only the server describes a device"))]
 pub(crate) enum Packet {
     Hello {
         version: String,
