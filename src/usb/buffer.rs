@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use nusb::transfer::Buffer as OsBuffer;
@@ -11,12 +12,17 @@ use nusb::transfer::Buffer as OsBuffer;
 const MAPPED_LIMIT: usize = 8 << 20;
 static MAPPED: AtomicUsize = AtomicUsize::new(0);
 
+/// On Arm, Linux before 5.7 can map the wrong memory for a zero-copy buffer, and later ones map
+/// it uncached on most boards, which is slower than the copy that it saves.
+const ZERO_COPY_WORKS: bool = cfg!(any(target_arch = "x86_64", target_arch = "x86"));
+
 /// A share of this process's allowance of mapped memory, returned on drop.
 pub(super) struct Lease(usize);
 
 impl Lease {
     pub fn take(bytes: usize) -> Option<Self> {
-        let grow = |used: usize| used.checked_add(bytes).filter(|&total| total <= MAPPED_LIMIT);
+        let limit = if ZERO_COPY_WORKS { MAPPED_LIMIT } else { 0 };
+        let grow = |used: usize| used.checked_add(bytes).filter(|&total| total <= limit);
         MAPPED.fetch_update(Relaxed, Relaxed, grow).ok().map(|_| Self(bytes))
     }
 }
@@ -27,9 +33,13 @@ impl Drop for Lease {
     }
 }
 
+/// Mapped memory of a fixed size, unmapped on drop.
+type Pages = Box<dyn DerefMut<Target = [u8]> + Send + Sync + UnwindSafe + RefUnwindSafe>;
+
 enum Memory {
     Heap(Vec<u8>),
-    Mapped(OsBuffer, Lease),
+    Nusb(OsBuffer, Lease),
+    Libusb { pages: Pages, len: usize, _lease: Lease },
 }
 
 /// The bytes of one transfer. Get one from [`Transport::allocate`](super::Transport::allocate)
@@ -46,20 +56,22 @@ impl Buffer {
     pub fn capacity(&self) -> usize {
         match &self.0 {
             Memory::Heap(bytes) => bytes.capacity(),
-            Memory::Mapped(bytes, _) => bytes.capacity(),
+            Memory::Nusb(bytes, _) => bytes.capacity(),
+            Memory::Libusb { pages, .. } => pages.len(),
         }
     }
 
     /// Whether the host controller reads and writes this memory directly.
     pub fn is_zero_copy(&self) -> bool {
-        matches!(self.0, Memory::Mapped(..))
+        !matches!(self.0, Memory::Heap(_))
     }
 
     /// Empties the buffer and keeps its memory.
     pub fn clear(&mut self) {
         match &mut self.0 {
             Memory::Heap(bytes) => bytes.clear(),
-            Memory::Mapped(bytes, _) => bytes.clear(),
+            Memory::Nusb(bytes, _) => bytes.clear(),
+            Memory::Libusb { len, .. } => *len = 0,
         }
     }
 
@@ -68,14 +80,18 @@ impl Buffer {
         self.make_room(len);
         match &mut self.0 {
             Memory::Heap(bytes) => bytes.resize(len, 0),
-            Memory::Mapped(bytes, _) if len >= bytes.len() => {
+            Memory::Nusb(bytes, _) if len >= bytes.len() => {
                 bytes.extend_fill(len - bytes.len(), 0);
             }
-            Memory::Mapped(bytes, _) => {
+            Memory::Nusb(bytes, _) => {
                 // nusb's buffer can be emptied but not shortened.
                 let kept = bytes[..len].to_vec();
                 bytes.clear();
                 bytes.extend_from_slice(&kept);
+            }
+            Memory::Libusb { pages, len: old, .. } => {
+                pages[len.min(*old)..len].fill(0);
+                *old = len;
             }
         }
     }
@@ -85,7 +101,11 @@ impl Buffer {
         self.make_room(self.len() + bytes.len());
         match &mut self.0 {
             Memory::Heap(ours) => ours.extend_from_slice(bytes),
-            Memory::Mapped(ours, _) => ours.extend_from_slice(bytes),
+            Memory::Nusb(ours, _) => ours.extend_from_slice(bytes),
+            Memory::Libusb { pages, len, .. } => {
+                pages[*len..][..bytes.len()].copy_from_slice(bytes);
+                *len += bytes.len();
+            }
         }
     }
 
@@ -99,26 +119,32 @@ impl Buffer {
     }
 
     /// Copies only if the memory is mapped.
-    pub(super) fn into_vec(self) -> Vec<u8> {
+    fn into_vec(self) -> Vec<u8> {
         match self.0 {
             Memory::Heap(bytes) => bytes,
-            Memory::Mapped(bytes, _) => bytes.into_vec(),
+            Memory::Nusb(bytes, _) => bytes.into_vec(),
+            Memory::Libusb { .. } => self.to_vec(),
         }
     }
 
-    /// Lends the memory to nusb, without a copy. [`from_os`](Self::from_os) takes it back.
+    /// Lends the memory to nusb. [`from_os`](Self::from_os) takes it back.
     pub(super) fn into_os(self) -> (OsBuffer, Option<Lease>) {
         match self.0 {
-            Memory::Heap(bytes) => (bytes.into(), None),
-            Memory::Mapped(bytes, lease) => (bytes, Some(lease)),
+            Memory::Nusb(bytes, lease) => (bytes, Some(lease)),
+            _ => (self.into_vec().into(), None),
         }
     }
 
     pub(super) fn from_os(bytes: OsBuffer, lease: Option<Lease>) -> Self {
         Self(match lease {
-            Some(lease) if bytes.is_zero_copy() => Memory::Mapped(bytes, lease),
+            Some(lease) if bytes.is_zero_copy() => Memory::Nusb(bytes, lease),
             _ => Memory::Heap(bytes.into_vec()),
         })
+    }
+
+    #[cfg_attr(not(feature = "libusb"), allow(dead_code))]
+    pub(super) fn from_pages(pages: Pages, lease: Lease) -> Self {
+        Self(Memory::Libusb { pages, len: 0, _lease: lease })
     }
 }
 
@@ -146,7 +172,8 @@ impl Deref for Buffer {
     fn deref(&self) -> &[u8] {
         match &self.0 {
             Memory::Heap(bytes) => bytes,
-            Memory::Mapped(bytes, _) => bytes,
+            Memory::Nusb(bytes, _) => bytes,
+            Memory::Libusb { pages, len, .. } => &pages[..*len],
         }
     }
 }
@@ -155,7 +182,8 @@ impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         match &mut self.0 {
             Memory::Heap(bytes) => bytes,
-            Memory::Mapped(bytes, _) => bytes,
+            Memory::Nusb(bytes, _) => bytes,
+            Memory::Libusb { pages, len, .. } => &mut pages[..*len],
         }
     }
 }
@@ -180,16 +208,22 @@ mod tests {
     }
 
     #[test]
+    #[cfg_attr(not(target_arch = "x86_64"), ignore = "no memory is mapped here")]
     fn mapped_memory_is_rationed_and_outgrown() {
-        let lease = Lease::take(MAPPED_LIMIT).unwrap();
-        let mut buffer = Buffer(Memory::Mapped(OsBuffer::new(4), lease));
-        assert!(Lease::take(1).is_none());
-        buffer.extend_from_slice(&[1, 2, 3]);
-        buffer.resize(2);
-        buffer.resize(4);
-        assert!(buffer.is_zero_copy());
-        buffer.extend_from_slice(&[5]);
-        assert_eq!((buffer.is_zero_copy(), &buffer[..]), (false, &[1, 2, 0, 0, 5][..]));
-        assert!(Lease::take(MAPPED_LIMIT).is_some());
+        let makers: [fn(Lease) -> Buffer; 2] = [
+            |lease| Buffer(Memory::Nusb(OsBuffer::new(4), lease)),
+            |lease| Buffer::from_pages(Box::new(vec![0xff; 4]), lease),
+        ];
+        for make in makers {
+            let mut buffer = make(Lease::take(MAPPED_LIMIT).unwrap());
+            assert!(Lease::take(1).is_none());
+            buffer.extend_from_slice(&[1, 2, 3]);
+            buffer.resize(2);
+            buffer.resize(4);
+            assert!(buffer.is_zero_copy());
+            buffer.extend_from_slice(&[5]);
+            assert_eq!((buffer.is_zero_copy(), &buffer[..]), (false, &[1, 2, 0, 0, 5][..]));
+            assert!(Lease::take(MAPPED_LIMIT).is_some());
+        }
     }
 }

@@ -48,8 +48,8 @@ fn inside_the_guest() {
             println!("{stack} at {speed}");
             suite::run(&|| usb::open(find(0xff, speed), stack).unwrap());
         }
+        zero_copy_buffers_leave_room_for_others(find(0xff, Speed::Super), stack);
     }
-    zero_copy_buffers_leave_room_for_others(find(0xff, Speed::Super));
     let stock = find(0x08, Speed::Super);
     // usbredir carries no bulk streams here, so the driver is told to ignore UAS.
     let no_uas = format!("quirks={:04x}:{:04x}:u", stock.vendor_id, stock.product_id);
@@ -60,8 +60,8 @@ fn inside_the_guest() {
     }
 }
 
-fn zero_copy_buffers_leave_room_for_others(device: &DeviceInfo) {
-    let mut usb = suite::claimed(&|| usb::open(device, Stack::Nusb).unwrap());
+fn zero_copy_buffers_leave_room_for_others(device: &DeviceInfo, stack: Stack) {
+    let mut usb = suite::claimed(&|| usb::open(device, stack).unwrap());
     let buffers: Vec<_> = (0..64).map(|_| usb.allocate(512 << 10)).collect();
     assert_eq!(buffers.iter().filter(|buffer| buffer.is_zero_copy()).count(), 16);
     drop(buffers);
@@ -72,6 +72,12 @@ fn zero_copy_buffers_leave_room_for_others(device: &DeviceInfo) {
     let refused = usb.allocate(2 << 20);
     assert!(!refused.is_zero_copy() && refused.capacity() >= 2 << 20);
     std::fs::write(limit, "16").unwrap();
+
+    let mut survivor = usb.allocate(4096);
+    drop(usb);
+    survivor.extend_from_slice(b"still mapped");
+    assert!(survivor.is_zero_copy() && &survivor[..] == b"still mapped");
+    suite::claimed(&|| usb::open(device, stack).unwrap());
 }
 
 fn the_storage_driver_yields_and_returns(device: &DeviceInfo, stack: Stack) {

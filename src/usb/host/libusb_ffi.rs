@@ -10,7 +10,7 @@ use rusb::constants::*;
 use rusb::{Context, DeviceHandle, ffi};
 
 use crate::sync::lock;
-use crate::usb::Fault;
+use crate::usb::{Buffer, Fault};
 
 /// The status and the bytes moved, not counting a setup packet.
 pub(super) type Outcome = (Result<(), Fault>, usize);
@@ -20,7 +20,7 @@ pub(super) type Outcome = (Result<(), Fault>, usize);
 struct Shared {
     raw: NonNull<ffi::libusb_transfer>,
     /// The bytes belong to libusb until there is an outcome.
-    state: Mutex<(Vec<u8>, Option<Outcome>)>,
+    state: Mutex<(Buffer, Option<Outcome>)>,
     ended: Condvar,
     _device: Arc<DeviceHandle<Context>>,
 }
@@ -47,9 +47,9 @@ impl Transfer {
     pub fn submit(
         device: &Arc<DeviceHandle<Context>>,
         endpoint: u8,
-        mut bytes: Vec<u8>,
+        mut bytes: Buffer,
         timeout_ms: u32,
-    ) -> Result<Self, Vec<u8>> {
+    ) -> Result<Self, Buffer> {
         let Ok(length) = c_int::try_from(bytes.len()) else { return Err(bytes) };
         // SAFETY: a plain allocation, zeroed by libusb.
         let Some(raw) = NonNull::new(unsafe { ffi::libusb_alloc_transfer(0) }) else {
@@ -92,7 +92,7 @@ impl Transfer {
     }
 
     /// Gives the bytes back once the transfer has ended.
-    pub fn wait(&self, timeout: Duration) -> Option<(Vec<u8>, Outcome)> {
+    pub fn wait(&self, timeout: Duration) -> Option<(Buffer, Outcome)> {
         let state = lock(&self.0.state);
         let waited = self.0.ended.wait_timeout_while(state, timeout, |state| state.1.is_none());
         let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);

@@ -9,7 +9,9 @@ use std::time::Duration;
 use rusb::{Context, DeviceHandle, UsbContext};
 
 use super::libusb_ffi::Transfer;
+use super::libusb_memory::DeviceMemory;
 use super::{Attached, Handle, discovery};
+use crate::usb::buffer::Lease;
 use crate::usb::{Buffer, Completion, Pipe, Request};
 use crate::{Error, ErrorKind, Layer, Result};
 
@@ -134,35 +136,43 @@ impl Handle for LibusbHandle {
         self.device.reset().map_err(error)
     }
 
-    fn submit(&mut self, request: Request, buffer: Buffer) -> Result<(), Buffer> {
+    fn allocate(&mut self, capacity: usize) -> Buffer {
+        let mapped = Lease::take(capacity).and_then(|lease| {
+            Some(Buffer::from_pages(Box::new(DeviceMemory::map(&self.device, capacity)?), lease))
+        });
+        mapped.unwrap_or_else(|| Buffer::with_capacity(capacity))
+    }
+
+    fn submit(&mut self, request: Request, mut buffer: Buffer) -> Result<(), Buffer> {
         let length = request.length(&buffer);
         if !request.is_in() && buffer.len() != length {
             return Err(buffer);
         }
-        let mut bytes = buffer.into_vec();
-        bytes.resize(length, 0);
+        buffer.resize(length);
         let mut timeout_ms = 0;
         if let Request::Control { setup, timeout } = request {
-            bytes.splice(..0, setup.to_bytes());
+            buffer.extend_from_slice(&setup.to_bytes());
+            buffer.rotate_right(SETUP_LENGTH);
             timeout_ms = timeout.as_millis().clamp(1, u32::MAX.into()) as u32;
         }
         let pipe = request.pipe();
-        let transfer = Transfer::submit(&self.device, pipe.endpoint(), bytes, timeout_ms)?;
+        let transfer = Transfer::submit(&self.device, pipe.endpoint(), buffer, timeout_ms)?;
         self.flights[pipe as usize].push_back((transfer, request));
         Ok(())
     }
 
     fn reap(&mut self, pipe: Pipe, timeout: Duration) -> Option<Completion> {
         let flights = &mut self.flights[pipe as usize];
-        let (mut bytes, (status, transferred)) = flights.front()?.0.wait(timeout)?;
+        let (mut buffer, (status, transferred)) = flights.front()?.0.wait(timeout)?;
         let (_, request) = flights.pop_front()?;
         if pipe == Pipe::Control {
-            bytes.drain(..SETUP_LENGTH);
+            buffer.rotate_left(SETUP_LENGTH);
+            buffer.resize(buffer.len() - SETUP_LENGTH);
         }
         if request.is_in() {
-            bytes.truncate(transferred);
+            buffer.resize(transferred.min(buffer.len()));
         }
-        Some(Completion { buffer: bytes.into(), transferred, status })
+        Some(Completion { buffer, transferred, status })
     }
 
     fn cancel(&mut self, pipe: Pipe) {

@@ -8,6 +8,8 @@ mod discovery;
 mod libusb_ffi;
 #[cfg(feature = "libusb")]
 mod libusb_handle;
+#[cfg(feature = "libusb")]
+mod libusb_memory;
 mod nusb_handle;
 mod session;
 #[cfg(test)]

@@ -20,10 +20,6 @@ use crate::{Error, ErrorKind, Layer, Result};
 /// Yields the data of an IN request, and `None` for an OUT request.
 type ControlFuture = Pin<Box<dyn Future<Output = Result<Option<Vec<u8>>, TransferError>> + Send>>;
 
-/// On Arm, Linux before 5.7 can map the wrong memory for a zero-copy buffer, and later ones map
-/// it uncached on most boards, which is slower than the copy that it saves.
-const ZERO_COPY_WORKS: bool = cfg!(any(target_arch = "x86_64", target_arch = "x86"));
-
 pub(super) struct NusbHandle {
     controls: VecDeque<(ControlFuture, Buffer)>,
     bulk_out: Option<BulkPipe<Out>>,
@@ -177,7 +173,7 @@ impl Handle for NusbHandle {
     fn allocate(&mut self, capacity: usize) -> Buffer {
         match (&self.bulk_in, Lease::take(capacity)) {
             // nusb falls back to the heap where the OS refuses.
-            (Some(pipe), Some(lease)) if ZERO_COPY_WORKS => {
+            (Some(pipe), Some(lease)) => {
                 Buffer::from_os(pipe.endpoint.allocate(capacity), Some(lease))
             }
             _ => Buffer::with_capacity(capacity),
