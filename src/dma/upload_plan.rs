@@ -9,8 +9,9 @@ use crate::device::Direction;
 
 /// The bytes at the end of a transfer that tell the card that it has arrived.
 pub(super) const MARKER: usize = 8;
-/// The bridge moves nothing smaller.
-const SECTOR: usize = 512;
+/// Pieces are whole USB 3 packets. After a cut transfer the one queued behind it runs on into the
+/// bridge's engine, and nobody knows what that makes of a short packet before its end.
+const PACKET: usize = 1024;
 /// Keeps the fence so close to its goal that its lowest byte is enough to go by.
 const MOST_UNDRAINED: usize = 64;
 
@@ -50,20 +51,20 @@ pub(super) struct Planner {
     grants: VecDeque<Grant>,
     /// The count of copies once the newest piece is over.
     count: u64,
-    /// For each sector of the ring, whether it will end in a marker.
+    /// For each packet of the ring, whether it will end in a marker.
     ends_in_marker: Vec<bool>,
 }
 
 impl Planner {
     pub fn new(stage: &Stage) -> Self {
-        let ends_in_marker = vec![false; stage.ring.capacity() / SECTOR];
+        let ends_in_marker = vec![false; stage.ring.capacity() / PACKET];
         Self { grants: VecDeque::new(), count: stage.issued, ends_in_marker }
     }
 
     /// `len` fits in a frame.
     pub fn place(&mut self, stage: &mut Stage, card: u64, len: usize) -> Piece {
         let marker_len = if stage.limits.polls_markers { MARKER } else { 0 };
-        let padded_len = (len + marker_len).next_multiple_of(SECTOR);
+        let padded_len = (len + marker_len).next_multiple_of(PACKET);
         let grant = loop {
             let has_room = self.grants.len() < MOST_UNDRAINED;
             if let Some(grant) = has_room.then(|| stage.ring.take(padded_len)).flatten() {
@@ -74,10 +75,10 @@ impl Planner {
         let (offset, after) = (grant.offset(), self.count - self.grants.len() as u64);
         self.grants.push_back(grant);
         self.count += 1;
-        let sectors = &mut self.ends_in_marker[offset / SECTOR..][..padded_len / SECTOR];
-        let replaces_marker = sectors[sectors.len() - 1];
-        sectors.fill(false);
-        sectors[sectors.len() - 1] = true;
+        let packets = &mut self.ends_in_marker[offset / PACKET..][..padded_len / PACKET];
+        let replaces_marker = packets[packets.len() - 1];
+        packets.fill(false);
+        packets[packets.len() - 1] = true;
         let marker = stage.marker_base.wrapping_add(self.count);
         Piece { card, len, offset, padded_len, after, marker, replaces_marker }
     }

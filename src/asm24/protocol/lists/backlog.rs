@@ -137,7 +137,8 @@ impl Backlog {
 
     /// Makes one transfer of what is unsent among the first `count` lists. Every list but the last
     /// is padded to a packet, as is its reply, so that the replies make one transfer too.
-    pub fn take_unsent(&mut self, count: usize, transfer: &mut Buffer) {
+    /// `behind_upload` pads the last as well: if that upload is cut, the SRAM engine gets the lists.
+    pub fn take_unsent(&mut self, count: usize, behind_upload: bool, transfer: &mut Buffer) {
         for index in self.sent..count {
             let (list, is_last) = (&self.lists[index], index + 1 == count);
             let forget = if index == 0 && self.failure_is_old { FORGET_FAILURE } else { 0 };
@@ -145,7 +146,7 @@ impl Backlog {
             let sequence = self.first.wrapping_add(index as u16);
             transfer.extend_from_slice(&list_header(list.flags | forget | pad, sequence));
             transfer.extend_from_slice(&list.bytes);
-            if !is_last {
+            if !is_last || behind_upload {
                 let padding = self.packet - LIST_HEADER - list.bytes.len();
                 transfer.extend_from_slice(&[0; 1024][..padding]);
             }

@@ -97,7 +97,7 @@ impl Lists {
             self.open()?;
         }
         let mut transfer = self.field.port.spare_buffer();
-        self.backlog.take_unsent(count, &mut transfer);
+        self.backlog.take_unsent(count, self.is_uploading(), &mut transfer);
         let timeout = REQUEST_TIMEOUT + LONGEST_LIST * count as u32;
         self.field.port.start(Request::BulkOut, transfer, timeout)?;
         self.sending.push_back(None);
