@@ -2,6 +2,7 @@
 
 use usbpci::asm24::{Bank, Bridge, RecoveryStep};
 use usbpci::device::Reset;
+use usbpci::dma::{Copier, CopyOptions, SimulatedEngine};
 use usbpci::nvme::Disk;
 use usbpci::sim::Mishap::{self, Cut, Failed, Short, Stalled, Unacknowledged, Unanswered};
 use usbpci::{Caching, DmaRequest, DmaUse, ErrorKind, PciDeviceExt};
@@ -144,6 +145,50 @@ fn a_broken_write_stream_spares_a_prepared_read() {
     let mut data = [0; 512];
     buffer.read(0, &mut data).unwrap();
     assert_eq!(data, [7; 512]);
+}
+
+/// What is queued behind the cut transfer goes on, into an engine that still waits for the rest.
+#[test]
+fn a_cut_upload_fails_or_arrives_and_the_next_one_works() {
+    for (keys, self_rearm) in [("field", false), ("usbpci,early-data=held", true)] {
+        let dock = Dock::new(&format!("rx7900xtx,fw={keys}"));
+        let mut options = dock.options();
+        options.self_rearm = self_rearm;
+        let device = Bridge::open(dock.sim.connect(), options).unwrap().device(None).unwrap();
+        let engine = SimulatedEngine::open(&*device).unwrap().unwrap();
+        let mut copier = Copier::new(&*device, engine, CopyOptions::default()).unwrap();
+        let len = copier.upload_queue().unwrap().frame_size() + 100;
+        let (mut back, mut failures) = (vec![0; len], 0);
+        for at in 0..12 {
+            let (data, mishaps) = (noise(at, len), dock.sim.stats().mishaps);
+            dock.sim.inject_after(at, Cut);
+            if copier.write(0, &data).is_err() {
+                failures += 1;
+                copier.write(0, &data).unwrap();
+            }
+            while dock.sim.stats().mishaps == mishaps {
+                device.read_config_u32(0).unwrap();
+            }
+            copier.read(0, &mut back).unwrap();
+            assert!(back == data, "{keys}: cut at transfer {at}");
+        }
+        assert!(failures > 0);
+    }
+}
+
+/// At USB 2, fetching the replies again takes over a hundred transfers.
+#[test]
+fn lost_replies_are_fetched_through_further_errors() {
+    let rig = Rig::new("usbpci,speed=high");
+    let (data, mut back) = (noise(1, 8000), vec![0; 8000]);
+    rig.memory.write(0, &data).unwrap();
+    rig.device.flush().unwrap();
+    rig.dock.sim.set_error_rate(0.05);
+    for _ in 0..4 {
+        rig.dock.sim.inject_after(1, Unacknowledged);
+        rig.memory.read(0, &mut back).unwrap();
+        assert!(back == data);
+    }
 }
 
 #[test]

@@ -6,7 +6,7 @@ mod repeat;
 use std::collections::BTreeMap;
 use std::fmt;
 
-pub(super) use repeat::{in_pieces, is_transient, repeat, unrepeated};
+pub(super) use repeat::{in_pieces, is_transient, repeat, repeat_within, unrepeated};
 
 use crate::Error;
 

@@ -48,6 +48,17 @@ pub fn repeat<P: Protocol + ?Sized, T>(
     outcome
 }
 
+/// [`repeat`], even within another one, for a step that the outer one could not make up for.
+pub fn repeat_within<P: Protocol + ?Sized, T>(
+    protocol: &mut P,
+    attempt: impl FnMut(&mut P) -> Result<T>,
+) -> Result<T> {
+    let was_repeating = std::mem::take(&mut protocol.journal().is_repeating);
+    let outcome = repeat(protocol, attempt);
+    protocol.journal().is_repeating = was_repeating;
+    outcome
+}
+
 /// [`repeat`] for `len` bytes of memory at `address`, which `access` gets as index ranges.
 /// They shrink after a failure, so even an access of very many transfers gets through.
 pub fn in_pieces(

@@ -6,7 +6,7 @@ use super::Lists;
 use super::exchange::{out_of_step, take_reply};
 use super::wire::{Failure, REPLY_HEADER, kept_reply};
 use crate::asm24::protocol::{Bank, Protocol};
-use crate::asm24::recovery::is_transient;
+use crate::asm24::recovery::{is_transient, repeat_within};
 use crate::usb::Pipe;
 use crate::{Error, ErrorKind, Result};
 
@@ -100,7 +100,9 @@ impl Lists {
         let mut results = Vec::new();
         for (sequence, list) in self.backlog.numbered(taken).filter(|(_, l)| l.result_len > 0) {
             let mut reply = vec![0; REPLY_HEADER + list.result_len];
-            self.field.read_xdata(Bank::Main, kept_reply(sequence), &mut reply)?;
+            repeat_within(&mut self.field, |field| {
+                field.read_xdata(Bank::Main, kept_reply(sequence), &mut reply)
+            })?;
             take_reply(&reply, sequence, list.result_len, &mut results)
                 .ok_or_else(|| out_of_step("the copy of another list's reply"))?;
         }
