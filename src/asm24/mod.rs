@@ -27,5 +27,6 @@ pub use link::{Link, LinkState, Telemetry};
 pub use options::Options;
 pub use protocol::Bank;
 pub use protocol::extensions::FirmwareCounters;
+pub(crate) use recovery::repeat;
 pub use recovery::{Recoveries, Recovery, RecoveryStep};
 pub use sram::SRAM_SIZE;

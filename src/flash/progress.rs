@@ -74,8 +74,10 @@ pub(super) fn retry<T>(
             done => return done,
         };
         let allowance = match error.kind() {
-            ErrorKind::Device => &mut mismatches,
-            ErrorKind::Io | ErrorKind::Timeout | ErrorKind::Protocol => &mut link_errors,
+            ErrorKind::Device if error.layer() != Layer::Usb => &mut mismatches,
+            ErrorKind::Device | ErrorKind::Io | ErrorKind::Timeout | ErrorKind::Protocol => {
+                &mut link_errors
+            }
             _ => return Err(error),
         };
         if *allowance == 0 {

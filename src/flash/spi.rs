@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::Backup;
 use super::layout::{ERASED, SECTOR};
 use crate::asm24::protocol::{Bank, Protocol};
+use crate::asm24::repeat;
 use crate::{Clock, Error, ErrorKind, Layer, Result};
 
 const BUFFER: u16 = 0x7000;
@@ -41,7 +42,6 @@ pub(super) const USABLE_READ: usize = READ_LENGTH - 1;
 const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(2);
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 const STATUS_WRITE_TIME: Duration = Duration::from_millis(10);
-const ACCESS_ATTEMPTS: usize = 4;
 const STATUS_WRITE_ATTEMPTS: usize = 5;
 
 /// The SPI controller, set up for use.
@@ -63,7 +63,7 @@ impl Spi<'_> {
         let mut spi = Spi { clock: bridge.port().clock().clone(), bridge, chunk, size: 0 };
         let clock = spi.peek(CLOCK_CONTROL)?;
         let outcome = spi.set_up(clock).and_then(|()| work(&mut spi));
-        let restored = spi.poke(CLOCK_CONTROL, clock).or_else(|_| spi.poke(CLOCK_CONTROL, clock));
+        let restored = spi.poke(CLOCK_CONTROL, clock);
         outcome.and_then(|value| restored.map(|()| value))
     }
 
@@ -195,8 +195,9 @@ impl Spi<'_> {
         registers.into_iter().zip(values).try_for_each(|(at, value)| self.poke(at, value))
     }
 
+    /// A sector takes thousands of accesses, so on a marginal cable each must be repeated alone.
     fn poke(&mut self, address: u16, byte: u8) -> Result<()> {
-        patiently(|| self.bridge.write_xdata(Bank::Main, address, &[byte]))
+        repeat(self.bridge, |bridge| bridge.write_xdata(Bank::Main, address, &[byte]))
     }
 
     fn peek(&mut self, address: u16) -> Result<u8> {
@@ -205,20 +206,8 @@ impl Spi<'_> {
     }
 
     fn fetch(&mut self, address: u16, bytes: &mut [u8]) -> Result<()> {
-        patiently(|| self.bridge.read_xdata(Bank::Main, address, bytes))
+        repeat(self.bridge, |bridge| bridge.read_xdata(Bank::Main, address, bytes))
     }
-}
-
-/// Repeats an access that a link error has spoilt. A sector takes thousands of them, so on a
-/// marginal cable none would ever be finished otherwise.
-fn patiently(mut access: impl FnMut() -> Result<()>) -> Result<()> {
-    for _ in 1..ACCESS_ATTEMPTS {
-        match access() {
-            Err(error) if error.kind() == ErrorKind::Io => {}
-            outcome => return outcome,
-        }
-    }
-    access()
 }
 
 fn stuck(what: &str, timeout: Duration) -> Error {

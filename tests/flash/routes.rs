@@ -58,6 +58,16 @@ fn corrupted_chunks_are_found_and_their_sectors_redone() {
 }
 
 #[test]
+fn the_register_route_gets_through_a_bad_cable() {
+    let (bench, new) = (Bench::new(), image("field", 1, 5000));
+    let dock = dock_running(&bench, Route::Registers, "errors=0.005");
+    bench.flash(&dock, &new).unwrap();
+    assert!(dock.sim.flash() == flash_with(&config(1), new.bytes()));
+    assert_eq!(dock.sim.flash_status(), PROTECTED);
+    assert!(dock.sim.stats().mishaps > 20);
+}
+
+#[test]
 fn unchanged_sectors_are_skipped() {
     let (bench, old) = (Bench::new(), image("field", 1, 20_000));
     let dock = bench.plug("dock", &flash_with(&config(1), old.bytes()), "");

@@ -6,7 +6,8 @@ mod repeat;
 use std::collections::BTreeMap;
 use std::fmt;
 
-pub(super) use repeat::{in_pieces, is_transient, repeat, repeat_within, unrepeated};
+pub(crate) use repeat::repeat;
+pub(super) use repeat::{in_pieces, is_transient, repeat_within, unrepeated};
 
 use crate::Error;
 

@@ -23,8 +23,9 @@ Remove all power from the dock ONCE, then run the same command again: it tests t
 it permanent. If the dock does not appear, remove all power once more and run \
 `usbpci firmware restore`.";
 
-const GO_BACK: &str = "the trial was not made permanent; `usbpci firmware restore` brings the old \
-                       firmware back, if need be after removing all power";
+const GO_BACK: &str = "\
+the trial was not made permanent; the same command tries again, and `usbpci firmware restore` \
+brings the old firmware back, if need be after removing all power";
 
 /// A restart, the slowest link training, and the firmware's own second attempt to attach.
 const COMING_BACK: Duration = Duration::from_secs(12);
