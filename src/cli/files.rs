@@ -61,20 +61,27 @@ pub fn in_pieces(len: u64, mut step: impl FnMut(u64, &mut [u8]) -> Result<()>) -
 }
 
 /// A file that replaces an older one only once it is complete.
-pub enum Output {
-    Replacing(NamedTempFile, PathBuf),
+pub struct Output {
+    sink: Sink,
+    path: PathBuf,
+}
+
+enum Sink {
+    Replacing(NamedTempFile),
     Stream(Box<dyn Write>),
 }
 
 impl Output {
     pub fn create(path: &Path) -> Result<Self> {
+        let stream =
+            |stream: Box<dyn Write>| Self { sink: Sink::Stream(stream), path: path.into() };
         let create = || -> io::Result<Self> {
             if path == Path::new("-") {
-                return Ok(Self::Stream(Box::new(io::stdout())));
+                return Ok(stream(Box::new(io::stdout())));
             }
             let old = fs::metadata(path).ok();
             if old.as_ref().is_some_and(|old| !old.is_file()) {
-                return Ok(Self::Stream(Box::new(File::create(path)?)));
+                return Ok(stream(Box::new(File::create(path)?)));
             }
             let path =
                 if old.is_some() { fs::canonicalize(path)? } else { std::path::absolute(path)? };
@@ -83,36 +90,25 @@ impl Output {
             let file =
                 tempfile::Builder::new().make_in(directory, |name| File::create_new(name))?;
             old.map_or(Ok(()), |old| file.as_file().set_permissions(old.permissions()))?;
-            Ok(Self::Replacing(file, path))
+            Ok(Self { sink: Sink::Replacing(file), path })
         };
         create().with_context(|| format!("input: creating {}", path.display()))
     }
 
+    pub fn append(&mut self, data: &[u8]) -> Result<()> {
+        match &mut self.sink {
+            Sink::Replacing(file) => file.as_file().write_all(data),
+            Sink::Stream(stream) => stream.write_all(data),
+        }
+        .with_context(|| format!("input: writing {}", self.path.display()))
+    }
+
     /// Puts the finished file in its place.
     pub fn finish(self) -> Result<()> {
-        match self {
-            Self::Stream(mut stream) => Ok(stream.flush()?),
-            Self::Replacing(file, path) => file
-                .persist(&path)
-                .map(drop)
-                .with_context(|| format!("input: saving {}", path.display())),
+        match self.sink {
+            Sink::Stream(mut stream) => stream.flush(),
+            Sink::Replacing(file) => file.persist(&self.path).map(drop).map_err(io::Error::from),
         }
-    }
-
-    fn writer(&mut self) -> &mut dyn Write {
-        match self {
-            Self::Replacing(file, _) => file,
-            Self::Stream(stream) => stream,
-        }
-    }
-}
-
-impl Write for Output {
-    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-        self.writer().write(data)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.writer().flush()
+        .with_context(|| format!("input: saving {}", self.path.display()))
     }
 }

@@ -1,6 +1,5 @@
 //! `usbpci nvme`
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -78,7 +77,7 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
             let mut file = Output::create(&output)?;
             files::in_pieces(len, |position, piece| {
                 disk.read(lba + position / block_size, piece)?;
-                Ok(file.write_all(piece)?)
+                file.append(piece)
             })?;
             file.finish()?;
             if output.as_os_str() == "-" { Ok(()) } else { report(lba, len) }

@@ -22,6 +22,13 @@ fn writes_take_values_and_files() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_full_disk_is_reported_with_the_file() {
+    let stderr = Tool::new().fails(1, "-d sim:rx7900xtx bar read 0 0 4KiB -o /dev/full");
+    assert!(stderr.contains("writing /dev/full"), "{stderr}");
+}
+
+#[test]
 fn bad_ranges_are_refused_and_an_old_file_survives() {
     let tool = Tool::new();
     tool.write("kept.bin", "precious");

@@ -11,7 +11,6 @@ mod survey;
 #[cfg(all(test, unix))]
 mod tests;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -58,7 +57,7 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
     if let Some(mut report) = report {
         json["system"] = system(context);
         json["facts"] = chain.facts;
-        writeln!(report, "{json:#}")?;
+        report.append(format!("{json:#}\n").as_bytes())?;
         report.finish()?;
     }
     match broken {

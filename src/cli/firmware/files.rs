@@ -1,6 +1,5 @@
 //! `usbpci firmware info` and `pack`, which need no dock.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -133,7 +132,7 @@ pub fn pack(context: &Context, PackArgs { file, output }: PackArgs) -> Result<()
     }
     let image = Image::pack(&code)?;
     let mut packed = Output::create(&output)?;
-    packed.write_all(image.bytes())?;
+    packed.append(image.bytes())?;
     packed.finish()?;
     if output == Path::new("-") { Ok(()) } else { Facts::of_image(&image).print(context) }
 }

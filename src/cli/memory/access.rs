@@ -1,6 +1,5 @@
 //! `read` and `write`, the same for every space.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
@@ -59,7 +58,7 @@ pub fn read(context: &Context, space: &Space, args: ReadArgs) -> Result<()> {
         let mut file = Output::create(&path)?;
         files::in_pieces(len, |position, piece| {
             space.read(offset + position, piece)?;
-            Ok(file.write_all(piece)?)
+            file.append(piece)
         })?;
         file.finish()?;
         return if path.as_os_str() == "-" { Ok(()) } else { report(context, offset, len) };

@@ -14,7 +14,6 @@ mod splitter;
 mod sram;
 mod tlps;
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -118,7 +117,7 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
         "checks": checks,
         "passed": passed, "failed": failed, "skipped": skipped,
     });
-    writeln!(report, "{json:#}")?;
+    report.append(format!("{json:#}\n").as_bytes())?;
     report.finish()?;
 
     context.print(&json, format_args!("{passed} passed, {failed} failed, {skipped} skipped"))?;
