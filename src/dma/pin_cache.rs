@@ -5,15 +5,22 @@ use std::ops::Range;
 
 use crate::{ErrorKind, Result};
 
-/// An address space and the first address of an entry in it.
+/// An address space and the last address of an entry in it, so that one search finds the first
+/// entry that a range overlaps.
 type Key = (u64, usize);
 
 struct Entry<P> {
-    end: usize,
+    start: usize,
     users: usize,
     /// Its place in the idle queue, while it has no users.
     released: u64,
     pin: P,
+}
+
+impl<P> Entry<P> {
+    fn begins_before_end_of(&self, range: &Range<usize>) -> bool {
+        !range.is_empty() && self.start < range.end
+    }
 }
 
 /// Pins of disjoint ranges in any number of address spaces; dropping a `P` unpins its range.
@@ -43,15 +50,15 @@ impl<P> PinCache<P> {
         // Claim what is there first, so that making room for the gaps cannot evict it.
         let mut gaps = Vec::new();
         let mut covered = range.start;
-        for (&(_, start), entry) in self.entries.range_mut(self.keys(space, &range)) {
-            if start > covered {
-                gaps.push(covered..start);
+        for (&(_, last), entry) in overlapping(&mut self.entries, space, &range) {
+            if entry.start > covered {
+                gaps.push(covered..entry.start);
             }
             if entry.users == 0 {
                 self.idle.remove(&entry.released);
             }
             entry.users += 1;
-            covered = entry.end;
+            covered = last + 1;
         }
         if covered < range.end {
             gaps.push(covered..range.end);
@@ -60,20 +67,23 @@ impl<P> PinCache<P> {
             let pin = self
                 .with_room(gap.len(), || pin(gap.clone()))
                 .inspect_err(|_| self.release(space, range.clone()))?;
-            let entry = Entry { end: gap.end, users: 1, released: 0, pin };
-            self.entries.insert((space, gap.start), entry);
+            let entry = Entry { start: gap.start, users: 1, released: 0, pin };
+            self.entries.insert((space, gap.end - 1), entry);
         }
         Ok(())
     }
 
     /// The pins that overlap `range`, in order.
     pub(crate) fn pins(&self, space: u64, range: Range<usize>) -> impl Iterator<Item = &P> {
-        self.entries.range(self.keys(space, &range)).map(|(_, entry)| &entry.pin)
+        self.entries
+            .range((space, range.start)..)
+            .take_while(move |(key, entry)| key.0 == space && entry.begins_before_end_of(&range))
+            .map(|(_, entry)| &entry.pin)
     }
 
     /// Ends one [`acquire`](Self::acquire) of `range`. Its entries stay pinned.
     pub(crate) fn release(&mut self, space: u64, range: Range<usize>) {
-        for (&key, entry) in self.entries.range_mut(self.keys(space, &range)) {
+        for (&key, entry) in overlapping(&mut self.entries, space, &range) {
             entry.users -= 1;
             if entry.users == 0 {
                 self.releases += 1;
@@ -85,7 +95,7 @@ impl<P> PinCache<P> {
 
     /// Unpins every entry that overlaps `range`. The caller owns the memory, so none is in use.
     pub(crate) fn invalidate(&mut self, space: u64, range: Range<usize>) {
-        let keys: Vec<_> = self.entries.range(self.keys(space, &range)).map(|(k, _)| *k).collect();
+        let keys: Vec<_> = overlapping(&mut self.entries, space, &range).map(|(k, _)| *k).collect();
         for entry in keys.iter().filter_map(|key| self.entries.remove(key)) {
             self.idle.remove(&entry.released);
         }
@@ -111,17 +121,18 @@ impl<P> PinCache<P> {
         while freed < wanted
             && let Some((_, key)) = self.idle.pop_first()
         {
-            freed += self.entries.remove(&key).map_or(0, |entry| entry.end - key.1);
+            freed += self.entries.remove(&key).map_or(0, |entry| key.1 + 1 - entry.start);
         }
         freed
     }
+}
 
-    /// The keys of the entries that overlap `range`.
-    fn keys(&self, space: u64, range: &Range<usize>) -> Range<Key> {
-        let first = match self.entries.range(..=(space, range.start)).next_back() {
-            Some((&key, entry)) if key.0 == space && entry.end > range.start => key,
-            _ => (space, range.start),
-        };
-        first..if range.is_empty() { first } else { (space, range.end) }
-    }
+fn overlapping<'a, P>(
+    entries: &'a mut BTreeMap<Key, Entry<P>>,
+    space: u64,
+    range: &Range<usize>,
+) -> impl Iterator<Item = (&'a Key, &'a mut Entry<P>)> {
+    entries
+        .range_mut((space, range.start)..)
+        .take_while(move |(key, entry)| key.0 == space && entry.begins_before_end_of(range))
 }
