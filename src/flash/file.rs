@@ -14,6 +14,13 @@ use crate::{Error, Layer, Result};
 /// The instruction with which 8051 programs begin.
 const LONG_JUMP: u8 = 0x02;
 
+/// How files begin that are easily taken for firmware.
+const LOOKALIKES: [(&[u8], &str); 3] = [
+    (b"PK\x03\x04", "a ZIP archive"),
+    (b"\x1f\x8b\x08", "a gzip archive"),
+    (b"\xff\xfe:\0", "Intel HEX in UTF-16"),
+];
+
 /// What a file holds, judged by its contents.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -93,12 +100,25 @@ impl FirmwareFile {
             Some(Err(error)) if ends_like_asm236x(bytes) => return Err(error),
             _ => {}
         }
+        if let Some(what) = lookalike(bytes) {
+            return Err(damaged(format!("this is {what}, not firmware")));
+        }
         match asm2464 {
             Err(error) if starts_like_asm2464(bytes) => Err(error),
             _ if bytes.len() <= LONGEST_BODY => Ok(Self::Binary(bytes.to_vec())),
             _ => Err(damaged("this is neither an image nor a backup, and too large for code")),
         }
     }
+}
+
+/// Bare code has no checksum, so a failed download would pack into a valid image that hangs.
+fn lookalike(bytes: &[u8]) -> Option<&'static str> {
+    let is_text = str::from_utf8(bytes).is_ok_and(|text| {
+        text.contains(char::is_whitespace)
+            && text.chars().all(|letter| letter.is_whitespace() || !letter.is_control())
+    });
+    let known = LOOKALIKES.iter().find(|(start, _)| bytes.starts_with(start));
+    known.map(|&(_, what)| what).or(is_text.then_some("text, such as a saved web page"))
 }
 
 fn is_padded(image: &Image, file: &[u8]) -> bool {

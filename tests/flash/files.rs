@@ -62,6 +62,24 @@ fn pack_wraps_binaries_and_hex_as_people_save_them() {
 }
 
 #[test]
+fn a_download_that_went_wrong_is_not_packed() {
+    let tool = Tool::new();
+    let utf16 = format!("\u{feff}{HEX}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (bytes, reason) in [
+        ("\r\n<!DOCTYPE html>\r\n<title>firmware.bin · Files</title>".into(), "web page"),
+        ("404: Not Found".into(), "text"),
+        (format!("; built today\n{HEX}").into(), "text"),
+        (utf16, "UTF-16"),
+        ([b"PK\x03\x04", &noise(1, 300)[..]].concat(), "ZIP archive"),
+        ([b"\x1f\x8b\x08\0", &noise(1, 300)[..]].concat(), "gzip archive"),
+    ] {
+        tool.write("download", bytes);
+        let stderr = tool.fails(1, "firmware pack download -o image");
+        assert!(stderr.contains(reason), "{reason}: {stderr}");
+    }
+}
+
+#[test]
 fn faulty_hex_is_refused_with_its_line() {
     for (text, reason) in [
         (HEX.replace("7A", "7B"), "line 2"),
