@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use byteorder::LE;
-use pcap_file::pcap::{PcapHeader, RawPcapPacket};
+use pcap_file::pcap::{PcapHeader, PcapReader, RawPcapPacket};
 use pcap_file::{DataLink, Endianness};
 
 use super::{
@@ -159,6 +159,12 @@ impl CaptureFile {
         if let Some((_, file)) = current.as_ref().filter(|(started, _)| started == path) {
             return Ok(Capture::resume(transport, file.clone()));
         }
+        // `--capture` with its own name forgotten takes the next word, which may be a backup.
+        if holds_something_else(path) {
+            let message = format!("{} exists and is not a capture", path.display());
+            return Err(Error::new(Layer::Input, ErrorKind::InvalidInput, message)
+                .advise("choose another name for the capture"));
+        }
         let file = File::create(path).map(Arc::new).map_err(|cause| {
             Error::io(Layer::Input, format_args!("creating {}", path.display()), cause)
         })?;
@@ -166,6 +172,11 @@ impl CaptureFile {
         *current = Some((path.into(), file));
         Ok(capture)
     }
+}
+
+fn holds_something_else(path: &Path) -> bool {
+    path.metadata().is_ok_and(|old| old.is_file() && old.len() > 0)
+        && File::open(path).is_ok_and(|old| PcapReader::new(old).is_err())
 }
 
 /// pcap-file's own message does not say what went wrong; its source does.

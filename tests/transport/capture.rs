@@ -9,12 +9,29 @@ use usbpci::sim::Simulator;
 use usbpci::usb::{Buffer, Capture, Operation, Pipe, Request, Transport};
 
 use crate::suite::{self, SRAM, read_xdata, transfer, vendor, write_xdata};
+use crate::support::Tool;
 
 #[test]
 fn conforms() {
     let dock = Simulator::new(suite::CARD).unwrap();
     suite::run(&|| Box::new(Capture::new(dock.connect(), io::sink()).unwrap()));
     assert_eq!(dock.violations(), []);
+}
+
+#[test]
+fn a_capture_replaces_only_a_capture() {
+    let tool = Tool::new();
+    tool.write("run.pcap", "");
+    tool.ok("-d sim:rtx3090 --capture run.pcap up");
+    let longer = tool.read("run.pcap");
+    tool.ok("-d sim:rtx3090 --capture run.pcap status");
+    assert!(tool.read("run.pcap").len() < longer.len());
+
+    tool.ok("-d sim:empty firmware backup -o backup");
+    let backup = tool.read("backup");
+    let stderr = tool.fails(1, "-d sim:empty firmware restore --capture backup");
+    assert!(stderr.contains("backup exists and is not a capture"), "{stderr}");
+    assert!(tool.read("backup") == backup);
 }
 
 /// One line for each packet that passes `filter`.
