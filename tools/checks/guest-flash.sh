@@ -69,7 +69,8 @@ serve() {
     await test -S "$work/$1.sock"
 }
 
-{ printf usbpci-sim:field; seq 15000; } >"$work/code.bin"
+# The zero byte keeps `pack` from refusing this as text.
+{ printf 'usbpci-sim:field\0'; seq 15000; } >"$work/code.bin"
 "$usbpci" firmware pack "$work/code.bin" -o "$work/new.bin" >/dev/null
 PATH=$PATH:/usr/sbin:/sbin mkfs.ext4 -q "$work/disk.img" 8M >/dev/null
 serve stock pm174x,fw=stock
