@@ -27,9 +27,18 @@ pub fn repeat<P: Protocol + ?Sized, T>(
     protocol: &mut P,
     mut attempt: impl FnMut(&mut P) -> Result<T>,
 ) -> Result<T> {
-    if std::mem::replace(&mut protocol.journal().is_repeating, true) {
+    if protocol.journal().is_repeating {
         return attempt(protocol);
     }
+    repeat_within(protocol, attempt)
+}
+
+/// [`repeat`], even within another one, for a step that the outer one could not make up for.
+pub fn repeat_within<P: Protocol + ?Sized, T>(
+    protocol: &mut P,
+    mut attempt: impl FnMut(&mut P) -> Result<T>,
+) -> Result<T> {
+    let was_repeating = std::mem::replace(&mut protocol.journal().is_repeating, true);
     let mut outcome = attempt(protocol);
     for pause in PAUSES_MS {
         let cause = match outcome {
@@ -44,17 +53,6 @@ pub fn repeat<P: Protocol + ?Sized, T>(
             journal.record(RecoveryStep::Repeated, &cause);
         }
     }
-    protocol.journal().is_repeating = false;
-    outcome
-}
-
-/// [`repeat`], even within another one, for a step that the outer one could not make up for.
-pub fn repeat_within<P: Protocol + ?Sized, T>(
-    protocol: &mut P,
-    attempt: impl FnMut(&mut P) -> Result<T>,
-) -> Result<T> {
-    let was_repeating = std::mem::take(&mut protocol.journal().is_repeating);
-    let outcome = repeat(protocol, attempt);
     protocol.journal().is_repeating = was_repeating;
     outcome
 }
