@@ -12,7 +12,8 @@ use crate::{Error, Layer, Result};
 pub(crate) type Keys = BTreeMap<String, String>;
 
 const KEYS: &str = "fw, speed, flash, errors, seed, cut, strict, hazards, build, silicon, link, \
-                    lanes, gen, supply, monitor, driver, serial, early-data, and for the cards \
+                    lanes, gen, supply, monitor, driver, serial, early-data, rom-checks, \
+                    restart, code-loads, warm-usb, and for the cards \
                     that take them disk, socket, ram, peer-timeout and absent";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,6 +61,37 @@ pub(crate) enum EarlyData {
     Lost,
 }
 
+/// What the ROM requires of an image's trailer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RomChecks {
+    All,
+    Marker,
+    /// The sum and the CRC.
+    Sums,
+}
+
+/// What becomes of USB when firmware starts it after a CPU restart as it does from cold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum WarmUsb {
+    /// The device stays off the bus.
+    Stuck,
+    /// SuperSpeed fails.
+    Usb2,
+    Fine,
+}
+
+/// One reading of each fact about the chip on which the sources disagree.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Readings {
+    pub rom_checks: RomChecks,
+    /// Whether every CPU restart goes through the ROM, and so loses code RAM.
+    pub restart_reloads: bool,
+    /// Whether CODE_WRITE redirects MOVX loads as well as stores.
+    pub loads_follow_code_write: bool,
+    #[expect(dead_code)]
+    pub warm_usb: WarmUsb,
+}
+
 /// The hardware around the firmware.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Dock {
@@ -76,6 +108,7 @@ pub(crate) struct Dock {
     /// Whether the flash has a serial number in its one-time area, as a dock's has.
     pub has_serial: bool,
     pub early_data: EarlyData,
+    pub readings: Readings,
 }
 
 #[derive(Clone, Debug)]
@@ -177,6 +210,19 @@ fn dock(keys: &mut Keys, build: Build) -> Result<Dock> {
         has_monitor: choose(keys, "monitor", &[("on", true), ("off", false)])?,
         has_serial: choose(keys, "serial", &[("set", true), ("blank", false)])?,
         early_data: choose(keys, "early-data", &early_data)?,
+        readings: readings(keys)?,
+    })
+}
+
+fn readings(keys: &mut Keys) -> Result<Readings> {
+    let checks =
+        [("all", RomChecks::All), ("marker", RomChecks::Marker), ("sums", RomChecks::Sums)];
+    let warm = [("stuck", WarmUsb::Stuck), ("usb2", WarmUsb::Usb2), ("fine", WarmUsb::Fine)];
+    Ok(Readings {
+        rom_checks: choose(keys, "rom-checks", &checks)?,
+        restart_reloads: choose(keys, "restart", &[("keeps", false), ("reloads", true)])?,
+        loads_follow_code_write: choose(keys, "code-loads", &[("xdata", false), ("code", true)])?,
+        warm_usb: choose(keys, "warm-usb", &warm)?,
     })
 }
 

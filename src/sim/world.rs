@@ -82,7 +82,8 @@ impl World {
     fn restart_cpu(&mut self) {
         self.chip.restart_requested = false;
         self.chip.stop_usb();
-        if self.chip.read(BOOT_MODE) & FROM_CODE_RAM == 0 {
+        let asks_for_rom = self.chip.read(BOOT_MODE) & FROM_CODE_RAM == 0;
+        if asks_for_rom || self.chip.readings().restart_reloads {
             return self.boot(timing::CPU_RESTART);
         }
         if !self.firmware.restart() {
@@ -143,7 +144,8 @@ impl World {
 /// What the ROM does at reset: it loads the image, if that is valid and the strap is low.
 fn run_rom(chip: &mut Chip) -> Program {
     let is_strapped = chip.flash.is_strapped();
-    let program = if is_strapped { Program::Rom } else { contents::program(chip.flash.cells()) };
+    let in_flash = contents::program(chip.flash.cells(), chip.readings().rom_checks);
+    let program = if is_strapped { Program::Rom } else { in_flash };
     if program != Program::Rom {
         chip.modify(BOOT_MODE, 0xFF, FROM_CODE_RAM);
     }

@@ -23,7 +23,7 @@ use super::fabric::Fabric;
 use super::flash::Nor;
 use super::hazards::Hazards;
 use super::port::Port;
-use super::spec::{Dock, Spec};
+use super::spec::{Dock, Readings, Spec};
 use super::timing::NEVER;
 use super::tlp::{Answer, Nanos, Upstream};
 use super::violations::Violations;
@@ -124,6 +124,10 @@ impl Chip {
         for (start, len) in memory::windows() {
             self.show_card(start, len);
         }
+    }
+
+    pub fn readings(&self) -> Readings {
+        self.dock.readings
     }
 
     /// The chip's time. It may be a little ahead of the host's.

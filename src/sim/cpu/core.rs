@@ -82,6 +82,7 @@ pub(super) struct Cpu {
     pub skipped: u64,
     pub instructions: u64,
     pub halted: bool,
+    pub loads_follow_code_write: bool,
     /// The fault that ended the last run, with the address of its instruction.
     pub fault: Option<(Fault, u16)>,
     /// The address of the instruction that is running.
@@ -108,6 +109,7 @@ impl Cpu {
             skipped: 0,
             instructions: 0,
             halted: false,
+            loads_follow_code_write: false,
             fault: None,
             at: 0,
             bank_offset: 0,
@@ -284,7 +286,13 @@ impl Cpu {
 
     #[inline(always)]
     pub(super) fn load(&mut self, bus: &mut impl Bus, address: u16) {
-        self.state.a = bus.read(self.clock, self.state.sfr[XBANK as usize], address);
+        let sfr = &self.state.sfr;
+        self.state.a = if self.loads_follow_code_write && sfr[PCON as usize] & PCON_CODE_WRITE != 0
+        {
+            self.code[self.code_index(address)]
+        } else {
+            bus.read(self.clock, sfr[XBANK as usize], address)
+        };
     }
 
     pub(super) fn store(&mut self, bus: &mut impl Bus, address: u16) {

@@ -7,6 +7,7 @@ use super::probe::RegisterWrite;
 use crate::sim::chip::Chip;
 use crate::sim::chip::regs::*;
 use crate::sim::firmware::{Firmware, Wake};
+use crate::sim::spec::Readings;
 use crate::sim::timing::MILLISECOND;
 use crate::sim::tlp::Nanos;
 
@@ -20,8 +21,10 @@ const RUNAWAY_PAUSE: Nanos = 10 * MILLISECOND;
 const SPI_START: u16 = 0xC8A9;
 
 /// The firmware that an image's body is, just out of reset.
-pub(crate) fn start(body: &[u8]) -> Box<dyn Firmware> {
-    Box::new(Program { cpu: Cpu::new(&image::lay_out(body), 0), fruitless: 0 })
+pub(crate) fn start(body: &[u8], readings: Readings) -> Box<dyn Firmware> {
+    let mut cpu = Cpu::new(&image::lay_out(body), 0);
+    cpu.loads_follow_code_write = readings.loads_follow_code_write;
+    Box::new(Program { cpu, fruitless: 0 })
 }
 
 struct Program {

@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::sim::cpu;
-use crate::sim::spec::FirmwareChoice;
+use crate::sim::spec::{FirmwareChoice, RomChecks};
 
 const CAPACITY: usize = 256 << 10;
 const IMAGE: usize = 0x100;
@@ -29,12 +29,18 @@ pub struct Label {
     pub product: String,
 }
 
-/// What boots from `flash`. The marker, the sum and the CRC must all be right.
-pub fn program(flash: &[u8]) -> Program {
+/// What boots from `flash`.
+pub fn program(flash: &[u8], checks: RomChecks) -> Program {
+    let checked = match checks {
+        RomChecks::All => 0..6,
+        RomChecks::Marker => 0..1,
+        RomChecks::Sums => 1..6,
+    };
     let checked_body = || {
         let (length, rest) = flash[IMAGE..].split_first_chunk()?;
         let (body, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-        (!body.is_empty() && rest.starts_with(&trailer(body))).then_some(body)
+        let is_sound = rest.get(checked.clone())? == &trailer(body)[checked.clone()];
+        (!body.is_empty() && is_sound).then_some(body)
     };
     match checked_body() {
         None => Program::Rom,
