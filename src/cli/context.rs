@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use serde_json::Value;
 use usbpci::asm24::{self, Bridge};
 use usbpci::pci::Address;
 use usbpci::text::parse_number;
@@ -93,13 +94,17 @@ impl std::error::Error for UsageError {}
 
 pub struct Context {
     pub args: GlobalArgs,
+    /// Whether the command runs on after its result, which a reader is waiting for.
+    is_server: bool,
+    held_json: Cell<Option<Value>>,
     target: OnceCell<Target>,
     excused_violations: Cell<u64>,
 }
 
 impl Context {
-    pub fn new(args: GlobalArgs) -> Self {
-        Self { args, target: OnceCell::new(), excused_violations: Cell::new(0) }
+    pub fn new(args: GlobalArgs, is_server: bool) -> Self {
+        let (held_json, target, excused_violations) = Default::default();
+        Self { args, is_server, held_json, target, excused_violations }
     }
 
     /// The selected device, not yet opened.
@@ -166,9 +171,22 @@ impl Context {
         Ok(self.target()?.device()?)
     }
 
-    /// Prints a result: `json` under `--json`, and otherwise `text`.
-    pub fn print(&self, json: &serde_json::Value, text: impl fmt::Display) -> Result<()> {
-        if self.args.json { output::line(format_args!("{json:#}")) } else { output::line(text) }
+    /// Prints a result: `json` under `--json`, and otherwise `text`. A stdout that fails does not
+    /// stop the command. JSON waits for the command's end, so that a failure can join it.
+    pub fn print(&self, json: &Value, text: impl fmt::Display) -> Result<()> {
+        if !self.args.json {
+            output::result(text);
+        } else if self.is_server {
+            output::result(format_args!("{json:#}"));
+        } else if let Some(earlier) = self.held_json.replace(Some(json.clone())) {
+            output::result(format_args!("{earlier:#}"));
+        }
+        Ok(())
+    }
+
+    /// The JSON result that is still to be printed.
+    pub fn take_json(&self) -> Option<Value> {
+        self.held_json.take()
     }
 
     /// Goes on only if `--yes` was given or the user agrees to `question`.

@@ -1,9 +1,11 @@
 //! The `usbpci` tool.
 
+mod advice;
 mod bench;
 mod bind;
 mod context;
 mod doctor;
+mod exit;
 mod files;
 mod firmware;
 mod list;
@@ -25,11 +27,10 @@ mod status;
 mod udev;
 mod up;
 
-use std::io;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
-use context::{Context, GlobalArgs, UsageError};
+use clap::{CommandFactory, Parser, Subcommand};
+use context::{Context, GlobalArgs};
 
 /// Drive a GPU or any PCIe card through an ASM2464PD USB bridge.
 #[derive(Parser)]
@@ -80,6 +81,16 @@ enum Command {
     ManPages(reference::ManPagesArgs),
 }
 
+impl Command {
+    fn is_server(&self) -> bool {
+        #[cfg(all(unix, feature = "sim"))]
+        if let Self::Sim(_) = self {
+            return true;
+        }
+        matches!(self, Self::Serve(_))
+    }
+}
+
 fn run(context: &Context, command: Command) -> anyhow::Result<()> {
     match command {
         Command::List(args) => list::run(context, args),
@@ -106,25 +117,22 @@ fn run(context: &Context, command: Command) -> anyhow::Result<()> {
         Command::Serve(args) => serve::run(context, args),
         #[cfg(all(unix, feature = "sim"))]
         Command::Sim(args) => sim::run(context, args),
-        Command::Completions(args) => reference::run_completions(args),
-        Command::ManPages(args) => reference::run_man_pages(args),
+        Command::Completions(args) => reference::run_completions(Cli::command(), args),
+        Command::ManPages(args) => reference::run_man_pages(Cli::command(), args),
     }
 }
 
 fn main() -> ExitCode {
-    let Cli { global, command } = Cli::parse();
+    let Cli { global, command } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return exit::unparsed(&error),
+    };
     // The first -v of lspci asks for decoding, as in pciutils, and not for a log.
     let is_lspci = matches!(command, Command::Lspci(_));
     output::start_logging(global.verbose.saturating_sub(is_lspci.into()));
-    let context = Context::new(global);
+    let context = Context::new(global, command.is_server());
     let outcome = run(&context, command);
-    let Err(error) = outcome.and(context.report_violations()) else { return ExitCode::SUCCESS };
-    // The reader of our output has seen enough, as `head` does.
-    if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
-    }
-    output::note(format_args!("error: {error:#}"));
-    ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
+    exit::finish(&context, outcome)
 }
 
 #[cfg(test)]

@@ -2,23 +2,54 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::OnceLock;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-/// Prints a line of the result. Unlike `println!`, it does not panic on a closed pipe.
+use crate::advice;
+
+static LOST_OUTPUT: OnceLock<io::Error> = OnceLock::new();
+
+/// Prints a line for a command whose only job is to print, and which may stop if that fails.
 pub fn line(text: impl Display) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{text}")?)
+    writeln!(io::stdout(), "{text}").context("writing to standard output")
+}
+
+/// Prints a line for a command that must go on. [`verify`] reports a failure afterwards.
+pub fn result(text: impl Display) {
+    if let Err(error) = writeln!(io::stdout(), "{text}") {
+        _ = LOST_OUTPUT.set(error);
+    }
+}
+
+/// Fails if a [`result`] could not be written.
+pub fn verify() -> Result<()> {
+    let Some(lost) = LOST_OUTPUT.get() else { return Ok(()) };
+    Err(io::Error::new(lost.kind(), lost.to_string())).context("writing to standard output")
 }
 
 /// Prints a line of advice.
 pub fn note(text: impl Display) {
-    // With stderr gone there is nobody left to tell.
-    let _ = writeln!(io::stderr(), "{text}");
+    _ = Stderr.write_all(format!("{text}\n").as_bytes());
+}
+
+/// Takes whole messages, and never fails: with stderr gone there is nobody left to tell.
+struct Stderr;
+
+impl Write for Stderr {
+    fn write(&mut self, message: &[u8]) -> io::Result<usize> {
+        _ = io::stderr().write_all(advice::for_tool(&String::from_utf8_lossy(message)).as_bytes());
+        Ok(message.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 pub fn start_logging(verbosity: u8) {
@@ -27,7 +58,7 @@ pub fn start_logging(verbosity: u8) {
     let nusb = if verbosity == 0 { LevelFilter::OFF } else { LevelFilter::TRACE };
     tracing_subscriber::fmt()
         .with_max_level(levels[usize::from(verbosity).min(levels.len() - 1)])
-        .with_writer(io::stderr)
+        .with_writer(|| Stderr)
         .with_target(false)
         .without_time()
         .finish()

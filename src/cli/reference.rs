@@ -5,10 +5,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
-use clap::CommandFactory;
+use clap::Command;
 use clap_complete::Shell;
-
-use crate::Cli;
 
 /// Print a completion script for a shell
 #[derive(clap::Args)]
@@ -30,15 +28,18 @@ pub struct ManPagesArgs {
     directory: PathBuf,
 }
 
-pub fn run_completions(CompletionsArgs { shell }: CompletionsArgs) -> Result<()> {
+pub fn run_completions(
+    mut tool: Command,
+    CompletionsArgs { shell }: CompletionsArgs,
+) -> Result<()> {
     // Written straight to a closed pipe, it would panic.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "usbpci", &mut script);
+    clap_complete::generate(shell, &mut tool, "usbpci", &mut script);
     Ok(io::stdout().write_all(&script)?)
 }
 
-pub fn run_man_pages(ManPagesArgs { directory }: ManPagesArgs) -> Result<()> {
+pub fn run_man_pages(tool: Command, ManPagesArgs { directory }: ManPagesArgs) -> Result<()> {
     fs::create_dir_all(&directory)
-        .and_then(|()| clap_mangen::generate_to(Cli::command(), &directory))
+        .and_then(|()| clap_mangen::generate_to(tool, &directory))
         .with_context(|| format!("writing man pages to {}", directory.display()))
 }

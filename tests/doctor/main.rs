@@ -5,6 +5,7 @@
 #![cfg(unix)]
 
 mod diagnoses;
+mod output;
 mod plugging;
 mod selftest;
 mod served;
