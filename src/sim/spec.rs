@@ -14,7 +14,7 @@ pub(crate) type Keys = BTreeMap<String, String>;
 const KEYS: &str = "fw, speed, flash, errors, seed, cut, strict, hazards, build, silicon, link, \
                     lanes, gen, supply, monitor, driver, serial, early-data, rom-checks, \
                     restart, code-loads, warm-usb, and for the cards \
-                    that take them disk, socket, ram, peer-timeout and absent";
+                    that take them disk, socket, ram, lockstep, peer-timeout and absent";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum FirmwareChoice {

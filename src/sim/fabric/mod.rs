@@ -172,9 +172,9 @@ impl Fabric {
         }
     }
 
-    /// When the card next does something by itself. A live card does not tell.
+    /// When the card next does something by itself. A live card tells only in lockstep.
     pub fn next_event(&self) -> Option<Nanos> {
-        self.earliest_engine().map(|(at, _)| at)
+        self.earliest_engine().map(|(at, _)| at).or_else(|| self.peer.as_ref()?.next_event())
     }
 
     /// Gives the card's first endpoint an engine. Returns false if there is no endpoint.

@@ -4,6 +4,7 @@
 //! numbers, BARs and windows that the host assigns and decides all routing; every other register
 //! is the peer's. The peer has a layout of its own, into which requests are translated.
 
+mod looks;
 mod mapping;
 mod placement;
 #[cfg(unix)]
@@ -17,8 +18,9 @@ mod wire;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::RangeInclusive;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use self::looks::Looks;
 use self::ram::SharedRam;
 use self::survey::{ROOT_PORT, Remote, Survey};
 use self::wire::Wire;
@@ -31,8 +33,6 @@ use crate::{Error, Layer, Result};
 
 const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
 const LONGEST_TIMEOUT_SECONDS: f64 = 3600.0;
-/// Comparing the RAM file takes tens of microseconds, too long to do for every dword written.
-const LOOK_INTERVAL: Duration = Duration::from_micros(100);
 
 /// A peer that has been reached.
 struct Contact {
@@ -51,7 +51,7 @@ pub(super) struct Peer {
     placed: bool,
     /// A peer that has failed is not asked again, as its replies could be out of step.
     failed: bool,
-    next_look: Instant,
+    looks: Looks,
     _process: Option<Box<dyn Send>>,
 }
 
@@ -108,6 +108,7 @@ impl Peer {
             return Ok(None);
         }
         let timeout = timeout(keys)?;
+        let looks = Looks::new(keys.remove("lockstep").as_deref())?;
         let Contact { mut wire, ram, process } = contact(&card, keys, timeout)?;
         let (specs, mut remotes): (_, Vec<_>) =
             Survey::take(&mut wire)?.functions.into_iter().unzip();
@@ -115,9 +116,8 @@ impl Peer {
         let tree = Tree::new(specs);
         placement::place(&mut wire, &tree, &mut remotes, ram.size()?)?;
         wire.drain()?;
-        let next_look = Instant::now();
         let peer =
-            Self { wire, ram, remotes, placed: true, failed: false, next_look, _process: process };
+            Self { wire, ram, remotes, placed: true, failed: false, looks, _process: process };
         Ok(Some((peer, tree)))
     }
 
@@ -192,7 +192,12 @@ impl Peer {
 
     /// Makes the next [`collect_dma`](Self::collect_dma) look, however recent the last.
     pub fn hurry(&mut self) {
-        self.next_look = Instant::now();
+        self.looks.hurry();
+    }
+
+    /// When the card's answer to the host's writes is due, if it runs in lockstep.
+    pub fn next_event(&self) -> Option<Nanos> {
+        self.looks.due().filter(|_| !self.failed)
     }
 
     /// The stand-in's register that must follow a write to the peer's at `offset`, if any.
@@ -218,7 +223,7 @@ impl Peer {
             wire.read_lanes(remote.bars[usize::from(target.bar)] + offset, lanes)
         });
         // A completion never overtakes the card's earlier DMA writes.
-        self.hurry();
+        self.looks.card_was_read();
         value
     }
 
@@ -233,6 +238,7 @@ impl Peer {
         self.access(tree, target.function, rules, |wire, remote| {
             wire.write_lanes(remote.bars[usize::from(target.bar)] + offset, data, lanes)
         });
+        self.looks.card_was_written();
     }
 
     /// Notes that a reset has cleared some of the peer's BARs and bus numbers.
@@ -253,6 +259,7 @@ impl Peer {
     pub fn host_wrote(&mut self, address: u64, data: &[u8], rules: &Rules) {
         if self.attempt(rules, |peer| peer.ram.size()).is_some() {
             self.ram.host_wrote(address, data);
+            self.looks.ram_was_written();
         }
     }
 
@@ -264,8 +271,13 @@ impl Peer {
         rules: &Rules,
         upstream: &mut dyn Upstream,
     ) {
-        if Instant::now() < self.next_look || self.attempt(rules, |peer| peer.ram.size()).is_none()
-        {
+        let catch_up = |peer: &mut Self| {
+            if peer.looks.is_lockstep() {
+                peer.wire.read(ROOT_PORT)?;
+            }
+            peer.ram.size()
+        };
+        if !self.looks.is_due(at) || self.attempt(rules, catch_up).is_none() {
             return;
         }
         for (address, data) in self.ram.card_writes() {
@@ -280,7 +292,7 @@ impl Peer {
             }
         }
         self.find_stray_dma(false, rules);
-        self.next_look = Instant::now() + LOOK_INTERVAL;
+        self.looks.looked();
     }
 
     /// Records writes outside the chip's windows, in the next part of the RAM file or all of it.

@@ -147,6 +147,25 @@ fn a_peers_dma_is_delivered_or_recorded() {
 }
 
 #[test]
+fn a_lockstep_peers_dma_arrives_at_a_modelled_time() {
+    let place = Place::new();
+    let (socket, ram_path, ram) = (place.path("socket"), place.path("ram"), place.ram());
+    place.listen(move |stream| play_card(stream, &ram));
+    let keys = [("socket", &*socket), ("ram", &*ram_path), ("lockstep", "on")];
+    let mut host = Host::open("qtest", &keys).unwrap();
+    host.open_bridges(2);
+    host.place(SLOT + 0x10, 4 * HIGH);
+    host.set(SLOT + 4, 6);
+    host.write(4 * HIGH + DOORBELL, SRAM as u32);
+    let due = host.fabric.next_event().unwrap();
+    host.fabric.advance(due - 1, &mut host.chip);
+    assert_eq!(host.chip.writes, []);
+    host.fabric.advance(due, &mut host.chip);
+    assert_eq!(host.chip.writes, [(due, SRAM)]);
+    assert_eq!(host.fabric.next_event(), None);
+}
+
+#[test]
 fn a_peer_that_goes_away_is_recorded_once() {
     let mut host = Place::new().running_card();
     host.write(4 * HIGH + HANG_UP, 0);
