@@ -18,6 +18,11 @@ impl Simulator {
         wait(py, || Ok(self.0.violations().iter().map(ToString::to_string).collect()))
     }
 
+    #[getter]
+    fn time(&self, py: Python<'_>) -> PyResult<f64> {
+        wait(py, || Ok(self.0.clock().now().as_secs_f64()))
+    }
+
     fn peek<'py>(&self, py: Python<'py>, address: u64, size: u64) -> PyResult<Bound<'py, PyBytes>> {
         bytes::new(py, size, |data| wait(py, || self.0.peek(address, data)))
     }

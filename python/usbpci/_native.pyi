@@ -216,6 +216,9 @@ class Simulator:
 
     @property
     def violations(self) -> list[str]: ...
+    @property
+    def time(self) -> float:
+        """The modelled seconds since the dock was powered."""
     def peek(self, address: int, size: int) -> bytes:
         """Read the card's memory at a bus address, past the bridge."""
     def poke(self, address: int, data: Buffer) -> None: ...
