@@ -93,12 +93,20 @@ struct Details {
     kind: ErrorKind,
     message: String,
     advice: Option<String>,
+    /// Set where the layer and kind alone would let it pass for transient.
+    is_permanent: bool,
 }
 
 impl Error {
     /// An error whose `message` names the operation and its address.
     pub fn new(layer: Layer, kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { layer, kind, message: message.into(), advice: None }))
+        Self(Box::new(Details {
+            layer,
+            kind,
+            message: message.into(),
+            advice: None,
+            is_permanent: false,
+        }))
     }
 
     /// An operating-system failure while `doing` something, such as `"opening disk.img"`.
@@ -150,6 +158,26 @@ impl Error {
     pub fn with_kind(mut self, kind: ErrorKind) -> Self {
         self.0.kind = kind;
         self
+    }
+
+    /// Marks a failure of USB that no further attempt can get past.
+    pub(crate) fn permanent(mut self) -> Self {
+        self.0.is_permanent = true;
+        self
+    }
+
+    /// Whether a USB transfer was spoilt, so that the same call may well work next time.
+    ///
+    /// An access that must not take effect twice fails as [`ErrorKind::Indeterminate`] instead,
+    /// which is never transient.
+    pub fn is_transient(&self) -> bool {
+        let is_spoilt = match self.kind() {
+            ErrorKind::Io | ErrorKind::Timeout | ErrorKind::Device => self.layer() == Layer::Usb,
+            // A reply that was cut short or belongs to another request, as a SCSI status may be.
+            ErrorKind::Protocol => matches!(self.layer(), Layer::Usb | Layer::Bridge),
+            _ => false,
+        };
+        is_spoilt && !self.0.is_permanent
     }
 
     /// The layer that found the fault.

@@ -5,12 +5,10 @@
 #![no_main]
 #![allow(dead_code, unused_imports, reason = "the library uses the rest of its modules")]
 
-#[path = "../../src/clock.rs"]
+#[path = "../../src/clock/mod.rs"]
 mod clock;
 #[path = "../../src/error.rs"]
 mod error;
-#[path = "../../src/interrupt.rs"]
-mod interrupt;
 #[path = "../../src/pci/mod.rs"]
 mod pci;
 #[path = "../../src/text.rs"]

@@ -3,30 +3,22 @@
 //! [`Bridge`] is the chip: power, link, memory and bring-up. [`Bridge::device`] hands out the
 //! card behind it as a [`PciDevice`](crate::PciDevice).
 
+// Each storey imports only those before it: options and wire, protocol, link, recovery, access,
+// sram, card. A `mod.rs` only names what its folder offers to the others.
 mod access;
-mod batch;
-mod bridge;
 mod card;
-mod combiner;
-mod config;
-mod identity;
-mod layout_cache;
 mod link;
 mod options;
 pub(crate) mod protocol;
 mod recovery;
-pub(crate) mod scsi;
-mod session;
 mod sram;
-mod tlp;
-mod xdata;
+pub(crate) mod wire;
 
-pub use bridge::{Bridge, Monitor};
-pub use identity::{Firmware, identify};
-pub use link::{Link, LinkState, Telemetry};
+pub use card::{Bridge, Monitor};
+pub use link::{Link, LinkState};
 pub use options::Options;
-pub use protocol::Bank;
 pub use protocol::extensions::FirmwareCounters;
-pub(crate) use recovery::repeat;
-pub use recovery::{Recoveries, Recovery, RecoveryStep};
-pub use sram::SRAM_SIZE;
+pub use protocol::{Recoveries, Recovery, RecoveryStep};
+pub use wire::identity::{Firmware, identify};
+pub use wire::registers::{Bank, Telemetry};
+pub use wire::sram_map::SRAM_SIZE;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::usb::Buffer;
+use crate::os::transfer_buffer::Buffer;
 use crate::{Clock, Error, ErrorKind, Layer, Result};
 
 /// One write to the ring that a lane leads to.

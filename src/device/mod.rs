@@ -6,6 +6,8 @@ mod features;
 mod host_memory;
 mod lane;
 mod region;
+#[cfg(unix)]
+pub(crate) mod volatile;
 
 use std::ops::Range;
 use std::time::Duration;

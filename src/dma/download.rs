@@ -94,7 +94,7 @@ impl<'a> DownloadQueue<'a> {
     }
 
     fn advance(&mut self) -> Result<Option<Frame>> {
-        crate::interrupt::check()?;
+        crate::clock::check_stop()?;
         if self.fetching.is_none() {
             self.start_fetch()?;
         }

@@ -117,7 +117,7 @@ impl<'a> UploadQueue<'a> {
     }
 
     fn send(&mut self) -> Result<()> {
-        crate::interrupt::check()?;
+        crate::clock::check_stop()?;
         let (first, unsent) = (self.pieces[0], self.parcels.len());
         let outcome =
             if self.stage.limits.polls_markers { self.send_marked() } else { self.send_one(first) };

@@ -9,9 +9,9 @@ use super::progress::{Event, Observer, Phase, announce, checkpoint, require_equa
 use super::spi::{BLOCK_PROTECTION, Spi};
 use super::store::{Record, Store};
 use super::{Backup, Chip, Config, ConfigSource, Job, Options, Plan, sectors, vendor};
-use crate::asm24::protocol::{self, Bank, Field, Protocol};
-use crate::asm24::scsi::Scsi;
-use crate::asm24::{self, Firmware};
+use crate::asm24::protocol::scsi::Scsi;
+use crate::asm24::protocol::{self, Field, Protocol};
+use crate::asm24::{self, Bank, Firmware};
 use crate::usb::{DeviceInfo, Port, Transport};
 use crate::{Error, ErrorKind, Layer, Result};
 

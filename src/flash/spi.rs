@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::Backup;
 use super::layout::{ERASED, SECTOR};
-use crate::asm24::protocol::{Bank, Protocol};
-use crate::asm24::repeat;
+use crate::asm24::Bank;
+use crate::asm24::protocol::{Protocol, repeat};
 use crate::{Clock, Error, ErrorKind, Layer, Result};
 
 const BUFFER: u16 = 0x7000;

@@ -7,7 +7,7 @@ use super::config::{BLOCK, BlockState};
 use super::layout::{IMAGE_END, IMAGE_START};
 use super::progress::{Event, Observer, Phase, announce, checkpoint, require_equal, retry};
 use crate::Result;
-use crate::asm24::scsi::{Data, QUICK_COMMAND, Scsi, is_refusal};
+use crate::asm24::protocol::scsi::{Data, QUICK_COMMAND, Scsi, is_refusal};
 
 const READ_CONFIG: u8 = 0xe0;
 const WRITE_CONFIG: u8 = 0xe1;

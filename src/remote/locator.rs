@@ -52,7 +52,7 @@ impl Endpoint {
                 Stream::tcp(outcome?)
             }
             #[cfg(unix)]
-            Self::Unix(path) => Stream::unix(crate::unix_socket::connect(path, limit)?),
+            Self::Unix(path) => Stream::unix(crate::os::unix_socket::connect(path, limit)?),
             #[cfg(not(unix))]
             Self::Unix(_) => Err(std::io::ErrorKind::Unsupported.into()),
         };

@@ -1,6 +1,5 @@
 //! USB transports: the seam between the bridge driver and a USB stack.
 
-mod buffer;
 mod capture;
 mod host;
 mod port;
@@ -8,7 +7,6 @@ mod port;
 pub(crate) mod redir;
 mod transport;
 
-pub use buffer::Buffer;
 pub use capture::Capture;
 pub(crate) use capture::CaptureFile;
 pub use host::{Stack, list, open};
@@ -19,6 +17,8 @@ pub use redir::{connect_redir, set_redir_plugged};
 pub use transport::{
     Completion, DeviceInfo, Fault, Operation, Pipe, Request, Setup, Speed, Transport,
 };
+
+pub use crate::os::transfer_buffer::Buffer;
 
 /// The longest bulk transfer that a transport must carry: eight times the bridge's SRAM.
 pub(crate) const MAX_TRANSFER: usize = 4 << 20;

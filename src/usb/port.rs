@@ -69,11 +69,6 @@ impl Port {
         self.counters
     }
 
-    /// False once the host controller has kept a cancelled transfer. Every call then fails at once.
-    pub fn is_alive(&self) -> bool {
-        !self.stuck
-    }
-
     pub fn in_flight(&self, pipe: Pipe) -> usize {
         self.flights[pipe as usize].len()
     }
@@ -280,6 +275,7 @@ impl Port {
         }
         let message = "the host controller completes no transfers, not even cancelled ones";
         Err(Error::new(Layer::Usb, ErrorKind::Timeout, message)
+            .permanent()
             .advise("replug the dock; if other USB devices are dead too, restart the computer"))
     }
 }

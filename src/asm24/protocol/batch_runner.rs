@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::Result;
-use crate::asm24::tlp::Tlp;
+use crate::asm24::wire::tlp::Tlp;
 use crate::device::Step;
 use crate::pci::Address;
 

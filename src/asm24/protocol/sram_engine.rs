@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::device::{Crossover, Fence, Parcel};
-use crate::usb::{Buffer, Pipe};
+use crate::usb::Buffer;
 use crate::{Error, Layer, Result};
 
 /// The lane that a queued transfer belongs to.
@@ -70,14 +70,4 @@ pub(crate) trait SramEngine {
 
     /// Where this firmware's DMA overtakes its TLP streams.
     fn crossover(&self) -> Crossover;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum EngineState {
-    /// It may still be working on the last transfer.
-    Unknown,
-    Idle,
-    DownloadArmed,
-    /// The last thing that the firmware heard of was a queued transfer on this pipe.
-    Streaming(Pipe),
 }

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use super::{Bank, Protocol};
-use crate::asm24::Firmware;
-use crate::asm24::link::LTSSM_UP;
-use crate::asm24::recovery::Journal;
-use crate::asm24::scsi::{Data, QUICK_COMMAND, Scsi, is_refusal};
-use crate::asm24::tlp::{Reply, Tlp};
+use super::interface::Protocol;
+use super::journal::Journal;
+use super::repeat::Connection;
+use super::scsi::{Data, QUICK_COMMAND, Scsi, is_refusal};
+use crate::asm24::wire::identity::Firmware;
+use crate::asm24::wire::registers::{Bank, LTSSM_UP};
+use crate::asm24::wire::tlp::{Reply, Tlp};
 use crate::usb::Port;
 use crate::{Error, ErrorKind, Layer, Result};
 
@@ -156,7 +157,7 @@ impl Stock {
     }
 }
 
-impl Protocol for Stock {
+impl Connection for Stock {
     fn port(&mut self) -> &mut Port {
         self.scsi.port()
     }
@@ -164,7 +165,9 @@ impl Protocol for Stock {
     fn journal(&mut self) -> &mut Journal {
         &mut self.journal
     }
+}
 
+impl Protocol for Stock {
     fn read_xdata(&mut self, bank: Bank, address: u16, data: &mut [u8]) -> Result<()> {
         for (index, piece) in data.chunks_mut(LONGEST_READ).enumerate() {
             let at = address + (index * LONGEST_READ) as u16;

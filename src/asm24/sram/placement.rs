@@ -1,11 +1,13 @@
 //! Choosing a buffer's place by how it will be used.
 
-use super::{COMPLETION_PAGE, FENCE_PAGE, FRONT_PAGE, SECTOR, SLOT, SRAM_BUS, SRAM_SIZE};
+use crate::asm24::wire::sram_map::{
+    COMPLETION_PAGE, FENCE_PAGE, FRONT_PAGE, SECTOR, SLOT, SRAM_BUS, SRAM_SIZE,
+};
 use crate::dma::{Bump, End};
 use crate::text::Size;
 use crate::{DmaRequest, DmaUse, Error, ErrorKind, Layer, Result};
 
-pub(super) struct Pools {
+pub(crate) struct Pools {
     /// Spans the front page too, which it takes only when nothing else fits.
     sram: Bump,
     front: Bump,

@@ -3,25 +3,27 @@
 use std::ops::Range;
 
 use super::placement::Pools;
-use super::{FRONT_PAGE, SECTOR, SLOT, SRAM_BUS, SRAM_SIZE, xdata_address};
-use crate::asm24::protocol::{Bank, Protocol, SramEngine};
-use crate::asm24::recovery::repeat;
-use crate::asm24::session::Session;
+use crate::asm24::access::Traffic;
+use crate::asm24::protocol::{Protocol, SramEngine, repeat};
+use crate::asm24::wire::registers::Bank;
+use crate::asm24::wire::sram_map::{
+    COMPLETION_PAGE, FRONT_PAGE, SECTOR, SLOT, SRAM_BUS, SRAM_SIZE, xdata_address,
+};
 use crate::device::check_range;
 use crate::{Error, ErrorKind, Layer, Result};
 
 /// The allocations and the host's copy of the SRAM.
 #[derive(Default)]
-pub(in crate::asm24) struct Sram {
-    pub(super) pools: Pools,
+pub(crate) struct Sram {
+    pub pools: Pools,
     /// What the host last wrote or fetched. It fills an upload out to its slot and sector.
     shadow: Vec<u8>,
     /// The part of the SRAM for which a download is armed.
-    pub(super) armed: Option<Range<usize>>,
+    pub armed: Option<Range<usize>>,
 }
 
 impl Sram {
-    pub(super) fn shadow(&mut self) -> &mut [u8] {
+    pub fn shadow(&mut self) -> &mut [u8] {
         self.shadow.resize(SRAM_SIZE, 0);
         &mut self.shadow
     }
@@ -34,7 +36,7 @@ impl Sram {
             .advise("write through them, or drop them first"))
     }
 
-    pub(super) fn require_unarmed(&self) -> Result<()> {
+    pub fn require_unarmed(&self) -> Result<()> {
         let Some(armed) = &self.armed else { return Ok(()) };
         let message = format!(
             "the read prepared at {:#x} holds the SRAM engine",
@@ -45,78 +47,89 @@ impl Sram {
     }
 }
 
-pub(super) fn engine(protocol: &mut dyn Protocol) -> Result<&mut dyn SramEngine> {
+pub(crate) fn engine(protocol: &mut dyn Protocol) -> Result<&mut dyn SramEngine> {
     protocol.sram().ok_or_else(|| {
         Error::unsupported(Layer::Dma, "this firmware has no DMA path to the SRAM")
             .advise("DMA needs the field firmware; see `usbpci firmware flash --help`")
     })
 }
 
-impl Session {
+impl Sram {
     /// Returns once a card that is watching the SRAM can see `data` at `offset`.
-    pub(super) fn upload(&mut self, offset: usize, data: &[u8]) -> Result<()> {
-        self.post_upload(offset, data)?;
-        engine(&mut *self.protocol)?.await_arrival()
+    pub fn upload(&mut self, traffic: &mut Traffic, offset: usize, data: &[u8]) -> Result<()> {
+        self.post_upload(traffic, offset, data)?;
+        engine(&mut *traffic.slot.protocol)?.await_arrival()
     }
 
     /// Stores `data` at `offset`, sending the rest of its first slot and last sector along.
-    fn post_upload(&mut self, offset: usize, data: &[u8]) -> Result<()> {
-        self.drain()?;
-        self.sram.require_unarmed()?;
+    fn post_upload(&mut self, traffic: &mut Traffic, offset: usize, data: &[u8]) -> Result<()> {
+        traffic.drain()?;
+        self.require_unarmed()?;
         let (slot, end) = (offset / SLOT, offset + data.len());
-        let shadow = self.sram.shadow();
+        let shadow = self.shadow();
         shadow[offset..end].copy_from_slice(data);
         let sectors = &shadow[slot * SLOT..end.next_multiple_of(SECTOR)];
         // The card is told of a buffer only after it has been written.
-        repeat(&mut *self.protocol, |protocol| engine(protocol)?.upload(slot as u8, sectors))
-            .map_err(|error| error.context(format_args!("uploading to SRAM offset {offset:#x}")))
+        repeat(&mut *traffic.slot.protocol, |protocol| {
+            engine(protocol)?.upload(slot as u8, sectors)
+        })
+        .map_err(|error| error.context(format_args!("uploading to SRAM offset {offset:#x}")))
     }
 
-    pub(super) fn arm_download(&mut self, range: Range<usize>) -> Result<()> {
-        self.drain()?;
-        self.sram.require_unarmed()?;
+    pub fn arm_download(&mut self, traffic: &mut Traffic, range: Range<usize>) -> Result<()> {
+        traffic.drain()?;
+        self.require_unarmed()?;
         let len = range.end.next_multiple_of(SECTOR);
-        repeat(&mut *self.protocol, |protocol| engine(protocol)?.arm_download(len))?;
-        self.sram.armed = Some(range);
+        repeat(&mut *traffic.slot.protocol, |protocol| engine(protocol)?.arm_download(len))?;
+        self.armed = Some(range);
         Ok(())
     }
 
     /// Brings the armed range into the shadow.
-    pub(super) fn download(&mut self) -> Result<()> {
-        self.drain()?;
-        let Some(Range { start, end }) = self.sram.armed.take() else { return Ok(()) };
-        engine(&mut *self.protocol)?
-            .download(&mut self.sram.shadow()[..end.next_multiple_of(SECTOR)])
+    pub fn download(&mut self, traffic: &mut Traffic) -> Result<()> {
+        traffic.drain()?;
+        let Some(Range { start, end }) = self.armed.take() else { return Ok(()) };
+        engine(&mut *traffic.slot.protocol)?
+            .download(&mut self.shadow()[..end.next_multiple_of(SECTOR)])
             .map_err(|error| error.context(format_args!("downloading SRAM offset {start:#x}")))
     }
 
-    pub(super) fn disarm(&mut self) {
-        if let Some((_, engine)) = self.sram.armed.take().zip(self.protocol.sram()) {
+    pub fn disarm(&mut self, traffic: &mut Traffic) {
+        if let Some((_, engine)) = self.armed.take().zip(traffic.slot.protocol.sram()) {
             engine.disarm();
         }
     }
 
     /// Reads memory that one of the CPU's windows shows.
-    pub(super) fn read_window(&mut self, bus: u64, data: &mut [u8]) -> Result<()> {
+    pub fn read_window(&mut self, traffic: &mut Traffic, bus: u64, data: &mut [u8]) -> Result<()> {
         let address = window_address(bus, data.len())?;
-        self.read_xdata(Bank::Main, address, data)
+        traffic.read_xdata(Bank::Main, address, data)
     }
 
-    pub(super) fn write_window(&mut self, bus: u64, data: &[u8]) -> Result<()> {
+    pub fn write_window(&mut self, traffic: &mut Traffic, bus: u64, data: &[u8]) -> Result<()> {
         let address = window_address(bus, data.len())?;
-        if super::COMPLETION_PAGE.span().contains(&bus) {
+        if COMPLETION_PAGE.span().contains(&bus) {
             // Whether the host's write would release the download is unknown.
-            self.sram.require_unarmed()?;
+            self.require_unarmed()?;
         }
-        self.write_xdata(Bank::Main, address, data)
+        traffic.write_xdata(Bank::Main, address, data)
     }
 
-    pub fn peek_sram(&mut self, offset: usize, data: &mut [u8]) -> Result<()> {
+    pub fn peek_sram(
+        &mut self,
+        traffic: &mut Traffic,
+        offset: usize,
+        data: &mut [u8],
+    ) -> Result<()> {
         check_range(Layer::Dma, "the SRAM", offset as u64, data.len() as u64, SRAM_SIZE as u64)?;
-        self.read_window(SRAM_BUS + offset as u64, data)
+        self.read_window(traffic, SRAM_BUS + offset as u64, data)
     }
 
-    pub fn poke_sram_queued(&mut self, uploads: &[(usize, &[u8])]) -> Result<()> {
+    pub fn poke_sram_queued(
+        &mut self,
+        traffic: &mut Traffic,
+        uploads: &[(usize, &[u8])],
+    ) -> Result<()> {
         for &(offset, data) in uploads {
             check_range(
                 Layer::Dma,
@@ -132,24 +145,24 @@ impl Session {
                     .advise("start at a multiple of 16 KiB, and give whole 512-byte sectors"));
             }
         }
-        self.sram.require_unused()?;
-        self.drain()?;
-        engine(&mut *self.protocol)?.upload_queued(uploads)
+        self.require_unused()?;
+        traffic.drain()?;
+        engine(&mut *traffic.slot.protocol)?.upload_queued(uploads)
     }
 
-    pub fn poke_sram(&mut self, offset: usize, data: &[u8]) -> Result<()> {
+    pub fn poke_sram(&mut self, traffic: &mut Traffic, offset: usize, data: &[u8]) -> Result<()> {
         check_range(Layer::Dma, "the SRAM", offset as u64, data.len() as u64, SRAM_SIZE as u64)?;
-        self.sram.require_unused()?;
+        self.require_unused()?;
         let end = offset + data.len();
         let in_whole_sectors =
-            offset == 0 && end.is_multiple_of(SECTOR) && self.protocol.sram().is_some();
+            offset == 0 && end.is_multiple_of(SECTOR) && traffic.slot.protocol.sram().is_some();
         if data.is_empty() {
             Ok(())
         } else if end <= FRONT_PAGE.len && !in_whole_sectors {
-            self.write_window(SRAM_BUS + offset as u64, data)
+            self.write_window(traffic, SRAM_BUS + offset as u64, data)
         } else if offset.is_multiple_of(SLOT) {
-            self.sram.shadow()[end..end.next_multiple_of(SECTOR)].fill(0);
-            self.post_upload(offset, data)
+            self.shadow()[end..end.next_multiple_of(SECTOR)].fill(0);
+            self.post_upload(traffic, offset, data)
         } else {
             let message = format!("an upload cannot start at SRAM offset {offset:#x}");
             Err(Error::invalid(Layer::Dma, message)
@@ -158,7 +171,7 @@ impl Session {
     }
 }
 
-pub(super) fn window_address(bus: u64, len: usize) -> Result<u16> {
+pub(crate) fn window_address(bus: u64, len: usize) -> Result<u16> {
     xdata_address(bus, len).ok_or_else(|| {
         let message = format!(
             "the host cannot read {len} bytes at {bus:#x} alone: past its first 4 KiB, the SRAM \

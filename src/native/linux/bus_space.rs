@@ -9,10 +9,10 @@ use rustix::param::page_size;
 use super::physical::{Locked, Pagemap};
 use super::sysfs::Host;
 use super::vfio::{Group, Mapping};
+use crate::device::volatile::barrier;
 use crate::device::{HostMemory, Piece, PinHolder, Segment};
 use crate::dma::pin_cache::PinCache;
 use crate::sync::lock;
-use crate::volatile::barrier;
 use crate::{ErrorKind, Result};
 
 /// One for the process, like the limit on locked memory that it works within.

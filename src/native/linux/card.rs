@@ -10,10 +10,10 @@ use super::sysfs::{Node, busy};
 use super::vfio::{self, Group};
 use super::{peers, physical};
 use crate::device::Identity;
+use crate::device::volatile::barrier;
 use crate::native::Access;
 use crate::pci::registers::{COMMAND, COMMAND_BUS_MASTER, COMMAND_MEMORY};
 use crate::pci::{CapabilityId, find_capability};
-use crate::volatile::barrier;
 use crate::{Error, ErrorKind, Layer, Result};
 
 const MEMORY_DECODING: u32 = COMMAND_MEMORY as u32;

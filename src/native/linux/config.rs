@@ -6,8 +6,8 @@ use std::os::unix::fs::FileExt;
 
 use super::sysfs::{Node, locked_down};
 use crate::device::check_config_range;
+use crate::device::volatile::barrier;
 use crate::pci::{Bar, BarKind, registers};
-use crate::volatile::barrier;
 use crate::{Error, ErrorKind, Layer, Result};
 
 /// Conventional PCI has no extended space, which then reads as all ones and ignores writes.

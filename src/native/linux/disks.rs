@@ -1,7 +1,7 @@
 //! Whether the system depends on a disk behind a function.
 
 use super::sysfs::Node;
-use crate::disks::{require_unused, targets};
+use crate::os::disks::{require_unused, targets};
 use crate::{Layer, Result};
 
 /// Refuses a function that backs a mounted file system or swap, however indirectly.

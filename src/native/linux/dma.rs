@@ -9,10 +9,10 @@ use rustix::param::page_size;
 
 use super::bus_space::{BusSpace, Pin};
 use super::card::Card;
+use crate::device::volatile::{Volatile, barrier};
 use crate::device::{DmaBuffer, DmaMemory, DmaRequest, Segment};
 use crate::sync::lock;
 use crate::text::Size;
-use crate::volatile::{Volatile, barrier};
 use crate::{Error, ErrorKind, Layer, Result};
 
 const HUGE_PAGE: usize = 2 << 20;

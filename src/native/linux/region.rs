@@ -11,9 +11,9 @@ use vfio_bindings::bindings::vfio::VFIO_REGION_INFO_FLAG_MMAP;
 use super::card::Card;
 use super::sysfs::{self, locked_down};
 use super::vfio_ioctl;
+use crate::device::volatile::{Volatile, barrier};
 use crate::device::{Caching, Region, RegionAccess};
 use crate::pci::Bar;
-use crate::volatile::{Volatile, barrier};
 use crate::{Error, ErrorKind, Layer, Result};
 
 /// The kernel's way to a BAR.

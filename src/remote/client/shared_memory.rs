@@ -6,10 +6,10 @@ use std::sync::Arc;
 use memmap2::MmapOptions;
 
 use super::Connection;
+use crate::device::volatile::{Volatile, barrier};
 use crate::device::{DmaMemory, Segment};
 use crate::remote::frame::{Command, Request};
 use crate::sync::lock;
-use crate::volatile::{Volatile, barrier};
 use crate::{DmaRequest, Error, ErrorKind, Layer, Result};
 
 const WORD: usize = size_of::<u64>();

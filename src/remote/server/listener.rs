@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fmt, io};
 
+#[cfg(unix)]
+use crate::os::unix_socket::PrivateListener;
 use crate::remote::locator::{Endpoint, default_socket_path, parse_host_and_port};
 use crate::remote::stream::{Stream, is_tick};
-#[cfg(unix)]
-use crate::unix_socket::PrivateListener;
 use crate::{Error, ErrorKind, Layer, Result};
 
 /// A bound socket for a [`Server`](super::Server). It prints as the selector that reaches it.

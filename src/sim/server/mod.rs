@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags};
 
 use super::Simulator;
-use crate::unix_socket::PrivateListener;
+use crate::os::unix_socket::PrivateListener;
 use crate::usb::redir::wait;
 use crate::{Error, ErrorKind, Layer, Result};
 use peer::Peer;

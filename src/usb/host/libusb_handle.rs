@@ -11,7 +11,7 @@ use rusb::{Context, DeviceHandle, UsbContext};
 use super::libusb_ffi::Transfer;
 use super::libusb_memory::DeviceMemory;
 use super::{Attached, Handle, discovery};
-use crate::usb::buffer::Lease;
+use crate::os::transfer_buffer::Lease;
 use crate::usb::{Buffer, Completion, Pipe, Request};
 use crate::{Error, ErrorKind, Layer, Result};
 

@@ -13,7 +13,7 @@ use nusb::transfer::{
 use nusb::{Endpoint, Interface, MaybeFuture};
 
 use super::{Attached, Handle};
-use crate::usb::buffer::Lease;
+use crate::os::transfer_buffer::Lease;
 use crate::usb::{Buffer, Completion, Fault, Pipe, Request, Setup};
 use crate::{Error, ErrorKind, Layer, Result};
 

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use super::link::{Link, wait};
 use super::note::Note;
 use super::packet::Packet;
+use crate::os::unix_socket;
 use crate::usb::{
     Buffer, Completion, DeviceInfo, Fault, MAX_TRANSFER, Operation, Pipe, Request, Transport,
 };
-use crate::{Error, ErrorKind, Layer, Result, unix_socket};
+use crate::{Error, ErrorKind, Layer, Result};
 
 /// How long the server has to accept us, to take a packet or to answer a note.
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::wire::{
+use crate::asm24::wire::list::{
     DATA_FOLLOWS, FORGET_FAILURE, Failure, KEPT_REPLIES, LIST_HEADER, Op, PAD_REPLY, REPLY_HEADER,
     Report, WANTS_REPLY, list_header,
 };

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::Lists;
-use super::wire::{Cause, Op};
+use super::pipeline::Lists;
 use crate::Result;
-use crate::asm24::protocol::{BatchRunner, Place, Progress};
-use crate::asm24::tlp::{Reply, Tlp, split_at_dwords};
+use crate::asm24::protocol::batch_runner::{BatchRunner, Place, Progress};
+use crate::asm24::wire::list::{Cause, Op};
+use crate::asm24::wire::tlp::{Reply, Tlp, split_at_dwords};
 use crate::device::{Action, Step};
 
 /// The bridge does nothing else during a poll, so a longer one is left to the host.
@@ -23,12 +23,14 @@ impl Lists {
             match (place, step.action, data.len()) {
                 (_, _, 0) => {}
                 (Place::Memory(start), Action::Write, 1..4) => {
-                    self.push_write(Tlp::memory_write(start + skip as u64, data));
+                    self.backlog.push_write(Tlp::memory_write(start + skip as u64, data));
                 }
                 (Place::Memory(start), Action::Write, _) => {
-                    self.push_writes(start + skip as u64, data);
+                    self.backlog.push_writes(start + skip as u64, data);
                 }
-                (Place::Memory(start), _, len @ 4..) => self.push_reads(start + skip as u64, len),
+                (Place::Memory(start), _, len @ 4..) => {
+                    self.backlog.push_reads(start + skip as u64, len)
+                }
                 (_, _, len) => (0..len).step_by(4).for_each(|at| {
                     let first = place.read(skip + at, len.min(4));
                     self.backlog.push(Op::Read { first, dwords: 1 }, &[]);

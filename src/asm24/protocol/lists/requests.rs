@@ -1,88 +1,162 @@
-//! The control requests that the usbpci firmware adds.
+//! What the driver asks of the usbpci firmware, as lists or as field requests.
 
-use super::Lists;
-use super::exchange::out_of_step;
-use super::wire::Report;
+use std::ops::Range;
+use std::time::Duration;
+
+use super::pipeline::Lists;
 use crate::Result;
-use crate::asm24::Firmware;
-use crate::asm24::protocol::field::{REQUEST_TIMEOUT, VENDOR_IN, VENDOR_OUT};
-use crate::usb::{DeviceInfo, Port, Setup, Speed};
+use crate::asm24::protocol::batch_runner::BatchRunner;
+use crate::asm24::protocol::extensions;
+use crate::asm24::protocol::interface::Protocol;
+use crate::asm24::protocol::journal::Journal;
+use crate::asm24::protocol::repeat::Connection;
+use crate::asm24::protocol::sram_engine::SramEngine;
+use crate::asm24::wire::list::{Cause, Op, XDATA_HEADER};
+use crate::asm24::wire::registers::{Bank, Telemetry};
+use crate::asm24::wire::tlp::{Reply, Tlp};
+use crate::usb::Port;
 
-/// The high byte of `bcdDevice`. A firmware with another is driven by the field requests.
-const PROTOCOL_MAJOR: u16 = 1;
+/// How much of a long access is encoded at a time.
+const PIECE: usize = 64 << 10;
+/// From here up, XDATA holds nothing that lists themselves change.
+const UNDISTURBED: u16 = 0xa000;
+/// The page in which cards keep fences.
+const FENCES: Range<usize> = 0xa800..0xb000;
+/// XDATA that is plain memory, so that writing it cannot upset the list that does so.
+const WINDOWS: [Range<usize>; 3] = [0xa000..0xb200, 0xb800..0xc000, 0xf000..0x1_0000];
 
-const STATUS: u8 = 0xd0;
-pub(super) const OPEN: u8 = 0xd1;
-const COUNTERS: u8 = 0xd2;
-const RESTART: u8 = 0xd3;
+const POWER: u8 = 0xf3;
+const WITHOUT_WAITING: u16 = 1;
+/// The firmware restarts 10 ms after it has agreed to.
+const RESTART_TIME: Duration = Duration::from_millis(20);
 
-const STATUS_LEN: usize = 12;
-const STATUS_TRIAL: usize = 2;
-const STATUS_REPORT: usize = 4;
-
-/// Whether the descriptors promise the requests here.
-pub(crate) fn is_extended(device: &DeviceInfo) -> bool {
-    Firmware::of(device) == Some(Firmware::Usbpci) && device.device_version >> 8 == PROTOCOL_MAJOR
+fn lies_in(range: &Range<usize>, address: u16, len: usize) -> bool {
+    range.start <= address.into() && usize::from(address) + len <= range.end
 }
 
-/// USB 1.1's packets are too small to gain anything.
-pub(crate) fn takes_lists(device: &DeviceInfo) -> bool {
-    is_extended(device) && device.speed > Speed::Full
+impl Connection for Lists {
+    fn port(&mut self) -> &mut Port {
+        self.field.endpoints.port()
+    }
+
+    fn journal(&mut self) -> &mut Journal {
+        self.field.journal()
+    }
 }
 
-/// What the usbpci firmware has counted since it started. Each count stops at 65,535.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct FirmwareCounters {
-    /// Control requests that it refused. Operating systems cause a few.
-    pub stalls: u16,
-    /// Bulk packets that were empty, out of sequence or too long for their stream.
-    pub bad_packets: u16,
-    /// Command lists in which an operation failed, or a poll ran out of time.
-    pub failed_lists: u16,
-    /// Reads and configuration writes without a good completion. Scanning the bus causes some.
-    pub failed_requests: u16,
-    /// Runs of posted writes during which the TLP engine raised its error flag.
-    pub flagged_writes: u16,
-    /// Times that it had to reset a busy SRAM engine.
-    pub engine_resets: u16,
-}
+impl Protocol for Lists {
+    fn read_xdata(&mut self, bank: Bank, address: u16, data: &mut [u8]) -> Result<()> {
+        // A list would queue behind the uploads, and the wire would run dry after it.
+        if self.is_uploading() && bank == Bank::Main && lies_in(&FENCES, address, data.len()) {
+            return self.read_beside_uploads(address, data);
+        }
+        if self.is_closed() || (bank == Bank::Main && address < UNDISTURBED) {
+            return self.field()?.read_xdata(bank, address, data);
+        }
+        let mut done = 0;
+        while done < data.len() {
+            let len = (data.len() - done).min(self.backlog.room_for_results());
+            self.backlog.push(Op::ReadXdata { bank, address: address + done as u16, len }, &[]);
+            done += len;
+        }
+        self.run_lists()?;
+        data.copy_from_slice(&self.results[..data.len()]);
+        Ok(())
+    }
 
-/// Later firmware may have more to say than `N` bytes.
-fn query<const N: usize>(port: &mut Port, request: u8) -> Result<[u8; N]> {
-    let setup = Setup { request_type: VENDOR_IN, request, value: 0, index: 0, length: N as u16 };
-    let mut record = [0; N];
-    let received = port.control_in(setup, &mut record, REQUEST_TIMEOUT)?;
-    port.require_whole(received, N).map(|()| record)
-}
+    fn write_xdata(&mut self, bank: Bank, address: u16, data: &[u8]) -> Result<()> {
+        let is_memory = WINDOWS.iter().any(|window| lies_in(window, address, data.len()));
+        // A download's gates are single bytes, and the lists would have to close again at once.
+        let is_not_worth_it = self.is_closed() && data.len() == 1;
+        if bank != Bank::Main || !is_memory || is_not_worth_it || self.is_downloading() {
+            return self.field()?.write_xdata(bank, address, data);
+        }
+        let mut done = 0;
+        while done < data.len() {
+            let len = (data.len() - done).min(self.backlog.room_for_data(XDATA_HEADER));
+            let op = Op::WriteXdata { bank, address: address + done as u16, len };
+            self.backlog.push(op, &data[done..done + len]);
+            done += len;
+        }
+        self.run_lists()
+    }
 
-pub(crate) fn counters(port: &mut Port) -> Result<FirmwareCounters> {
-    let record: [u8; 12] = query(port, COUNTERS)?;
-    let count = |index: usize| u16::from_le_bytes([record[2 * index], record[2 * index + 1]]);
-    Ok(FirmwareCounters {
-        stalls: count(0),
-        bad_packets: count(1),
-        failed_lists: count(2),
-        failed_requests: count(3),
-        flagged_writes: count(4),
-        engine_resets: count(5),
-    })
-}
+    fn post(&mut self, tlp: Tlp) -> Result<()> {
+        if self.is_downloading() {
+            return self.field.post(tlp);
+        }
+        self.backlog.push_write(tlp);
+        self.post_if_long()
+    }
 
-/// Whether a trial image has seen its copy in flash become void.
-pub(crate) fn has_voided_itself(port: &mut Port) -> Result<bool> {
-    query::<STATUS_LEN>(port, STATUS).map(|record| record[STATUS_TRIAL] == b'V')
-}
+    fn request(&mut self, tlp: Tlp) -> Result<Reply> {
+        if self.is_downloading() {
+            return self.field.request(tlp);
+        }
+        let number = self.backlog.op_count;
+        let is_write = tlp.format_type.has_data();
+        let op = if is_write { Op::WriteConfig(tlp) } else { Op::Read { first: tlp, dwords: 1 } };
+        self.backlog.push(op, &[]);
+        let Some(failure) = self.exchange()? else {
+            return Ok(Reply::Done(
+                self.results.first_chunk().map_or(0, |d| u32::from_le_bytes(*d)),
+            ));
+        };
+        match failure.cause {
+            Cause::Completion(reply) if failure.number == number => Ok(reply),
+            _ => Err(failure.into()),
+        }
+    }
 
-/// The firmware acknowledges this, and restarts a moment later.
-pub(super) fn restart(port: &mut Port) -> Result<()> {
-    let setup = Setup { request_type: VENDOR_OUT, request: RESTART, value: 0, index: 0, length: 0 };
-    port.control_out(setup, &[], REQUEST_TIMEOUT)
-}
+    fn write_dwords(&mut self, address: u64, data: &[u8]) -> Result<()> {
+        if self.is_downloading() {
+            return self.field.write_dwords(address, data);
+        }
+        data.chunks(PIECE).zip((address..).step_by(PIECE)).try_for_each(|(piece, at)| {
+            self.backlog.push_writes(at, piece);
+            self.post_if_long()
+        })
+    }
 
-impl Lists {
-    pub(super) fn status(&mut self) -> Result<Report> {
-        let record: [u8; STATUS_LEN] = query(self.field.ready()?, STATUS)?;
-        Report::decode(&record[STATUS_REPORT..]).ok_or_else(|| out_of_step("an unknown status"))
+    fn read_dwords(&mut self, address: u64, data: &mut [u8]) -> Result<()> {
+        if self.is_downloading() {
+            return self.field.read_dwords(address, data);
+        }
+        data.chunks_mut(PIECE).zip((address..).step_by(PIECE)).try_for_each(|(piece, at)| {
+            self.backlog.push_reads(at, piece.len());
+            self.run_lists().map(|()| piece.copy_from_slice(&self.results))
+        })
+    }
+
+    fn send(&mut self) -> Result<()> {
+        if self.backlog.has_unsent() { self.post_lists() } else { Ok(()) }
+    }
+
+    fn set_power(&mut self, on: bool) -> Result<()> {
+        // Writes to a dead link must not stand in the way of reviving it.
+        if let Err(error) = self.field() {
+            tracing::warn!("writes from before the slot was switched may be lost: {error}");
+        }
+        self.field()?
+            .ready()?
+            .command(POWER, on.into(), WITHOUT_WAITING, &[])
+            .map_err(|error| error.context("switching the slot"))
+    }
+
+    fn restart(&mut self) -> Result<()> {
+        let port = &mut self.field()?.ready()?.port;
+        extensions::restart(port).map(|()| port.clock().sleep(RESTART_TIME))
+    }
+
+    fn telemetry(&mut self) -> Result<Option<Telemetry>> {
+        self.field()?.telemetry()
+    }
+
+    fn sram(&mut self) -> Option<&mut dyn SramEngine> {
+        Some(self)
+    }
+
+    fn batches(&mut self) -> Option<&mut dyn BatchRunner> {
+        if self.is_downloading() { None } else { Some(self) }
     }
 }

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use super::Lists;
-use super::exchange::{out_of_step, take_reply};
-use super::wire::{Failure, REPLY_HEADER, kept_reply};
-use crate::asm24::protocol::{Bank, Protocol};
-use crate::asm24::recovery::{is_transient, repeat_within};
-use crate::usb::Pipe;
+use super::pipeline::{Lists, take_reply};
+use crate::asm24::protocol::extensions::out_of_step;
+use crate::asm24::protocol::field::Leftover;
+use crate::asm24::protocol::interface::Protocol;
+use crate::asm24::protocol::repeat::repeat_within;
+use crate::asm24::wire::list::{Failure, REPLY_HEADER, kept_reply};
+use crate::asm24::wire::registers::Bank;
 use crate::{Error, ErrorKind, Result};
 
 const MOST_ERRORS: u32 = 12;
@@ -20,7 +21,7 @@ const DRAIN_TIME: Duration = Duration::from_millis(10);
 impl Lists {
     /// Calls `step` until it gets through, finding out after each error where to go on.
     /// After a failed operation, or an error, no list is left.
-    pub(super) fn persist(
+    pub(super) fn exactly_once(
         &mut self,
         mut step: impl FnMut(&mut Self) -> Result<Option<Failure>>,
     ) -> Result<Option<Failure>> {
@@ -30,8 +31,7 @@ impl Lists {
             errors += 1;
             timeouts += u32::from(error.kind() == ErrorKind::Timeout);
             self.stop_transfers(&error);
-            let may_pass = is_transient(self, &error) || error.kind() == ErrorKind::Protocol;
-            if !may_pass || errors == MOST_ERRORS || timeouts == MOST_TIMEOUTS {
+            if !error.is_transient() || errors == MOST_ERRORS || timeouts == MOST_TIMEOUTS {
                 return Err(self.give_up(error));
             }
             tracing::debug!("resynchronising the command lists: {error}");
@@ -49,17 +49,15 @@ impl Lists {
 
     fn stop_transfers(&mut self, error: &Error) {
         if self.is_open {
-            for pipe in [Pipe::Control, Pipe::BulkOut, Pipe::BulkIn] {
-                self.field.port.abandon(pipe);
-            }
+            self.field.endpoints.abandon_transfers();
         }
         let owners = self.sending.drain(..).flatten();
         self.uploaded.extend(owners.map(|owner| (owner, Err(error.clone()))));
-        if std::mem::take(&mut self.is_landing) {
-            self.field.port.clock().sleep(LANDING_TIME);
+        if self.field.engine.end_landing() {
+            self.field.endpoints.port.clock().sleep(LANDING_TIME);
         }
-        (self.is_open, self.field.needs_clearing) = (false, true);
-        self.field.trouble = Some(error.clone());
+        self.is_open = false;
+        self.field.endpoints.spoil(Leftover::Anything, Some(error));
         self.resets += 1;
     }
 
@@ -72,7 +70,7 @@ impl Lists {
 
     fn give_up(&mut self, error: Error) -> Error {
         // Callers repeat what fails as a spoilt transfer, which must not happen to these lists.
-        let is_in_doubt = !self.backlog.is_empty() && is_transient(self, &error);
+        let is_in_doubt = !self.backlog.is_empty() && error.is_transient();
         self.backlog.discard();
         self.knows_sequence = false;
         if !is_in_doubt {
@@ -86,8 +84,11 @@ impl Lists {
         self.field.ready()?;
         if was_stale {
             // On hardware a flush has been seen to leave a packet behind.
-            self.field.port.stays_silent(2 * self.field.port.speed().bulk_packet(), DRAIN_TIME)?;
-            self.field.needs_clearing = true;
+            self.field
+                .endpoints
+                .port
+                .stays_silent(2 * self.field.endpoints.port.speed().bulk_packet(), DRAIN_TIME)?;
+            self.field.endpoints.spoil(Leftover::Anything, None);
         }
         if !self.knows_sequence {
             return Ok(None);

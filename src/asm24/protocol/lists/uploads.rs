@@ -4,13 +4,15 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::Lists;
-use super::wire::{DATA_FOLLOWS, Op, THEN_CLOSE};
+use super::pipeline::Lists;
 use crate::Result;
-use crate::asm24::protocol::field::REQUEST_TIMEOUT;
-use crate::asm24::protocol::sram_engine::EngineState;
-use crate::asm24::protocol::{Bank, Owner, Protocol, SramEngine, UploadRing};
-use crate::asm24::sram::SLOT;
+use crate::asm24::protocol::extensions::out_of_step;
+use crate::asm24::protocol::field::{Leftover, REQUEST_TIMEOUT};
+use crate::asm24::protocol::interface::Protocol;
+use crate::asm24::protocol::sram_engine::{Owner, SramEngine, UploadRing};
+use crate::asm24::wire::list::{DATA_FOLLOWS, Op, THEN_CLOSE};
+use crate::asm24::wire::registers::Bank;
+use crate::asm24::wire::sram_map::SLOT;
 use crate::device::{Crossover, Parcel};
 use crate::usb::{Buffer, Request};
 
@@ -18,12 +20,8 @@ use crate::usb::{Buffer, Request};
 const ARMING_ATTEMPTS: u32 = 6;
 
 impl Lists {
-    pub(super) fn is_uploading(&self) -> bool {
-        self.sending.iter().any(Option::is_some)
-    }
-
     pub(super) fn read_beside_uploads(&mut self, address: u16, data: &mut [u8]) -> Result<()> {
-        let failure = self.persist(|lists| {
+        let failure = self.exactly_once(|lists| {
             lists.reap_sent(false)?;
             lists.submit(lists.backlog.len())?;
             lists.finish_opening(true)?;
@@ -39,13 +37,15 @@ impl Lists {
             self.backlog.push(Op::Arm { slot, len }, &[]);
             self.backlog.mark_last(THEN_CLOSE);
             let outcome = self.run_lists();
-            self.field.engine = EngineState::Unknown;
-            self.field.needs_clearing |= outcome.is_err() || resets != self.resets;
+            self.field.engine.forget_state();
+            if outcome.is_err() || resets != self.resets {
+                self.field.endpoints.spoil(Leftover::Anything, None);
+            }
             if outcome.is_err() || resets == self.resets {
                 return outcome;
             }
         }
-        Err(super::exchange::out_of_step("no undisturbed answer to arming the SRAM engine"))
+        Err(out_of_step("no undisturbed answer to arming the SRAM engine"))
     }
 
     /// Queues a list that waits for the fence and arms the engine, and the data right behind it.
@@ -65,17 +65,17 @@ impl Lists {
         self.backlog.mark_last(DATA_FOLLOWS);
         let mut unsent = Some(bytes);
         let mut lost = None;
-        let failure = self.persist(|lists| {
+        let failure = self.exactly_once(|lists| {
             // After an error the list is gone, and only what was before it is sent again.
             let Some(bytes) = unsent.take() else {
                 return lists.submit(lists.backlog.len()).map(|()| None);
             };
             let started = lists.submit(lists.backlog.len());
             started
-                .and_then(|()| lists.field.port.start(Request::BulkOut, bytes, timeout))
+                .and_then(|()| lists.field.endpoints.port.start(Request::BulkOut, bytes, timeout))
                 .inspect_err(|error| lost = Some(error.clone()))?;
             lists.sending.push_back(Some(ring.owner));
-            (lists.is_landing, lists.field.engine) = (true, EngineState::Unknown);
+            lists.field.engine.note_landing();
             Ok(None)
         })?;
         failure.map(Into::into).or(lost).map_or(Ok(()), Err)
@@ -85,13 +85,15 @@ impl Lists {
 impl SramEngine for Lists {
     fn upload(&mut self, slot: u8, data: &[u8]) -> Result<()> {
         self.arm_for_upload(slot, data.len())?;
-        self.field.armed(|field| field.port.bulk_out(data, REQUEST_TIMEOUT))?;
-        self.is_landing = true;
+        self.field.risking(Leftover::Anything, |field| {
+            field.endpoints.port.bulk_out(data, REQUEST_TIMEOUT)
+        })?;
+        self.field.engine.note_landing();
         Ok(())
     }
 
     fn await_arrival(&mut self) -> Result<()> {
-        if self.is_landing { self.run_lists() } else { Ok(()) }
+        if self.field.engine.is_landing() { self.run_lists() } else { Ok(()) }
     }
 
     fn arm_download(&mut self, len: usize) -> Result<()> {
@@ -157,7 +159,7 @@ impl SramEngine for Lists {
                 return Ok(None);
             }
             // A failure ends up with the transfer, and so comes back on the next turn.
-            let _ = self.persist(|lists| {
+            let _ = self.exactly_once(|lists| {
                 lists.reap_oldest(true)?;
                 lists.submit(lists.backlog.len()).map(|()| None)
             });

@@ -6,8 +6,9 @@ use std::time::Duration;
 use std::{fs, io};
 
 use super::wire::Wire;
+use crate::os::unix_socket;
 use crate::text::printable;
-use crate::{Clock, Error, ErrorKind, Layer, Result, unix_socket};
+use crate::{Clock, Error, ErrorKind, Layer, Result};
 
 pub(super) fn wire(stream: UnixStream, timeout: Duration) -> io::Result<Wire> {
     stream.set_nonblocking(false)?;

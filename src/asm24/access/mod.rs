@@ -1,0 +1,10 @@
+//! A driver's accesses, in program order: combining, checking, flushing, and the card's resets.
+
+mod combiner;
+mod lifecycle;
+mod mapping;
+mod steps;
+mod traffic;
+
+pub(super) use mapping::{Mapping, mapping_of};
+pub(super) use traffic::Traffic;

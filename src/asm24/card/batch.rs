@@ -1,0 +1,79 @@
+//! Batches on firmware that runs many accesses in one exchange.
+
+use std::time::Duration;
+
+use super::function::Card;
+use crate::asm24::access::{Mapping, mapping_of};
+use crate::asm24::protocol::Progress;
+use crate::device::{Action, Batch, Space, Step};
+use crate::sync::lock;
+use crate::{Caching, Result};
+
+/// These bound what is encoded in vain when a step has to be finished by the host.
+const MOST_STEPS: usize = 1024;
+const MOST_BYTES: usize = 64 << 10;
+
+impl Card {
+    pub(super) fn run_in_lists(&self, batch: &mut Batch) -> Result<()> {
+        batch.run_with(self, |steps, completed| {
+            let mut mappings: Vec<Mapping> = Vec::new();
+            for step in &*steps {
+                if let Space::Bar(bar) = step.space
+                    && mappings.iter().all(|mapping| mapping.bar != bar)
+                {
+                    mappings.push(self.mapping(bar)?.0);
+                }
+            }
+            while *completed < steps.len() {
+                let rest = &mut steps[*completed..];
+                let (count, mut progress) = (listable(rest), Progress::default());
+                let function = self.identity.address;
+                let run = &mut rest[..count];
+                let outcome =
+                    lock(&self.session).traffic.run_steps(function, &mappings, run, &mut progress);
+                *completed += progress.steps;
+                outcome?;
+                if progress.steps < count || count == 0 {
+                    self.run_singly(&mappings, &mut steps[*completed], progress.polled)?;
+                    *completed += 1;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Other threads get their turn between the reads of a poll.
+    fn run_singly(&self, mappings: &[Mapping], step: &mut Step, polled: Duration) -> Result<()> {
+        let Step { space, offset, action, .. } = *step;
+        let (function, mapping) = (self.identity.address, mapping_of(mappings, space));
+        let mut access = || {
+            let (mut session, data) = (lock(&self.session), &mut step.data[..]);
+            match (mapping, action) {
+                (Some(bar), Action::Write) => {
+                    session.traffic.write_bar(bar, Caching::Uncached, offset, data)
+                }
+                (Some(bar), _) => session.traffic.read_bar(bar, Caching::Uncached, offset, data),
+                (None, Action::Write) => {
+                    session.traffic.write_config(function, offset as u16, data)
+                }
+                (None, _) => session.traffic.read_config(function, offset as u16, data),
+            }?;
+            Ok(data.first_chunk().map(|dword| u32::from_le_bytes(*dword)))
+        };
+        let Action::Poll { mask, value, timeout } = action else { return access().map(drop) };
+        let matched = self.clock.poll(timeout.saturating_sub(polled), || {
+            Ok(access()?.filter(|dword| dword & mask == value))
+        })?;
+        matched.map(drop).ok_or_else(|| step.poll_timed_out())
+    }
+}
+
+/// How many of `steps` can go together.
+fn listable(steps: &[Step]) -> usize {
+    let mut bytes = 0;
+    let fits = |step: &&Step| {
+        bytes += step.data.len();
+        bytes <= MOST_BYTES && (step.space, step.action) != (Space::Config, Action::Write)
+    };
+    steps.iter().take(MOST_STEPS).take_while(fits).count()
+}

@@ -1,0 +1,138 @@
+//! A function behind the bridge, as a [`PciDevice`].
+
+use std::sync::Arc;
+
+use super::dma_buffer;
+use super::session::Shared;
+use crate::asm24::access::Mapping;
+use crate::asm24::wire::sram_map::{SLOT, SRAM_SIZE};
+use crate::device::{
+    Batch, Features, Identity, RegionAccess, Reset, check_config_range, run_one_by_one,
+};
+use crate::pci::Bar;
+use crate::sync::lock;
+use crate::{
+    Caching, Clock, DmaBuffer, DmaRequest, Error, ErrorKind, Layer, PciDevice, PciDeviceExt,
+    Region, Result,
+};
+
+pub(super) struct Card {
+    pub session: Shared,
+    pub identity: Identity,
+    pub clock: Clock,
+}
+
+impl Card {
+    /// Where a memory BAR lies now, and its size.
+    pub fn mapping(&self, index: u8) -> Result<(Mapping, u64)> {
+        lock(&self.session).traffic.slot.require_well()?;
+        // Taken first: if another thread moves the BARs meanwhile, the mapping is born void.
+        let generation = lock(&self.session).traffic.slot.generation;
+        let function = self.identity.address;
+        let bar = self.memory_bar(index)?;
+        let base = bar.address.ok_or_else(|| {
+            Error::new(
+                Layer::Pcie,
+                ErrorKind::Device,
+                format!("BAR {index} of {function} has no address"),
+            )
+            .advise("run `usbpci up --force`")
+        })?;
+        Ok((Mapping { function, bar: index, base, generation }, bar.size))
+    }
+}
+
+impl PciDevice for Card {
+    fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    fn features(&self) -> Features {
+        let has_dma = lock(&self.session).traffic.slot.protocol.sram().is_some();
+        Features {
+            dma_capacity: Some(if has_dma { SRAM_SIZE } else { 0 }),
+            read_needs_completion: true,
+            dma_write_block: Some(SLOT),
+            ..Features::default()
+        }
+    }
+
+    fn clock(&self) -> Clock {
+        self.clock.clone()
+    }
+
+    fn read_config(&self, offset: u16, data: &mut [u8]) -> Result<()> {
+        check_config_range(offset, data.len())?;
+        lock(&self.session).traffic.read_config(self.identity.address, offset, data)
+    }
+
+    fn write_config(&self, offset: u16, data: &[u8]) -> Result<()> {
+        check_config_range(offset, data.len())?;
+        lock(&self.session).traffic.write_config(self.identity.address, offset, data)
+    }
+
+    fn bars(&self) -> Result<Vec<Bar>> {
+        Ok(lock(&self.session).traffic.slot.function(Some(self.identity.address))?.bars.clone())
+    }
+
+    fn resize_bar(&self, index: u8, size: u64) -> Result<()> {
+        lock(&self.session).traffic.resize_bar(self.identity.address, index, size)
+    }
+
+    fn map_bar(&self, index: u8, caching: Caching) -> Result<Region> {
+        let (mapping, size) = self.mapping(index)?;
+        let access = MappedBar { session: self.session.clone(), mapping, caching };
+        Ok(Region::new(index, size, Arc::new(access)))
+    }
+
+    fn alloc_dma(&self, request: DmaRequest) -> Result<DmaBuffer> {
+        dma_buffer::allocate(&self.session, request)
+    }
+
+    fn run(&self, batch: &mut Batch) -> Result<()> {
+        let has_lists = lock(&self.session).traffic.slot.protocol.batches().is_some();
+        if has_lists { self.run_in_lists(batch) } else { run_one_by_one(self, batch) }
+    }
+
+    fn flush(&self) -> Result<()> {
+        lock(&self.session).traffic.flush()
+    }
+
+    fn reset(&self, kind: Reset) -> Result<()> {
+        lock(&self.session).traffic.reset(self.identity.address, kind)
+    }
+}
+
+impl Drop for Card {
+    fn drop(&mut self) {
+        lock(&self.session).traffic.send_or_defer();
+    }
+}
+
+struct MappedBar {
+    session: Shared,
+    mapping: Mapping,
+    caching: Caching,
+}
+
+impl RegionAccess for MappedBar {
+    fn read(&self, offset: u64, data: &mut [u8]) -> Result<()> {
+        lock(&self.session).traffic.read_bar(&self.mapping, self.caching, offset, data)
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
+        lock(&self.session).traffic.write_bar(&self.mapping, self.caching, offset, data)
+    }
+
+    fn flush(&self) -> Result<()> {
+        lock(&self.session).traffic.flush()
+    }
+}
+
+impl Drop for MappedBar {
+    fn drop(&mut self) {
+        if self.caching == Caching::WriteCombining {
+            lock(&self.session).traffic.send_or_defer();
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! A stream's queue to the SRAM. Its transfers go past the host's copy of the SRAM, which is
+//! safe because a ring is whole slots, and no other write fills itself out from those.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::session::Shared;
+use crate::Result;
+use crate::asm24::protocol::{Owner, UploadRing};
+use crate::asm24::sram::{engine, window_address};
+use crate::asm24::wire::sram_map::SECTOR;
+use crate::device::{Crossover, Fence, Lane, Parcel};
+use crate::sync::lock;
+use crate::usb::Buffer;
+
+pub(super) struct SramLane {
+    session: Shared,
+    owner: Owner,
+    /// The ring's offset in the SRAM.
+    start: usize,
+    /// Whether the session's armed download is this lane's.
+    is_armed: bool,
+}
+
+impl SramLane {
+    pub fn new(session: Shared, start: usize) -> Self {
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        Self { session, owner: Owner(OPENED.fetch_add(1, Relaxed)), start, is_armed: false }
+    }
+}
+
+impl Lane for SramLane {
+    fn allocate(&mut self, capacity: usize) -> Buffer {
+        lock(&self.session).traffic.slot.protocol.port().allocate(capacity)
+    }
+
+    fn crossover(&mut self) -> Crossover {
+        let never = Crossover { write: usize::MAX, read: usize::MAX };
+        lock(&self.session).traffic.slot.protocol.sram().map_or(never, |engine| engine.crossover())
+    }
+
+    fn send(
+        &mut self,
+        parcels: &mut VecDeque<Parcel>,
+        most: usize,
+        fence: Option<Fence>,
+    ) -> Result<()> {
+        let fence = fence.map(|fence| window_address(fence.address, 1).map(|at| (at, fence)));
+        let ring = UploadRing { owner: self.owner, start: self.start, fence: fence.transpose()? };
+        let offset = self.start + parcels.front().map_or(0, |parcel| parcel.offset);
+        let mut session = lock(&self.session);
+        session.traffic.drain()?;
+        session.sram.require_unarmed()?;
+        engine(&mut *session.traffic.slot.protocol)?
+            .start_uploads(ring, parcels, most)
+            .map_err(|error| error.context(format_args!("uploading to SRAM offset {offset:#x}")))
+    }
+
+    fn lead(&self) -> usize {
+        self.start
+    }
+
+    fn prepare(&mut self, offset: usize, len: usize) -> Result<()> {
+        lock(&self.session).with_sram(|sram, traffic| {
+            sram.arm_download(traffic, self.start + offset..self.start + offset + len)
+        })?;
+        self.is_armed = true;
+        Ok(())
+    }
+
+    fn fetch(&mut self, offset: usize, len: usize, into: Buffer, timeout: Duration) -> Result<()> {
+        let len = (self.start + offset + len).next_multiple_of(SECTOR);
+        let mut session = lock(&self.session);
+        session.traffic.drain()?;
+        engine(&mut *session.traffic.slot.protocol)?
+            .start_download(self.owner, len, into, timeout)?;
+        (session.sram.armed, self.is_armed) = (None, false);
+        Ok(())
+    }
+
+    fn collect(&mut self, wait: bool) -> Result<Option<Buffer>> {
+        let mut session = lock(&self.session);
+        session
+            .traffic
+            .slot
+            .protocol
+            .sram()
+            .map_or(Ok(None), |engine| engine.collect(self.owner, wait))
+    }
+
+    fn cancel(&mut self) {
+        if std::mem::take(&mut self.is_armed) {
+            lock(&self.session).with_sram(|sram, traffic| sram.disarm(traffic));
+        }
+        while !matches!(self.collect(true), Ok(None)) {}
+    }
+}
+
+impl Drop for SramLane {
+    fn drop(&mut self) {
+        self.cancel();
+    }
+}

@@ -1,0 +1,154 @@
+//! Slot power and the PCIe link.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::asm24::protocol::{Protocol, repeat};
+use crate::asm24::wire::registers::{Bank, Telemetry};
+use crate::{Error, ErrorKind, Layer, Result};
+
+const LTSSM: u16 = 0xb450;
+const SLOT_3V3: u16 = 0xc656;
+const SLOT_3V3_ON: u8 = 1 << 5;
+/// In the switch bank: generation in bits 3:0, width in bits 7:4.
+const LINK_STATUS: u16 = 0x4092;
+
+/// A running link leaves its up state for a moment when it retrains.
+const RETRAIN_TIME: Duration = Duration::from_millis(50);
+/// PCIe gives a card this long between link-up and its first configuration request.
+pub(crate) const SETTLE_TIME: Duration = Duration::from_millis(100);
+
+/// How far link training has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LinkState {
+    /// The slot has no power.
+    Off,
+    /// No card answers: the slot is empty, or the card lacks its own supply.
+    Detect,
+    /// A card answers and the link is training.
+    Training,
+    /// Training has stopped in the configuration state.
+    StuckInConfiguration,
+    /// TLPs flow.
+    Up,
+}
+
+impl fmt::Display for LinkState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Off => "off",
+            Self::Detect => "detect",
+            Self::Training => "training",
+            Self::StuckInConfiguration => "stuck in configuration",
+            Self::Up => "up",
+        })
+    }
+}
+
+/// The PCIe link between the bridge and the slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Link {
+    /// The decoded state.
+    pub state: LinkState,
+    /// The raw state of the link's state machine.
+    pub ltssm: u8,
+    /// The PCIe generation, or 0 unless the link is up.
+    pub generation: u8,
+    /// The number of lanes, or 0 unless the link is up.
+    pub width: u8,
+}
+
+impl Link {
+    /// Nothing if the link is up, and otherwise the error that says why not.
+    pub fn require_up(&self) -> Result<()> {
+        let (problem, advice) = match self.state {
+            LinkState::Up => return Ok(()),
+            LinkState::Off => ("the slot has no power", "run `usbpci power on`"),
+            LinkState::Detect => (
+                "no card detected, so the slot is empty or the card has no power",
+                "seat the card, and connect the dock's 12 V supply and the card's power cables",
+            ),
+            LinkState::Training | LinkState::StuckInConfiguration => (
+                "a card is there, but link training does not finish",
+                "run `usbpci power off` and `usbpci up`; if that fails, reseat the card",
+            ),
+        };
+        let message =
+            format!("the link is down (LTSSM {:#04x}, {}): {problem}", self.ltssm, self.state);
+        Err(Error::new(Layer::Pcie, ErrorKind::LinkDown, message).advise(advice))
+    }
+}
+
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.state {
+            LinkState::Up => write!(f, "up, Gen{} x{}", self.generation, self.width),
+            state => write!(f, "{state} (LTSSM {:#04x})", self.ltssm),
+        }
+    }
+}
+
+fn register(protocol: &mut dyn Protocol, bank: Bank, address: u16) -> Result<u8> {
+    let mut byte = [0];
+    repeat(protocol, |protocol| protocol.read_xdata(bank, address, &mut byte)).map(|()| byte[0])
+}
+
+/// Switching on resets the card, so doing it twice does no more than doing it once.
+pub(crate) fn switch_slot(protocol: &mut dyn Protocol, on: bool) -> Result<()> {
+    repeat(protocol, |protocol| protocol.set_power(on))
+}
+
+pub(crate) fn telemetry(protocol: &mut dyn Protocol) -> Result<Option<Telemetry>> {
+    repeat(protocol, |protocol| protocol.telemetry())
+}
+
+fn is_up(protocol: &mut dyn Protocol) -> Result<bool> {
+    register(protocol, Bank::Main, LTSSM).map(|ltssm| protocol.is_link_up(ltssm))
+}
+
+/// Reads the link's state without waiting.
+pub(crate) fn probe(protocol: &mut dyn Protocol) -> Result<Link> {
+    let ltssm = register(protocol, Bank::Main, LTSSM)?;
+    if protocol.is_link_up(ltssm) {
+        // That stock firmware reaches this bank is known only from its disassembly.
+        let status = match register(protocol, Bank::Switch, LINK_STATUS) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => 0,
+            status => status?,
+        };
+        return Ok(Link {
+            state: LinkState::Up,
+            ltssm,
+            generation: status & 0xf,
+            width: status >> 4,
+        });
+    }
+    let state = match ltssm {
+        _ if register(protocol, Bank::Main, SLOT_3V3)? & SLOT_3V3_ON == 0 => LinkState::Off,
+        0x00..0x10 => LinkState::Detect,
+        0x4c => LinkState::StuckInConfiguration,
+        _ => LinkState::Training,
+    };
+    Ok(Link { state, ltssm, generation: 0, width: 0 })
+}
+
+/// Whether the link is up, allowing for a retraining that must not be taken for a loss.
+pub(crate) fn is_running(protocol: &mut dyn Protocol) -> Result<bool> {
+    let clock = protocol.port().clock().clone();
+    Ok(clock.poll(RETRAIN_TIME, || Ok(is_up(protocol)?.then_some(())))?.is_some())
+}
+
+/// Waits until the link is up and has stayed so while the card gets ready.
+pub(crate) fn wait(protocol: &mut dyn Protocol, timeout: Duration) -> Result<Link> {
+    let clock = protocol.port().clock().clone();
+    clock.poll(timeout, || {
+        let steady = is_up(protocol)? && {
+            clock.sleep(SETTLE_TIME);
+            is_up(protocol)?
+        };
+        Ok(steady.then_some(()))
+    })?;
+    let link = probe(protocol)?;
+    link.require_up().map(|()| link)
+}

@@ -1,0 +1,165 @@
+//! The one owner of the endpoints' state, and the blocking transfers on them.
+
+use std::time::Duration;
+
+use crate::asm24::protocol::journal::{Journal, RecoveryStep};
+use crate::asm24::protocol::repeat::Connection;
+use crate::asm24::wire::registers::Bank;
+use crate::usb::{Operation, Pipe, Port, Setup};
+use crate::{Error, ErrorKind, Layer, Result};
+
+pub(crate) const VENDOR_IN: u8 = 0xc0;
+pub(crate) const VENDOR_OUT: u8 = 0x40;
+pub(super) const READ_XDATA: u8 = 0xe4;
+const WRITE_XDATA: u8 = 0xe5;
+pub(super) const POWER: u8 = 0xf3;
+
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+/// Switching on blocks the firmware for up to 2.1 s.
+const POWER_TIMEOUT: Duration = Duration::from_secs(10);
+/// With the timeout before it, one probe outlasts the longest request.
+const PROBE_TIMEOUT: Duration = Duration::from_millis(300);
+const PROBES: usize = 3;
+
+/// What a transfer that did not finish may have left behind, mildest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Leftover {
+    /// Part of a TLP stream. The SRAM engine had no part in it.
+    Stream,
+    /// An armed endpoint or SRAM engine.
+    Anything,
+}
+
+/// Its transfers neither wait for the SRAM engine nor clear leftovers: `Field::ready` does both.
+pub(crate) struct Endpoints {
+    pub port: Port,
+    journal: Journal,
+    gap: Duration,
+    /// The time before which the firmware may still be busy with the last request.
+    quiet_until: Duration,
+    leftover: Option<Leftover>,
+    /// The failure behind the leftover, for the journal.
+    cause: Option<Error>,
+}
+
+impl Connection for Endpoints {
+    fn port(&mut self) -> &mut Port {
+        &mut self.port
+    }
+
+    fn journal(&mut self) -> &mut Journal {
+        &mut self.journal
+    }
+}
+
+impl Endpoints {
+    pub(super) fn new(port: Port, gap: Duration) -> Self {
+        let journal = Journal::default();
+        Self { port, journal, gap, quiet_until: Duration::ZERO, leftover: None, cause: None }
+    }
+
+    /// Has the endpoints cleared before their next use.
+    pub fn spoil(&mut self, leftover: Leftover, cause: Option<&Error>) {
+        self.leftover = self.leftover.max(Some(leftover));
+        self.cause = cause.cloned().or(self.cause.take());
+    }
+
+    /// Hands what is left over to the caller, who clears it.
+    pub(super) fn take_leftover(&mut self) -> Option<Leftover> {
+        self.leftover.take()
+    }
+
+    pub(super) fn record_clearing(&mut self, step: RecoveryStep) {
+        if let Some(cause) = self.cause.take() {
+            self.journal.record(step, &cause);
+        }
+    }
+
+    pub fn abandon_transfers(&mut self) {
+        for pipe in [Pipe::Control, Pipe::BulkOut, Pipe::BulkIn] {
+            self.port.abandon(pipe);
+        }
+    }
+
+    pub(super) fn start_gap(&mut self) {
+        self.quiet_until = self.port.clock().now().saturating_add(self.gap);
+    }
+
+    pub(super) fn wait_out_gap(&self) {
+        let clock = self.port.clock();
+        clock.sleep(self.quiet_until.saturating_sub(clock.now()));
+    }
+
+    pub fn command(&mut self, request: u8, value: u16, index: u16, data: &[u8]) -> Result<()> {
+        let length = data.len() as u16;
+        let setup = Setup { request_type: VENDOR_OUT, request, value, index, length };
+        let timeout = if request == POWER { POWER_TIMEOUT } else { REQUEST_TIMEOUT };
+        self.port.control_out(setup, data, timeout).map_err(|error| self.explain_silence(error))
+    }
+
+    pub(super) fn query(
+        &mut self,
+        request: u8,
+        value: u16,
+        index: u16,
+        data: &mut [u8],
+    ) -> Result<()> {
+        let length = data.len() as u16;
+        let setup = Setup { request_type: VENDOR_IN, request, value, index, length };
+        let received = self.port.control_in(setup, data, REQUEST_TIMEOUT);
+        let received = received.map_err(|error| self.explain_silence(error))?;
+        self.port.require_whole(received, data.len())
+    }
+
+    pub(super) fn receive(&mut self, data: &mut [u8], timeout: Duration) -> Result<()> {
+        let received = self.port.bulk_in(data, timeout);
+        let received = received.map_err(|error| self.explain_silence(error))?;
+        self.port.require_whole(received, data.len())
+    }
+
+    pub(super) fn read_xdata(&mut self, bank: Bank, address: u16, data: &mut [u8]) -> Result<()> {
+        // More than one packet gets no terminator, and 255 is the most seen on hardware.
+        let limit = if self.port.speed().is_super() { 255 } else { 64 };
+        for (index, piece) in data.chunks_mut(limit).enumerate() {
+            let at = address + (index * limit) as u16;
+            self.query(READ_XDATA, at, (bank as u16) << 8, piece)
+                .map_err(|error| error.context(format_args!("reading XDATA {at:#06x}")))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn write_xdata(&mut self, bank: Bank, address: u16, data: &[u8]) -> Result<()> {
+        for (&byte, at) in data.iter().zip(address..=u16::MAX) {
+            self.command(WRITE_XDATA, at, u16::from_le_bytes([byte, bank as u8]), &[])
+                .map_err(|error| error.context(format_args!("writing XDATA {at:#06x}")))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn standard(&mut self, operation: Operation) -> Result<()> {
+        self.port.perform(operation).map_err(|error| self.explain_silence(error))
+    }
+
+    /// After a timeout, tells a lost transfer from a firmware or host controller that is dead.
+    pub(super) fn explain_silence(&mut self, error: Error) -> Error {
+        if error.kind() != ErrorKind::Timeout || !error.is_transient() {
+            return error;
+        }
+        self.port.abandon(Pipe::Control);
+        let setup =
+            Setup { request_type: VENDOR_IN, request: READ_XDATA, value: 0, index: 0, length: 1 };
+        for _ in 0..PROBES {
+            self.port.clock().sleep(self.gap);
+            match self.port.control_in(setup, &mut [0], PROBE_TIMEOUT) {
+                Ok(_) => return error,
+                Err(worse) if !worse.is_transient() => return worse.context(error.message()),
+                Err(other) if other.kind() != ErrorKind::Timeout => return error,
+                Err(_) => {}
+            }
+        }
+        let message = "the firmware has hung, as it does when the TLP engine stops during a read";
+        Error::new(Layer::Bridge, ErrorKind::Timeout, message).context(error.message()).advise(
+            "no request can free it: remove all power from the dock, its own supply included",
+        )
+    }
+}

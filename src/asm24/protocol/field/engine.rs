@@ -1,0 +1,206 @@
+//! The one owner of the SRAM engine's state, and of the transfers that are queued for it.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::endpoints::{Endpoints, Leftover};
+use crate::asm24::protocol::repeat::repeat;
+use crate::asm24::protocol::sram_engine::Owner;
+use crate::asm24::wire::registers::Bank;
+use crate::usb::{Buffer, Pipe};
+use crate::{Error, ErrorKind, Layer, Result};
+
+const STATUS: u16 = 0xc450;
+const STATUS_BUSY: u8 = 1 << 1;
+const IDLE_TIMEOUT: Duration = Duration::from_millis(500);
+
+const ENGINE_RESET: u16 = 0xc42a;
+const STORAGE_RESET: u16 = 0x900b;
+const BRIDGE_CONTROL: u16 = 0xb298;
+/// The pulses that free a busy engine: a register, the bits to keep and the bits to set.
+const RESET_STEPS: [(u16, u8, u8); 8] = [
+    (ENGINE_RESET, 0xff, 0x01),
+    (STORAGE_RESET, 0xff, 0x01),
+    (ENGINE_RESET, 0xff, 0x08),
+    (ENGINE_RESET, 0xfe, 0x00),
+    (STORAGE_RESET, 0xfe, 0x00),
+    (ENGINE_RESET, 0xf7, 0x00),
+    (BRIDGE_CONTROL, 0xff, 0x04),
+    (BRIDGE_CONTROL, 0xfb, 0x00),
+];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum State {
+    /// It may still be working on the last transfer.
+    #[default]
+    Unknown,
+    Idle,
+    DownloadArmed,
+    /// The last thing that the firmware heard of was a queued transfer on this pipe.
+    Streaming(Pipe),
+}
+
+#[derive(Default)]
+pub(crate) struct Engine {
+    state: State,
+    /// Whether an upload that a command list armed may be on its way into the SRAM.
+    /// The firmware holds later lists back for it.
+    is_landing: bool,
+    /// The owners and lengths of the transfers that lanes have queued, oldest first.
+    flying: VecDeque<(Owner, usize)>,
+    ended: VecDeque<(Owner, Result<Buffer>)>,
+}
+
+impl Engine {
+    /// Such a download has the IN endpoint.
+    pub fn is_download_armed(&self) -> bool {
+        self.state == State::DownloadArmed
+    }
+
+    pub fn is_streaming(&self, pipe: Pipe) -> bool {
+        self.state == State::Streaming(pipe)
+    }
+
+    pub fn is_landing(&self) -> bool {
+        self.is_landing
+    }
+
+    /// Notes that the engine has been given work, or has been reset.
+    pub fn forget_state(&mut self) {
+        self.state = State::Unknown;
+    }
+
+    pub fn note_armed_download(&mut self) {
+        self.state = State::DownloadArmed;
+    }
+
+    /// Has the next request wait for the transfers on `pipe`.
+    pub fn note_streaming(&mut self, pipe: Pipe) {
+        self.state = State::Streaming(pipe);
+    }
+
+    pub fn note_queued(&mut self, owner: Owner, len: usize) {
+        self.flying.push_back((owner, len));
+    }
+
+    pub fn note_landing(&mut self) {
+        (self.state, self.is_landing) = (State::Unknown, true);
+    }
+
+    /// Returns whether an upload was landing.
+    pub fn end_landing(&mut self) -> bool {
+        std::mem::take(&mut self.is_landing)
+    }
+
+    /// Lets the queued transfers end. Every request but a stream's own comes through here first,
+    /// so none meets an endpoint or the engine in use.
+    pub fn finish_streaming(&mut self, endpoints: &mut Endpoints) -> Result<()> {
+        let State::Streaming(pipe) = self.state else { return Ok(()) };
+        self.finish_queued(endpoints, 0)?;
+        self.state = State::Unknown;
+        if pipe != Pipe::BulkOut {
+            return Ok(());
+        }
+        self.wait_until_idle(endpoints)
+            .inspect_err(|error| endpoints.spoil(Leftover::Anything, Some(error)))
+    }
+
+    /// Waits until only `keep` queued transfers are in flight.
+    pub fn finish_queued(&mut self, endpoints: &mut Endpoints, keep: usize) -> Result<()> {
+        let State::Streaming(pipe) = self.state else { return Ok(()) };
+        while self.flying.len() > keep {
+            let ((owner, len), port) = (self.flying[0], &mut endpoints.port);
+            let buffer = port
+                .finish(pipe)
+                .and_then(|buffer| port.require_whole(buffer.len(), len).map(|()| buffer))
+                .map_err(|error| if pipe == Pipe::BulkIn { blame_card(error) } else { error })
+                .inspect_err(|error| self.fail_queued(endpoints, error))?;
+            self.flying.pop_front();
+            self.ended.push_back((owner, Ok(buffer)));
+        }
+        Ok(())
+    }
+
+    /// Tells the owners too, since the failure may have been met by somebody else's request.
+    pub fn fail_queued(&mut self, endpoints: &mut Endpoints, error: &Error) {
+        self.ended.extend(self.flying.drain(..).map(|(owner, _)| (owner, Err(error.clone()))));
+        endpoints.abandon_transfers();
+        endpoints.spoil(Leftover::Anything, Some(error));
+        self.state = State::Unknown;
+    }
+
+    /// The buffer of `owner`'s oldest transfer. Without `wait`, only if that has ended.
+    pub fn collect(
+        &mut self,
+        endpoints: &mut Endpoints,
+        owner: Owner,
+        wait: bool,
+    ) -> Result<Option<Buffer>> {
+        loop {
+            if let Some(index) = self.ended.iter().position(|entry| entry.0 == owner) {
+                return self.ended.remove(index).map(|entry| entry.1).transpose();
+            }
+            if !wait || self.flying.iter().all(|entry| entry.0 != owner) {
+                return Ok(None);
+            }
+            // A failure ends up with the transfer, and so comes back on the next turn.
+            let _ = self.finish_queued(endpoints, self.flying.len() - 1);
+        }
+    }
+
+    /// Arming a busy engine has been seen to lose the first sectors of the next transfer.
+    fn becomes_idle(&mut self, endpoints: &mut Endpoints) -> Result<bool> {
+        if self.state == State::Idle {
+            return Ok(true);
+        }
+        let clock = endpoints.port.clock().clone();
+        let idle =
+            clock.poll(IDLE_TIMEOUT, || Ok((!is_busy(endpoints)?).then_some(State::Idle)))?;
+        self.state = idle.unwrap_or(self.state);
+        Ok(idle.is_some())
+    }
+
+    pub fn wait_until_idle(&mut self, endpoints: &mut Endpoints) -> Result<()> {
+        if self.becomes_idle(endpoints)? {
+            return Ok(());
+        }
+        let message = format!("the SRAM engine (XDATA {STATUS:#06x}) stays busy");
+        Err(Error::new(Layer::Bridge, ErrorKind::Timeout, message)
+            .advise("remove all power from the dock"))
+    }
+
+    /// Makes the engine idle, and returns whether that took a reset.
+    pub fn free(&mut self, endpoints: &mut Endpoints) -> Result<bool> {
+        if self.becomes_idle(endpoints)? {
+            return Ok(false);
+        }
+        repeat(endpoints, reset)?;
+        self.wait_until_idle(endpoints).map(|()| true)
+    }
+}
+
+pub(super) fn is_busy(endpoints: &mut Endpoints) -> Result<bool> {
+    let mut status = [0];
+    repeat(endpoints, |endpoints| endpoints.read_xdata(Bank::Main, STATUS, &mut status))?;
+    Ok(status[0] & STATUS_BUSY != 0)
+}
+
+/// Does what SET_CONFIGURATION does in builds since August 2026. No host has been seen to do
+/// it, so it is only the last resort before giving up.
+fn reset(endpoints: &mut Endpoints) -> Result<()> {
+    for (register, keep, set) in RESET_STEPS {
+        let mut value = [0];
+        endpoints.read_xdata(Bank::Main, register, &mut value)?;
+        endpoints.write_xdata(Bank::Main, register, &[value[0] & keep | set])?;
+    }
+    Ok(())
+}
+
+pub(super) fn blame_card(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Timeout => {
+            error.advise("the card must write to the completion buffer after `prepare_read`")
+        }
+        _ => error,
+    }
+}

@@ -1,0 +1,204 @@
+//! The lists in flight: sending them and taking their replies, with no second attempt.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::backlog::Backlog;
+use crate::Result;
+use crate::asm24::options::Options;
+use crate::asm24::protocol::extensions::{self, OPEN, out_of_step};
+use crate::asm24::protocol::field::{Field, REQUEST_TIMEOUT, VENDOR_OUT};
+use crate::asm24::protocol::sram_engine::Owner;
+use crate::asm24::wire::list::{Failure, REPLY_HEADER, Report, THEN_CLOSE};
+use crate::usb::{Buffer, Pipe, Request, Setup};
+
+/// What a list of nothing but fills takes.
+const LONGEST_LIST: Duration = Duration::from_millis(20);
+/// How often a wait for a reply looks whether its lists have failed to go out.
+const WATCH_INTERVAL: Duration = Duration::from_millis(20);
+
+/// A bridge that runs the usbpci firmware.
+pub(crate) struct Lists {
+    pub(super) field: Field,
+    pub(super) backlog: Backlog,
+    /// What the last exchange read.
+    pub(super) results: Vec<u8>,
+    /// The OUT transfers in flight: lists, or a lane's data.
+    pub(super) sending: VecDeque<Option<Owner>>,
+    pub(super) uploaded: VecDeque<(Owner, Result<Buffer>)>,
+    pub(super) is_open: bool,
+    pub(super) knows_sequence: bool,
+    /// How often an error has had the endpoints, and with them the SRAM engine, reset.
+    pub(super) resets: u64,
+    pub(super) self_rearm: bool,
+}
+
+impl Lists {
+    pub fn new(field: Field, options: &Options) -> Self {
+        Self {
+            backlog: Backlog::new(field.endpoints.port.speed().bulk_packet()),
+            field,
+            results: Vec::new(),
+            sending: VecDeque::new(),
+            uploaded: VecDeque::new(),
+            is_open: false,
+            knows_sequence: false,
+            resets: 0,
+            self_rearm: options.self_rearm,
+        }
+    }
+
+    /// An armed download has the IN endpoint, so no list could be answered.
+    pub(super) fn is_downloading(&self) -> bool {
+        self.field.engine.is_download_armed()
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        !self.is_open && self.backlog.is_empty() && !self.field.engine.is_landing()
+    }
+
+    pub(super) fn is_uploading(&self) -> bool {
+        self.sending.iter().any(Option::is_some)
+    }
+
+    pub(super) fn status(&mut self) -> Result<Report> {
+        extensions::status(&mut self.field.ready()?.port)
+    }
+
+    /// The lists are queued behind the request: until it has armed the endpoint, that holds them.
+    fn open(&mut self) -> Result<()> {
+        self.field.ready()?;
+        if !self.knows_sequence {
+            self.backlog.first = self.status()?.sequence;
+            self.knows_sequence = true;
+        }
+        let setup =
+            Setup { request_type: VENDOR_OUT, request: OPEN, value: 0, index: 0, length: 0 };
+        let request = Request::Control { setup, timeout: REQUEST_TIMEOUT };
+        let buffer = self.field.endpoints.port.spare_buffer();
+        self.field.endpoints.port.start(request, buffer, REQUEST_TIMEOUT)?;
+        self.is_open = true;
+        Ok(())
+    }
+
+    /// Starts what is unsent among the first `count` lists.
+    pub(super) fn submit(&mut self, count: usize) -> Result<()> {
+        if !self.backlog.has_unsent() {
+            return Ok(());
+        }
+        if !self.is_open {
+            self.open()?;
+        }
+        let mut transfer = self.field.endpoints.port.spare_buffer();
+        self.backlog.take_unsent(count, self.is_uploading(), &mut transfer);
+        let timeout = REQUEST_TIMEOUT + LONGEST_LIST * count as u32;
+        self.field.endpoints.port.start(Request::BulkOut, transfer, timeout)?;
+        self.sending.push_back(None);
+        Ok(())
+    }
+
+    /// Collects the finished OUT transfers, or with `wait` all of them.
+    pub(super) fn reap_sent(&mut self, wait: bool) -> Result<()> {
+        self.finish_opening(wait)?;
+        while self.reap_oldest(wait)? {}
+        Ok(())
+    }
+
+    pub(super) fn finish_opening(&mut self, wait: bool) -> Result<()> {
+        if self.is_open && self.field.endpoints.port.in_flight(Pipe::Control) > 0 {
+            self.reap(Pipe::Control, wait)?
+                .into_iter()
+                .for_each(|b| self.field.endpoints.port.recycle(b));
+        }
+        Ok(())
+    }
+
+    /// Whether there was an OUT transfer to collect.
+    pub(super) fn reap_oldest(&mut self, wait: bool) -> Result<bool> {
+        let Some(&owner) = self.sending.front() else { return Ok(false) };
+        let Some(buffer) = self.reap(Pipe::BulkOut, wait)? else { return Ok(false) };
+        self.sending.pop_front();
+        match owner {
+            Some(owner) => self.uploaded.push_back((owner, Ok(buffer))),
+            None => self.field.endpoints.port.recycle(buffer),
+        }
+        Ok(true)
+    }
+
+    fn reap(&mut self, pipe: Pipe, wait: bool) -> Result<Option<Buffer>> {
+        let port = &mut self.field.endpoints.port;
+        if wait { port.finish(pipe).map(Some) } else { port.try_finish(pipe) }
+    }
+
+    pub(super) fn answer_window(&mut self) -> Result<Option<Failure>> {
+        if self.backlog.is_empty() {
+            return Ok(None);
+        }
+        let count = self.backlog.window();
+        self.submit(count)?;
+        let asking = self.backlog.numbered(count).filter(|(_, list)| list.wants_reply()).count();
+        let replies = self.await_replies(asking, self.backlog.time(count))?;
+        let mut packets = replies.chunks(self.field.endpoints.port.speed().bulk_packet());
+        let (known, mut last) = (self.results.len(), None);
+        let mut closes = false;
+        for (sequence, list) in self.backlog.numbered(count).filter(|(_, list)| list.wants_reply())
+        {
+            let packet = packets.next().unwrap_or_default();
+            last = take_reply(packet, sequence, list.result_len, &mut self.results);
+            closes = list.flags & THEN_CLOSE != 0;
+            if last.is_none() {
+                break;
+            }
+        }
+        self.field.endpoints.port.recycle(replies);
+        let Some(Ok(failure)) = last.map(|report| self.backlog.failure(report)) else {
+            self.results.truncate(known);
+            return Err(out_of_step("a reply to another list"));
+        };
+        self.backlog.confirm(count);
+        self.is_open = !closes;
+        self.field.engine.end_landing();
+        Ok(failure)
+    }
+
+    /// Blocks on the replies alone, since the lists have gone out by the time that they come.
+    fn await_replies(&mut self, count: usize, work: Duration) -> Result<Buffer> {
+        let port = &mut self.field.endpoints.port;
+        let (buffer, length) = (port.spare_buffer(), count * port.speed().bulk_packet());
+        port.start(Request::BulkIn { length }, buffer, REQUEST_TIMEOUT)?;
+        while self.sending.iter().any(Option::is_some) {
+            self.reap_oldest(true)?;
+        }
+        let deadline = self.field.endpoints.port.clock().now() + work;
+        let replies = loop {
+            if let Some(replies) =
+                self.field.endpoints.port.finish_within(Pipe::BulkIn, WATCH_INTERVAL)?
+            {
+                break replies;
+            }
+            self.reap_sent(false)?;
+            if self.field.endpoints.port.clock().now() > deadline {
+                break self.field.endpoints.port.finish(Pipe::BulkIn)?;
+            }
+        };
+        self.reap_sent(true).map(|()| replies)
+    }
+}
+
+/// Adds the `len` bytes of results in `reply`, if it answers the list with this sequence number.
+pub(super) fn take_reply(
+    reply: &[u8],
+    sequence: u16,
+    len: usize,
+    results: &mut Vec<u8>,
+) -> Option<Report> {
+    let report = Report::decode(reply).filter(|report| report.sequence == sequence)?;
+    let data = &reply[REPLY_HEADER..];
+    if data.len() < len && report.cause.is_none() {
+        return None;
+    }
+    let end = results.len() + len;
+    results.extend_from_slice(&data[..len.min(data.len())]);
+    results.resize(end, 0);
+    Some(report)
+}

@@ -1,0 +1,37 @@
+//! The chip's registers and records, as far as every firmware shares them.
+
+/// The state of the link's state machine in which TLPs flow.
+pub(crate) const LTSSM_UP: u8 = 0x78;
+
+/// A plane of the bridge CPU's external memory (XDATA).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Bank {
+    /// RAM, buffers and most registers.
+    #[default]
+    Main,
+    /// The PCIe switch and PHY.
+    Switch,
+}
+
+/// The readings of the dock's power monitor. A board without one reads zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Telemetry {
+    /// The supply voltage.
+    pub millivolts: u16,
+    /// The supply current.
+    pub milliamps: i16,
+    /// Whether the supply signals a fault, where the firmware reports that.
+    pub fault: Option<bool>,
+}
+
+impl Telemetry {
+    pub(crate) fn decode(record: &[u8]) -> Option<Self> {
+        let (&[v0, v1, a0, a1], rest) = record.split_first_chunk()?;
+        Some(Self {
+            millivolts: u16::from_le_bytes([v0, v1]),
+            milliamps: i16::from_le_bytes([a0, a1]),
+            fault: rest.first().map(|&pin| pin != 0),
+        })
+    }
+}
