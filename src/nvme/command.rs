@@ -7,10 +7,13 @@ pub(super) const COMMAND_SIZE: usize = 64;
 const IDENTIFY: u8 = 0x06;
 const CREATE_COMPLETION_QUEUE: u8 = 0x05;
 const CREATE_SUBMISSION_QUEUE: u8 = 0x01;
+const SET_FEATURES: u8 = 0x09;
 const FLUSH: u8 = 0x00;
 const WRITE: u8 = 0x01;
 const READ: u8 = 0x02;
 const PHYSICALLY_CONTIGUOUS: u32 = 1;
+const INTERRUPTS_ENABLED: u32 = 1 << 1;
+const NUMBER_OF_QUEUES: u32 = 0x07;
 
 /// Which structure an Identify command returns.
 #[derive(Clone, Copy)]
@@ -37,8 +40,21 @@ impl Command {
         Self { name: "identify", opcode: IDENTIFY, namespace, pages: [page, 0], operands }
     }
 
-    /// The commands that create queue pair `id`, completion queue first.
-    pub fn create_queues(id: u16, entries: u16, submission: u64, completion: u64) -> [Self; 2] {
+    /// Asks for one pair of I/O queues. A drive may refuse to create any before this.
+    pub fn request_queues() -> Self {
+        let operands = [NUMBER_OF_QUEUES, 0, 0];
+        Self { name: "set number of queues", opcode: SET_FEATURES, operands, ..Self::default() }
+    }
+
+    /// The commands that create queue pair `id`, completion queue first. With `interrupts` it
+    /// raises vector 0, as the admin queue does.
+    pub fn create_queues(
+        id: u16,
+        entries: u16,
+        [submission, completion]: [u64; 2],
+        interrupts: bool,
+    ) -> [Self; 2] {
+        let signal = if interrupts { INTERRUPTS_ENABLED } else { 0 };
         let create = |opcode, page, flags| Self {
             name: "create queue",
             opcode,
@@ -47,7 +63,7 @@ impl Command {
             ..Self::default()
         };
         [
-            create(CREATE_COMPLETION_QUEUE, completion, PHYSICALLY_CONTIGUOUS),
+            create(CREATE_COMPLETION_QUEUE, completion, signal | PHYSICALLY_CONTIGUOUS),
             create(
                 CREATE_SUBMISSION_QUEUE,
                 submission,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use bitfield::bitfield;
 
 use super::command::{COMMAND_SIZE, Command};
+use super::completions::{Completions, ENTRIES, Setup};
 use super::repeat::repeat;
 use crate::{
     Caching, Clock, DmaBuffer, DmaRequest, DmaUse, Error, ErrorKind, Layer, PciDevice,
@@ -23,15 +24,13 @@ const DOORBELLS: u64 = 0x1000;
 
 /// Enabled, with 4 KiB pages, 64-byte commands and 16-byte completions.
 const ENABLED: u32 = 1 | 6 << 16 | 4 << 20;
+const NORMAL_SHUTDOWN: u32 = 1 << 14;
 const STATUS_READY: u32 = 1 << 0;
 const STATUS_FATAL: u32 = 1 << 1;
-
-/// The fewest that NVMe allows, and enough for one command at a time.
-const ENTRIES: u16 = 2;
-const COMPLETION_SIZE: usize = 16;
-/// The phase bit and the status share a completion's last two bytes, the phase coming first.
-const COMPLETION_STATUS: usize = 14;
-const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
+const STATUS_SHUTDOWN: u32 = 3 << 2;
+const SHUTDOWN_COMPLETE: u32 = 2 << 2;
+/// A drive empties its write cache in this time.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
 bitfield! {
     struct Capabilities(u64);
@@ -56,7 +55,7 @@ impl Queue {
     }
 }
 
-/// An enabled controller, which is disabled again on drop.
+/// An enabled controller, which is shut down and disabled on drop.
 ///
 /// It takes admin commands until [`start_io`](Self::start_io), and I/O commands from then on.
 /// The two completion queues thus take turns in one buffer, because the bridge has only one
@@ -66,10 +65,12 @@ pub(super) struct Controller {
     capabilities: Capabilities,
     clock: Clock,
     submissions: DmaBuffer,
-    completions: DmaBuffer,
+    completions: Completions,
     queue: Queue,
     /// Commands submitted to `queue`, which gives the ring position and the phase.
     submitted: u16,
+    /// The ID of the command that was staged last.
+    id: u16,
     in_flight: Option<Command>,
     /// Set once the fate of a command or a doorbell is unknown. NVMe forbids ringing a doorbell
     /// twice with one value.
@@ -77,7 +78,7 @@ pub(super) struct Controller {
 }
 
 impl Controller {
-    pub fn enable(device: &dyn PciDevice) -> Result<Self> {
+    pub fn enable(device: &dyn PciDevice, setup: &Setup) -> Result<Self> {
         let identity = device.identity();
         if identity.class != super::CLASS {
             let message = format!(
@@ -94,16 +95,15 @@ impl Controller {
             let message = format!("{} does not take 4 KiB pages", identity.address);
             return Err(Error::unsupported(Layer::Nvme, message).advise("use another drive"));
         }
-        let completions =
-            DmaRequest::new(usize::from(ENTRIES) * COMPLETION_SIZE, DmaUse::Completion);
         let mut controller = Self {
             registers,
             capabilities,
             clock: device.clock(),
             submissions: device.alloc_dma(DmaRequest::new(2 * PAGE, DmaUse::ToCard).scattered())?,
-            completions: device.alloc_dma(completions)?,
+            completions: Completions::new(device, setup)?,
             queue: Queue::Admin,
             submitted: 0,
+            id: 0,
             in_flight: None,
             needs_restart: false,
         };
@@ -115,6 +115,7 @@ impl Controller {
 
     /// Enables a controller that has stopped.
     fn start_admin(&mut self) -> Result<()> {
+        self.turn_to(Queue::Admin)?;
         self.registers.write_u32(ADMIN_QUEUE_SIZES, u32::from(ENTRIES - 1) * 0x1_0001)?;
         for (register, address) in [
             (ADMIN_SUBMISSION_QUEUE, self.submissions.bus_address_at(Queue::Admin.offset())?),
@@ -130,15 +131,12 @@ impl Controller {
     fn restart(&mut self) -> Result<()> {
         self.in_flight = None;
         self.configure(0)?;
-        self.turn_to(Queue::Admin)?;
         self.start_admin()?;
         self.start_io()
     }
 
     fn turn_to(&mut self, queue: Queue) -> Result<()> {
-        for entry in 0..usize::from(ENTRIES) {
-            self.completions.write(entry * COMPLETION_SIZE + COMPLETION_STATUS, &[0])?;
-        }
+        self.completions.clear()?;
         (self.queue, self.submitted) = (queue, 0);
         Ok(())
     }
@@ -146,8 +144,10 @@ impl Controller {
     /// Creates the I/O queues, which take every later command.
     pub fn start_io(&mut self) -> Result<()> {
         let submission = self.submissions.bus_address_at(Queue::Io.offset())?;
-        let completion = self.completions.bus_address();
-        for command in Command::create_queues(Queue::Io as u16, ENTRIES, submission, completion) {
+        let pages = [submission, self.completions.bus_address()];
+        let interrupts = self.completions.has_interrupts();
+        self.execute(Command::request_queues())?;
+        for command in Command::create_queues(Queue::Io as u16, ENTRIES, pages, interrupts) {
             self.execute(command)?;
         }
         self.turn_to(Queue::Io)
@@ -182,8 +182,8 @@ impl Controller {
             .advise("open the disk again"));
         }
         let entry = usize::from(self.submitted % ENTRIES) * COMMAND_SIZE;
-        self.submissions
-            .write(self.queue.offset() + entry, &command.encode(self.submitted % ENTRIES))
+        self.id = self.completions.fresh_id();
+        self.submissions.write(self.queue.offset() + entry, &command.encode(self.id))
     }
 
     pub fn start(&mut self, command: Command) -> Result<()> {
@@ -193,7 +193,8 @@ impl Controller {
 
     pub fn finish(&mut self) -> Result<()> {
         let Some(command) = self.in_flight else { return Ok(()) };
-        let status = self.await_status(command).inspect_err(|_| self.abandon())?;
+        let status = self.completions.await_status(command, self.id, self.submitted);
+        let status = status.inspect_err(|_| self.abandon())?;
         self.ring(1)?;
         (self.in_flight, self.submitted) = (None, self.submitted.wrapping_add(1));
         if status == 0 {
@@ -206,21 +207,6 @@ impl Controller {
         );
         Err(Error::new(Layer::Nvme, ErrorKind::Device, message)
             .advise("look the code up in the NVMe specification; type 2 is a media error"))
-    }
-
-    fn await_status(&self, command: Command) -> Result<u16> {
-        let entry = usize::from(self.submitted % ENTRIES) * COMPLETION_SIZE;
-        let phase = !(self.submitted / ENTRIES) & 1;
-        let status = self.clock.poll(COMMAND_TIMEOUT, || {
-            let mut bytes = [0; 2];
-            self.completions.read(entry + COMPLETION_STATUS, &mut bytes)?;
-            let word = u16::from_le_bytes(bytes);
-            Ok((word & 1 == phase).then_some(word >> 1 & 0x7ff))
-        })?;
-        status.ok_or_else(|| {
-            let message = format!("the {command} did not finish within {COMMAND_TIMEOUT:?}");
-            Error::new(Layer::Nvme, ErrorKind::Timeout, message).advise("run `usbpci reset bus`")
-        })
     }
 
     /// Stops a command that may still be running, since its buffers are about to be used again.
@@ -262,10 +248,31 @@ impl Controller {
         })?;
         settled.ok_or_else(|| failure(ErrorKind::Timeout, status))
     }
+
+    /// Tells a running drive that its power may go. Without this it counts an unsafe shutdown,
+    /// and may lose its write cache.
+    fn shut_down(&self) -> Result<()> {
+        if self.registers.read_u32(STATUS)? & (STATUS_READY | STATUS_FATAL) != STATUS_READY {
+            return Ok(());
+        }
+        self.registers.write_u32(CONFIGURATION, ENABLED | NORMAL_SHUTDOWN)?;
+        let done = self.clock.poll(SHUTDOWN_TIMEOUT, || {
+            let status = self.registers.read_u32(STATUS)?;
+            let is_over = status & STATUS_SHUTDOWN == SHUTDOWN_COMPLETE;
+            Ok((is_over || status & STATUS_FATAL != 0).then_some(()))
+        })?;
+        done.ok_or_else(|| {
+            let message = format!("the drive did not shut down within {SHUTDOWN_TIMEOUT:?}");
+            Error::new(Layer::Nvme, ErrorKind::Timeout, message)
+        })
+    }
 }
 
 impl Drop for Controller {
     fn drop(&mut self) {
+        if let Err(error) = repeat(|| self.shut_down()) {
+            tracing::debug!("could not shut the NVMe drive down: {error}");
+        }
         // Its DMA must stop before the buffers are freed.
         if let Err(error) = repeat(|| self.configure(0)) {
             tracing::debug!("could not disable the NVMe controller: {error}");

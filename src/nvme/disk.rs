@@ -1,6 +1,7 @@
 //! Reading and writing the blocks of a drive.
 
 use super::command::{Command, Structure};
+use super::completions::Setup;
 use super::controller::{Controller, PAGE};
 use super::engine::{Engine, MOST_STAGING};
 use super::identify::DiskInfo;
@@ -8,7 +9,8 @@ use super::repeat::{in_pieces, repeat};
 use crate::dma::{Copier, CopyCounters, CopyOptions, Download, Upload, allocate_staging};
 use crate::{DmaRequest, DmaUse, Error, ErrorKind, Layer, PciDevice, Result};
 
-/// The first namespace of an NVMe drive. Opening it resets the controller.
+/// The first namespace of an NVMe drive. Opening it resets the controller, and dropping it
+/// tells the drive to get ready for a loss of power.
 ///
 /// All calls but those of the streams start again after a USB error.
 ///
@@ -27,13 +29,21 @@ pub struct Disk {
 impl Disk {
     /// Starts the controller and identifies the drive.
     pub fn open(device: &dyn PciDevice) -> Result<Self> {
-        repeat(|| Self::start(device))
+        let setup = Setup::default();
+        repeat(|| Self::start(device, &setup))
     }
 
-    fn start(device: &dyn PciDevice) -> Result<Self> {
+    /// As [`open`](Self::open), but each command completes by an MSI-X interrupt, and fails if
+    /// the drive finishes it without one. See [`PciDevice::interrupts`].
+    pub fn open_with_interrupts(device: &dyn PciDevice) -> Result<Self> {
+        let setup = Setup { interrupts: true, ..Setup::default() };
+        repeat(|| Self::start(device, &setup))
+    }
+
+    fn start(device: &dyn PciDevice, setup: &Setup) -> Result<Self> {
         // Declared first, so that on an error it outlives the controller.
         let page;
-        let mut controller = Controller::enable(device)?;
+        let mut controller = Controller::enable(device, setup)?;
         page = device.alloc_dma(DmaRequest::new(PAGE, DmaUse::FromCard))?;
         let mut identify = |structure, namespace| {
             let mut data = [0; PAGE];

@@ -3,6 +3,7 @@
 //! [`PciDevice`]: crate::PciDevice
 
 mod command;
+mod completions;
 mod controller;
 mod disk;
 mod engine;

@@ -3,6 +3,7 @@
 mod bring_up;
 mod combining;
 mod dma;
+mod nvme;
 mod qemu;
 mod regions;
 #[path = "../support/mod.rs"]
