@@ -35,6 +35,7 @@ crate_licences() {
 
 install -D --strip "$binary" "$tool"
 put "$root/usr/lib/udev/rules.d/70-usbpci.rules" <udev/70-usbpci.rules
+put "$root/usr/lib/systemd/user/usbpci.service" <systemd/usbpci.service
 "$tool" completions bash | put "$share/bash-completion/completions/usbpci"
 "$tool" completions fish | put "$share/fish/vendor_completions.d/usbpci.fish"
 "$tool" completions zsh | put "$share/zsh/vendor-completions/_usbpci"

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
-use usbpci::remote::{Dialect, Listener, Server, ServerOptions};
-use usbpci::{ErrorKind, PciDevice};
+use usbpci::remote::{Dialect, Listener, ServedCard, Server, ServerOptions};
+use usbpci::{ErrorKind, PciDevice, Target};
 
 use crate::context::{Context, UsageError, number, seconds};
 use crate::output;
@@ -60,10 +60,10 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
 
     let listener = listen(&args)?;
     let devices = open_devices(context, &args.selectors)?;
-    let identities: Vec<_> = devices.iter().map(|device| device.identity().clone()).collect();
+    let identities: Vec<_> = devices.iter().map(|(_, device)| device.identity().clone()).collect();
     let (stop, stopped) = mpsc::channel();
     ctrlc::set_handler(move || stop.send(()).unwrap_or_default())?;
-    let server = Server::start(devices, listener, options)?;
+    let server = Server::start_with(devices.into_iter().map(served).collect(), listener, options)?;
 
     let (mut entries, mut lines) = (Vec::new(), Vec::new());
     for (index, card) in identities.iter().enumerate() {
@@ -99,7 +99,16 @@ fn listen(args: &Args) -> Result<Listener> {
     })
 }
 
-fn open_devices(context: &Context, selectors: &[String]) -> Result<Vec<Box<dyn PciDevice>>> {
+type Opened = (Target, Box<dyn PciDevice>);
+
+fn served((target, device): Opened) -> ServedCard {
+    match target.is_bridge() {
+        true => ServedCard::replugged(device, move || target.device()),
+        false => ServedCard::new(device),
+    }
+}
+
+fn open_devices(context: &Context, selectors: &[String]) -> Result<Vec<Opened>> {
     let global = &context.args;
     let named_by_option = global.device.as_ref().is_some_and(|text| !text.trim().is_empty());
     let has_first = named_by_option || selectors.is_empty();
@@ -108,6 +117,7 @@ fn open_devices(context: &Context, selectors: &[String]) -> Result<Vec<Box<dyn P
         return Err(UsageError("-s and --capture apply to a single device".into()).into());
     }
     let targets = selectors.iter().map(|text| context.resolve(text)).collect::<Result<Vec<_>>>()?;
-    let first = has_first.then(|| context.device());
-    first.into_iter().chain(targets.iter().map(|target| Ok(target.device()?))).collect()
+    let first = has_first.then(|| Ok((context.target()?.clone(), context.device()?)));
+    let others = targets.iter().map(|target| Ok((target.clone(), target.device()?)));
+    first.into_iter().chain(others).collect()
 }

@@ -16,7 +16,7 @@ use std::str::FromStr;
 
 pub use client::RemoteDevice;
 pub use locator::Locator;
-pub use server::{Listener, Server, ServerOptions};
+pub use server::{Listener, ServedCard, Server, ServerOptions};
 
 use crate::{Error, Layer};
 

@@ -66,6 +66,27 @@ impl Stream {
         let _ = on_socket!(self, socket => socket.shutdown(how));
     }
 
+    /// Whether the peer has closed its sending side, or the connection has been shut down.
+    #[cfg(unix)]
+    pub fn has_ended(&self) -> bool {
+        use rustix::event::{PollFd, PollFlags, Timespec, poll};
+        #[cfg(target_os = "linux")]
+        const ENDED: PollFlags = PollFlags::HUP.union(PollFlags::RDHUP);
+        #[cfg(not(target_os = "linux"))]
+        const ENDED: PollFlags = PollFlags::HUP;
+        let mut watched = [on_socket!(self, socket => PollFd::new(socket, PollFlags::IN | ENDED))];
+        poll(&mut watched, Some(&Timespec::default())).is_ok()
+            && watched[0].revents().intersects(ENDED)
+    }
+
+    #[cfg(not(unix))]
+    pub fn has_ended(&self) -> bool {
+        let Self::Tcp(socket) = self;
+        let peeked = socket.set_nonblocking(true).and_then(|()| socket.peek(&mut [0]));
+        let _ = socket.set_nonblocking(false);
+        peeked.map_or_else(|cause| !is_tick(&cause), |len| len == 0)
+    }
+
     pub fn send(&self, data: &[u8], deadline: &Deadline) -> io::Result<()> {
         data.chunks(PIECE).try_for_each(|piece| {
             deadline.complete(

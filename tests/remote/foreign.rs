@@ -8,8 +8,8 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::thread;
 
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
-use usbpci::device::{Reset, Segment};
+use rustix::net::{RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, recv, sendmsg};
+use usbpci::device::{Batch, Reset, Segment, Space};
 use usbpci::pci::{Bar, BarKind};
 use usbpci::remote::RemoteDevice;
 use usbpci::{Caching, DmaRequest, DmaUse, ErrorKind, PciDevice, Result};
@@ -40,6 +40,10 @@ fn tinygpu(mut socket: UnixStream, shared: File) {
     let mut header = [0; 33];
     while socket.read_exact(&mut header).is_ok() {
         let [a0, a1] = [9, 17].map(|at| usize::from_le_bytes(*header[at..].first_chunk().unwrap()));
+        if header[0] != MMIO_WRITE {
+            // What came with a frame is lost.
+            let _ = recv(&socket, &mut [0; 4096], RecvFlags::DONTWAIT);
+        }
         let answer = match header[0] {
             MAP_BAR if header[5] == 0 => reply(0, 0x7fff_dead_0000, 4096),
             CFG_READ => reply(0, u32::from_le_bytes(config[a0 / 4]).into(), 0),
@@ -68,7 +72,7 @@ fn open_tinygpu(file_size: u64) -> (RemoteDevice, File) {
     let shared = tempfile::tempfile().unwrap();
     shared.set_len(file_size).unwrap();
     let its_copy = shared.try_clone().unwrap();
-    (connect_to("", |socket| tinygpu(socket, its_copy)).unwrap(), shared)
+    (connect_to(",timeout=5", |socket| tinygpu(socket, its_copy)).unwrap(), shared)
 }
 
 #[test]
@@ -84,6 +88,20 @@ fn tinygpu_is_driven_without_probe_or_ping() {
     device.reset(Reset::Function).unwrap();
     assert_eq!(device.reset(Reset::Bus).unwrap_err().kind(), ErrorKind::Unsupported);
     assert_eq!(device.resize_bar(0, 8192).unwrap_err().kind(), ErrorKind::Unsupported);
+}
+
+#[test]
+fn tinygpu_gets_a_batch_one_frame_at_a_time() {
+    let (device, _) = open_tinygpu(SHARED_SIZE);
+    let memory = device.map_bar(0, Caching::WriteCombining).unwrap();
+    let mut batch = Batch::new();
+    let reads = [0, 16, 32].map(|offset| {
+        memory.write_u32(offset, offset as u32 + 1).unwrap();
+        batch.read(Space::Bar(0), offset, 4)
+    });
+    device.run(&mut batch).unwrap();
+    assert_eq!(reads.map(|read| batch.u32(read)), [1, 17, 33].map(Some));
+    assert_eq!(batch.completed(), 3);
 }
 
 #[test]

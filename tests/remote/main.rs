@@ -3,6 +3,7 @@
 
 mod bridge;
 mod client;
+mod endings;
 mod failures;
 #[cfg(unix)]
 mod foreign;

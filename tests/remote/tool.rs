@@ -80,6 +80,7 @@ mod linux {
     use rustix::process::{Pid, Signal, kill_process};
 
     use super::*;
+    use crate::support::Dock;
 
     #[test]
     fn the_default_is_a_unix_socket_that_goes_with_the_server() {
@@ -96,6 +97,38 @@ mod linux {
             assert!(serving.child.wait().unwrap().success());
             assert!(!socket.exists());
         }
+    }
+
+    #[test]
+    fn the_systemd_unit_serves_on_the_private_socket() {
+        let unit = include_str!("../../systemd/usbpci.service");
+        let line = unit.lines().find_map(|line| line.strip_prefix("ExecStart=/usr/bin/usbpci "));
+        let tool = Tool::new();
+        let serving = Serving::start(&tool, &format!("-d sim:rx7900xtx {}", line.unwrap()), 1);
+        let socket = tool.dir.path().join("usbpci.sock");
+        assert_eq!(serving.selectors, [format!("unix:{},0", socket.display())]);
+    }
+
+    #[test]
+    fn the_tool_serves_on_after_a_replug() {
+        let (dock, tool) = (Dock::new("rx7900xtx"), Tool::new());
+        let socket = tool.dir.path().join("dock");
+        let mut cable = usbpci::sim::Server::bind(dock.sim.clone(), &socket).unwrap();
+        let test = || {
+            let serving = Serving::start(&tool, &format!("-d redir:{} serve", socket.display()), 1);
+            let read = format!("-d {} config read 0 2", serving.selectors[0]);
+            let before = tool.ok(&read);
+            dock.sim.unplug();
+            assert_mentions(tool.fails(1, &read), &["unplugged"]);
+            dock.sim.replug();
+            assert_eq!(tool.ok(&read), before);
+        };
+        std::thread::scope(|scope| {
+            let test = scope.spawn(test);
+            while !test.is_finished() {
+                cable.step().unwrap();
+            }
+        });
     }
 
     /// Mostly well-formed requests with hostile numbers, cut off at a random byte.

@@ -44,6 +44,8 @@ mkdir -p root/var/lib/dpkg
 scratch_dpkg --install "$package"
 brings_up_a_card "$work/root/usr/bin/usbpci"
 root/usr/bin/usbpci udev print | cmp - root/usr/lib/udev/rules.d/70-usbpci.rules
+cmp "$checkout/systemd/usbpci.service" root/usr/lib/systemd/user/usbpci.service
+[[ ! -e root/etc ]] # where an enabled unit would be linked
 zgrep -q accept.-brick.-risk root/usr/share/man/man1/usbpci-firmware-flash.1.gz
 zgrep -q '^===== nusb ' root/usr/share/doc/usbpci/crate-licences.gz
 completed=$(bash -c '. root/usr/share/bash-completion/completions/usbpci

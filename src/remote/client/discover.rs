@@ -36,6 +36,7 @@ pub(super) fn greet(link: &mut Link, locator: &Locator) -> Result<(Peer, Dialect
         Err(error) => return Err(error),
     };
     link.greeted = peer == Peer::Usbpci;
+    link.frame_by_frame = peer == Peer::TinyGpu;
     match (spoken, locator.dialect) {
         (Some(spoken), Some(wanted)) if spoken != wanted => {
             let message = format!("{} speaks the {spoken} dialect, not {wanted}", locator.endpoint);

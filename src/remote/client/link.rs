@@ -34,6 +34,9 @@ pub(super) struct Link {
     pub device: u32,
     /// Whether the server is ours, and understands the additions to the protocol.
     pub greeted: bool,
+    /// Whether each frame needs a write of its own, and any reply must come before the next
+    /// frame leaves. TinyGPU's server loses frames otherwise.
+    pub frame_by_frame: bool,
     timeout: Duration,
 }
 
@@ -53,6 +56,7 @@ impl Link {
             open_write: None,
             device: 0,
             greeted: false,
+            frame_by_frame: false,
             timeout: locator.timeout,
         })
     }
@@ -72,6 +76,7 @@ impl Link {
                     self.outbox.extend_from_slice(piece);
                 }
                 _ => {
+                    self.make_way()?;
                     let at = self.outbox.len();
                     let request = self.push(Request::new(command, bar, [offset, len, 0]), piece);
                     self.open_write = Some((at, request));
@@ -108,6 +113,7 @@ impl Link {
         limit: usize,
         len_of: impl FnOnce(u64) -> u64,
     ) -> Result<([u64; 2], Vec<u8>)> {
+        self.make_way()?;
         let request = self.push(request, payload);
         self.transact(false, |inbox, deadline| {
             let values = inbox.reply(&request, deadline)?;
@@ -131,6 +137,7 @@ impl Link {
             return Err(Error::unsupported(Layer::Remote, "TinyGPU's DMA memory cannot cross TCP")
                 .advise("connect to its socket with unix:PATH"));
         };
+        self.make_way()?;
         let request = self.push(request, &[]);
         self.transact(false, |inbox, deadline| {
             let (mut bytes, mut descriptor) = ([0; Reply::LEN], None);
@@ -150,8 +157,22 @@ impl Link {
         })
     }
 
-    /// Carries out `accesses` in one round trip, counting in `done` those known to have worked.
+    /// Carries out `accesses` in one round trip if the server allows it, counting in `done` those
+    /// known to have worked.
     pub fn pipeline(&mut self, accesses: &mut [Access<'_>], done: &mut usize) -> Result<()> {
+        if !self.frame_by_frame {
+            return self.exchange(accesses, done);
+        }
+        self.make_way()?;
+        accesses.chunks_mut(1).try_for_each(|one| self.exchange(one, &mut 0).map(|()| *done += 1))
+    }
+
+    /// Sends a held write, if the next frame must not share the outbox with it.
+    fn make_way(&mut self) -> Result<()> {
+        if self.frame_by_frame && !self.outbox.is_empty() { self.send_held() } else { Ok(()) }
+    }
+
+    fn exchange(&mut self, accesses: &mut [Access<'_>], done: &mut usize) -> Result<()> {
         for (index, Access { request, data }) in accesses.iter_mut().enumerate() {
             request.device = self.device;
             let chain = if self.greeted && index > 0 { CHAINED } else { 0 };

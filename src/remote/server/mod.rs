@@ -1,6 +1,7 @@
 //! The server: any [`PciDevice`]s, offered over a socket.
 
 mod budget;
+mod card;
 mod listener;
 mod memory;
 mod session;
@@ -9,11 +10,12 @@ mod wire;
 
 use std::collections::HashMap;
 use std::net::Shutdown;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+pub use self::card::ServedCard;
 pub use self::listener::Listener;
 
 use self::budget::Budget;
@@ -76,17 +78,11 @@ pub struct Server {
 
 /// What all connections share.
 struct Shared {
-    cards: Vec<Card>,
+    cards: Vec<ServedCard>,
     options: ServerOptions,
     dma_budget: Budget,
     transfer_budget: Budget,
     stopping: AtomicBool,
-}
-
-struct Card {
-    device: Box<dyn PciDevice>,
-    /// Calls that have timed out and are still in the back end.
-    overdue_calls: AtomicUsize,
 }
 
 type Clients = Arc<Mutex<HashMap<u64, Stream>>>;
@@ -98,9 +94,17 @@ impl Server {
         listener: Listener,
         options: ServerOptions,
     ) -> Result<Self> {
-        let card = |device| Card { device, overdue_calls: AtomicUsize::new(0) };
+        Self::start_with(devices.into_iter().map(ServedCard::new).collect(), listener, options)
+    }
+
+    /// As [`start`](Self::start), for cards that may have to be opened again.
+    pub fn start_with(
+        cards: Vec<ServedCard>,
+        listener: Listener,
+        options: ServerOptions,
+    ) -> Result<Self> {
         let shared = Arc::new(Shared {
-            cards: devices.into_iter().map(card).collect(),
+            cards,
             dma_budget: Budget::new("DMA memory", options.max_dma_bytes),
             transfer_budget: Budget::new("long transfers under way", 2 * MAX_TRANSFER),
             options,

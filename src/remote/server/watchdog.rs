@@ -41,8 +41,8 @@ enum Shift {
 }
 
 pub(super) fn attend(shared: Arc<Shared>, id: u64, stream: Stream) {
-    let wire = Wire::new(stream, shared.options.timeout);
-    let session = Arc::new(Session::new(shared));
+    let wire = Wire::new(stream.clone(), shared.options.timeout);
+    let session = Arc::new(Session::new(shared, stream));
     match supervise(&session, wire) {
         Ok((mut wire, outcome)) => {
             if let Err(error) = outcome {

@@ -23,11 +23,13 @@ pub(super) struct Answer {
     pub data: Vec<u8>,
     /// Accounts for long data until it has been sent.
     pub _share: Option<Share>,
+    /// The read that gives the rest of `data`, if this is only its start.
+    pub rest: Option<Request>,
 }
 
 impl Answer {
     pub fn new(values: [u64; 2], data: Vec<u8>) -> Self {
-        Self { values, data, _share: None }
+        Self { values, data, ..Self::default() }
     }
 }
 
@@ -41,6 +43,8 @@ pub(super) struct Wire {
     pub greeted: bool,
     /// Whether the last request failed, which voids those chained to it.
     pub failed: bool,
+    /// The read that continues a reply of which a part has been sent.
+    rest: Option<Request>,
 }
 
 impl Wire {
@@ -53,11 +57,15 @@ impl Wire {
             silence: Some(Deadline::new(FIRST_REQUEST)),
             greeted: false,
             failed: false,
+            rest: None,
         }
     }
 
     /// The next request, or `None` once the client has left. A driver may idle between requests.
     pub fn request(&mut self) -> Result<Option<Request>> {
+        if self.rest.is_some() {
+            return Ok(self.rest);
+        }
         self.flush_before_waiting(Request::LEN)?;
         loop {
             match self.reader.fill_buf() {
@@ -87,10 +95,20 @@ impl Wire {
     /// Replies to `request`. A posted one has no reply to fail in, so its failure is returned.
     pub fn settle(&mut self, request: &Request, outcome: Result<Answer>) -> Result<()> {
         self.failed = outcome.is_err();
+        let is_begun = self.rest.take().is_some();
         match outcome.map_err(|error| error.context(request)) {
+            Err(error) if is_begun => {
+                // Anything more would pass for data.
+                self.reader.get_ref().shut_down(Shutdown::Both);
+                return Err(error);
+            }
             outcome if request.is_posted() => outcome.map(drop)?,
             Ok(answer) => {
-                self.replies.extend(Reply { status: Reply::GOOD, values: answer.values }.encode());
+                if !is_begun {
+                    self.replies
+                        .extend(Reply { status: Reply::GOOD, values: answer.values }.encode());
+                }
+                self.rest = answer.rest;
                 if answer.data.len() > BUFFER {
                     self.flush()?;
                     self.send(&answer.data)?;

@@ -4,16 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
+mod transfer;
+
+use super::Shared;
 use super::budget::Share;
+use super::card::{Device, ServedCard};
 use super::memory::{self, Allocation, Buffers};
 use super::wire::Answer;
-use super::{Card, MAX_TRANSFER, Shared};
-use crate::device::{Reset, check_config_range, check_range};
+use crate::device::{Reset, check_config_range};
 use crate::pci::BarKind;
 use crate::remote::frame::{
     Command, RESET_BUS, RESET_FUNCTION, Request, decode_placement, encode_features,
 };
-use crate::remote::stream::{Deadline, PIECE};
+use crate::remote::stream::{Deadline, PIECE, Stream};
 use crate::remote::{Dialect, resizable};
 use crate::sync::lock;
 use crate::text::Size;
@@ -28,6 +31,9 @@ const BAR_ADDRESSES: u64 = 1 << 48;
 /// The locks are never held across a call to a back end, which may stall.
 pub(super) struct Session {
     pub shared: Arc<Shared>,
+    stream: Stream,
+    /// The opening of each card that this client's regions and buffers come from.
+    devices: Mutex<BTreeMap<u32, Device>>,
     /// By device and BAR.
     regions: Mutex<BTreeMap<(u32, u32), Region>>,
     buffers: Mutex<Buffers>,
@@ -35,19 +41,14 @@ pub(super) struct Session {
     driven: Mutex<BTreeSet<u32>>,
 }
 
-/// The checked start of a read or write.
-enum Place {
-    Bar(Region, u64),
-    Buffer(Arc<Allocation>, usize),
-}
-
 impl Session {
-    pub fn new(shared: Arc<Shared>) -> Self {
+    pub fn new(shared: Arc<Shared>, stream: Stream) -> Self {
         let buffers = Mutex::new(Buffers::new(shared.options.dialect));
-        Self { shared, regions: Mutex::default(), buffers, driven: Mutex::default() }
+        let (devices, regions, driven) = Default::default();
+        Self { shared, stream, devices, regions, buffers, driven }
     }
 
-    pub fn card(&self, index: u32) -> Result<&Card> {
+    pub fn card(&self, index: u32) -> Result<&ServedCard> {
         self.shared.cards.get(index as usize).ok_or_else(|| {
             let message = format!("no such device among the {} served", self.shared.cards.len());
             Error::new(Layer::Remote, ErrorKind::NotFound, message)
@@ -80,13 +81,25 @@ impl Session {
         greeted: bool,
         progress: &Deadline,
     ) -> Result<Answer> {
-        let [a0, a1, _] = request.args;
         match request.command {
             Command::PROBE => return self.probe(request, payload),
             Command::LOAD_PROG => return Err(no_programs()),
             _ => {}
         }
         let device = self.responsive_device(request.device)?;
+        self.execute_on(&*device, request, payload, greeted, progress)
+            .map_err(|error| self.follow_replug(request.device, error))
+    }
+
+    fn execute_on(
+        &self,
+        device: &dyn PciDevice,
+        request: &Request,
+        payload: &[u8],
+        greeted: bool,
+        progress: &Deadline,
+    ) -> Result<Answer> {
+        let [a0, a1, _] = request.args;
         if request.is_posted()
             || matches!(request.command, Command::CFG_WRITE | Command::MAP_SYSMEM)
         {
@@ -132,10 +145,12 @@ impl Session {
         }
         // Should a back end panic, the memory must stay too.
         let buffers = std::mem::ManuallyDrop::new(buffers);
-        let driven = lock(&self.driven).clone();
+        let (driven, devices) = (lock(&self.driven).clone(), lock(&self.devices).clone());
         let mut all_stopped = true;
-        for index in driven {
-            if let Err(error) = self.card(index).and_then(|card| memory::stop_dma(&*card.device)) {
+        for (index, device) in devices.into_iter().filter(|(index, _)| driven.contains(index)) {
+            if let Err(error) = memory::stop_dma(&*device)
+                && !self.card(index).is_ok_and(|card| card.was_unplugged(&error))
+            {
                 tracing::warn!("keeping a departed client's memory, as device {index}: {error}");
                 all_stopped = false;
             }
@@ -150,14 +165,32 @@ impl Session {
     }
 
     /// Refusing a stalled device at once keeps threads from piling up inside it.
-    fn responsive_device(&self, index: u32) -> Result<&dyn PciDevice> {
+    fn responsive_device(&self, index: u32) -> Result<Device> {
         let card = self.card(index)?;
-        if card.overdue_calls.load(SeqCst) == 0 {
-            return Ok(&*card.device);
+        if card.overdue_calls.load(SeqCst) != 0 {
+            let message = "the back end is still stalled in a request that timed out";
+            return Err(Error::new(Layer::Remote, ErrorKind::Timeout, message)
+                .advise("check the card and its cable, or restart the server"));
         }
-        let message = "the back end is still stalled in a request that timed out";
-        Err(Error::new(Layer::Remote, ErrorKind::Timeout, message)
-            .advise("check the card and its cable, or restart the server"))
+        let known = lock(&self.devices).get(&index).cloned();
+        known.map_or_else(|| self.attach(index), Ok)
+    }
+
+    fn attach(&self, index: u32) -> Result<Device> {
+        let device = self.card(index)?.present()?;
+        lock(&self.devices).insert(index, device.clone());
+        Ok(device)
+    }
+
+    /// Moves the client on to a dock that has come back, and tells it what it has lost.
+    fn follow_replug(&self, index: u32, error: Error) -> Error {
+        if !self.card(index).is_ok_and(|card| card.was_unplugged(&error)) {
+            return error;
+        }
+        self.attach(index).err().unwrap_or_else(|| {
+            Error::new(Layer::Remote, ErrorKind::Stale, "the dock has been away, and is back")
+                .advise("map its BARs again, allocate new buffers, and set the card up anew")
+        })
     }
 
     fn reserve(&self, len: u64) -> Result<Option<Share>> {
@@ -171,7 +204,8 @@ impl Session {
         };
         let mut lines = Vec::new();
         for (index, card) in self.shared.cards.iter().enumerate() {
-            let identity = card.device.identity();
+            let device = card.latest();
+            let identity = device.identity();
             let has_id = |pair: &[u8; 8]| {
                 let pair = u64::from_le_bytes(*pair);
                 u64::from(identity.device) & pair == pair >> 32
@@ -236,51 +270,6 @@ impl Session {
         let words = address.into_iter().chain(allocation.pages()?);
         let data: Vec<u8> = words.flat_map(u64::to_le_bytes).collect();
         Ok(Answer::new([data.len() as u64, handle], data))
-    }
-
-    fn locate(&self, request: &Request) -> Result<Place> {
-        let [offset, len, _] = request.args;
-        at_most(len, MAX_TRANSFER)?;
-        if matches!(request.command, Command::SYSMEM_READ | Command::SYSMEM_WRITE) {
-            let (allocation, offset) = lock(&self.buffers).find(request.bar, offset, len)?;
-            return Ok(Place::Buffer(allocation, offset));
-        }
-        let region = lock(&self.regions).get(&(request.device, request.bar)).cloned();
-        let region = region.ok_or_else(|| {
-            Error::invalid(Layer::Remote, "that is not a mapped memory BAR")
-                .advise("send MAP_BAR first")
-        })?;
-        check_range(Layer::Remote, &region, offset, len, region.len())?;
-        Ok(Place::Bar(region, offset))
-    }
-
-    fn read(&self, request: &Request, progress: &Deadline) -> Result<Answer> {
-        let (place, len) = (self.locate(request)?, request.args[1]);
-        if let Place::Buffer(allocation, _) = &place {
-            allocation.check_readable()?;
-        }
-        let share = self.reserve(len)?;
-        let mut data = vec![0; len as usize];
-        for (done, piece) in (0..).step_by(PIECE).zip(data.chunks_mut(PIECE)) {
-            match &place {
-                Place::Bar(region, offset) => region.read(offset + done as u64, piece)?,
-                Place::Buffer(allocation, offset) => allocation.read(offset + done, piece)?,
-            }
-            progress.renew();
-        }
-        Ok(Answer { values: [len, 0], data, _share: share })
-    }
-
-    fn write(&self, request: &Request, data: &[u8], progress: &Deadline) -> Result<()> {
-        let place = self.locate(request)?;
-        for (done, piece) in (0..).step_by(PIECE).zip(data.chunks(PIECE)) {
-            match &place {
-                Place::Bar(region, offset) => region.write(offset + done as u64, piece)?,
-                Place::Buffer(allocation, offset) => allocation.write(offset + done, piece)?,
-            }
-            progress.renew();
-        }
-        Ok(())
     }
 }
 
