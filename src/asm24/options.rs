@@ -33,6 +33,10 @@ pub struct Options {
     /// itself, with the data already queued. It is quicker, but rests on behaviour of the chip
     /// that nobody has seen; `usbpci selftest` checks it. Other firmware ignores this.
     pub self_rearm: bool,
+    /// Whether [`PciDevice::interrupts`](crate::PciDevice::interrupts) works, by aiming the card's
+    /// messages at the chip's memory and polling that. Nobody has tried it on a dock;
+    /// `usbpci selftest` checks it.
+    pub interrupts: bool,
 }
 
 impl Default for Options {
@@ -44,6 +48,7 @@ impl Default for Options {
             may_reset: false,
             field_requests: false,
             self_rearm: false,
+            interrupts: false,
             layout_cache: dirs::cache_dir().map(|dir| dir.join("usbpci/layouts")),
         }
     }

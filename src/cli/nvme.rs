@@ -20,6 +20,9 @@ use crate::output;
 pub struct Args {
     #[command(subcommand)]
     action: Action,
+    /// Complete commands by MSI-X, not by polling; on a dock, run `usbpci selftest` first
+    #[arg(long, global = true)]
+    interrupts: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -57,7 +60,7 @@ enum Action {
 
 pub fn run(context: &Context, args: Args) -> Result<()> {
     let is_simulated = context.target()?.is_simulated();
-    let mut disk = Disk::open(&*context.device()?).inspect_err(|error| {
+    let mut disk = open(context, args.interrupts)?.inspect_err(|error| {
         if is_simulated && error.layer() == usbpci::Layer::Nvme {
             output::note("The simulated card with a working drive is qemu-nvme,disk=FILE.");
         }
@@ -103,6 +106,15 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
             report(lba, len)
         }
     }
+}
+
+fn open(context: &Context, interrupts: bool) -> Result<usbpci::Result<Disk>> {
+    if !interrupts {
+        return Ok(Disk::open(&*context.device()?));
+    }
+    let mut target = context.target()?.clone();
+    target.options.interrupts = true;
+    Ok(Disk::open_with_interrupts(&*target.device()?))
 }
 
 fn identify(context: &Context, info: &DiskInfo) -> Result<()> {

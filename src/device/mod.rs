@@ -117,6 +117,7 @@ pub trait PciDevice: Send + Sync {
 /// Enabled interrupt vectors of a device.
 pub trait Interrupts: Send + Sync {
     /// Waits for `vector` and returns how often it fired since the last call; 0 after `timeout`.
+    /// Behind a bridge, any number of times counts as 1.
     fn wait(&self, vector: u16, timeout: Duration) -> Result<u64>;
 }
 

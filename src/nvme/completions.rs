@@ -95,9 +95,11 @@ impl Completions {
 
     /// The status of `command`, which has `id` and follows `position` others in its queue.
     pub fn await_status(&self, command: Command, id: u16, position: u16) -> Result<u16> {
+        let mut has_fired = false;
         let status = self.clock.poll(COMMAND_TIMEOUT, || {
             let Some(interrupts) = &self.interrupts else { return self.status(id, position) };
-            let has_fired = interrupts.wait(0, INTERRUPT_DELAY)? > 0;
+            // The bridge may show the interrupt before the completion, which lies in another page.
+            has_fired = has_fired || interrupts.wait(0, INTERRUPT_DELAY)? > 0;
             let status = self.status(id, position)?;
             if has_fired || status.is_none() || interrupts.wait(0, INTERRUPT_DELAY)? > 0 {
                 return Ok(status);

@@ -3,6 +3,7 @@
 mod bring_up;
 mod combining;
 mod dma;
+mod interrupts;
 mod nvme;
 mod qemu;
 mod regions;

@@ -9,6 +9,9 @@ use usbpci::{Caching, ErrorKind, PciDeviceExt};
 
 use crate::rig::*;
 
+#[path = "../../examples/edu/driver.rs"]
+mod example;
+
 const EDU_IDENTIFICATION: u32 = 0x0100_00ed;
 
 #[test]
@@ -28,6 +31,21 @@ fn edu_raises_an_msi() {
         edu.registers.write_u32(0x64, 1).unwrap();
         assert!(interrupts.wait(1, timeout).is_err());
     }
+}
+
+#[test]
+fn the_example_takes_edus_interrupt() {
+    let card = open(EDU, Access::Vfio);
+    assert_eq!(example::factorial(&*card, 10).unwrap(), 3_628_800);
+    assert_eq!(example::echo(&*card, b"hello").unwrap(), b"hello");
+}
+
+#[test]
+fn nvme_completes_by_msi_x() {
+    let mut disk = Disk::open_with_interrupts(&*open(NVME, Access::Vfio)).unwrap();
+    let (data, mut back) = ([0x5a; 8192], [0; 8192]);
+    disk.write(8, &data).and_then(|()| disk.read(8, &mut back)).unwrap();
+    assert_eq!(back, data);
 }
 
 #[test]

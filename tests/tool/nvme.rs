@@ -50,3 +50,12 @@ fn write_asks_first_and_stores_a_file_system() {
 fn a_gpu_is_not_taken_for_a_drive() {
     assert!(Tool::new().fails(1, "-d sim:rx9070 nvme identify").contains("no NVMe drive"));
 }
+
+#[test]
+#[ignore = "needs qemu-system-x86"]
+fn commands_can_complete_by_interrupts() {
+    let (tool, image) = (Tool::new(), noise(1, 64 << 10));
+    tool.write("disk.img", &image);
+    tool.ok(&format!("{DISK} read --interrupts -o copy.img"));
+    assert!(tool.read("copy.img") == image);
+}

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::function::Card;
+use super::interrupts::Registry;
 use super::session::{Session, Shared};
 use crate::asm24::access::Traffic;
 use crate::asm24::link::{self, Link};
@@ -51,6 +52,7 @@ pub struct Bridge {
     session: Shared,
     info: Arc<DeviceInfo>,
     firmware: Firmware,
+    interrupts: Option<Registry>,
     clock: Clock,
 }
 
@@ -63,6 +65,7 @@ impl Bridge {
             info: Arc::new(port.info().clone()),
             firmware: protocol::firmware_at(&port)?,
             clock: port.clock().clone(),
+            interrupts: options.interrupts.then(Registry::default),
             session: Arc::new(Mutex::new(Session {
                 traffic: Traffic::new(Slot::new(protocol::claim(port, &options)?, &options)),
                 sram: Sram::default(),
@@ -144,7 +147,8 @@ impl Bridge {
             function.device,
             function.class,
         );
-        Ok(Box::new(Card { session: self.session.clone(), identity, clock: self.clock() }))
+        let (clock, interrupts) = (self.clock(), self.interrupts.clone());
+        Ok(Box::new(Card { session: self.session.clone(), identity, clock, interrupts }))
     }
 
     /// Switches the slot on, unless its link is running, and waits for the link or says why it

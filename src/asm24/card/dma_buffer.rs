@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use super::lane::SramLane;
 use super::session::Shared;
-use crate::asm24::sram::engine;
+use crate::asm24::sram::{Pools, engine};
 use crate::asm24::wire::sram_map::SRAM_BUS;
 use crate::device::{DmaMemory, Lane, Lanes, Segment};
 use crate::sync::lock;
@@ -27,11 +27,24 @@ struct ChipMemory {
 }
 
 pub(super) fn allocate(session: &Shared, request: DmaRequest) -> Result<DmaBuffer> {
+    allocate_by(session, request, Pools::take)
+}
+
+/// Polled memory for interrupt messages.
+pub(super) fn allocate_mailboxes(session: &Shared, len: usize) -> Result<DmaBuffer> {
+    allocate_by(session, DmaRequest::new(len, DmaUse::Polled).aligned(4), Pools::take_mailboxes)
+}
+
+fn allocate_by(
+    session: &Shared,
+    request: DmaRequest,
+    take: fn(&mut Pools, DmaRequest) -> Result<u64>,
+) -> Result<DmaBuffer> {
     request.validate()?;
     let bus = {
         let mut session = lock(session);
         engine(&mut *session.traffic.slot.protocol)?;
-        session.sram.pools.take(request)?
+        take(&mut session.sram.pools, request)?
     };
     let readback = Mutex::new(Readback::None);
     let memory = ChipMemory { session: session.clone(), bus, usage: request.usage, readback };

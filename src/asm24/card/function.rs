@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use super::dma_buffer;
+use super::interrupts::Registry;
 use super::session::Shared;
 use crate::asm24::access::Mapping;
 use crate::asm24::wire::sram_map::{SLOT, SRAM_SIZE};
 use crate::device::{
-    Batch, Features, Identity, RegionAccess, Reset, check_config_range, run_one_by_one,
+    Batch, Features, Identity, InterruptKind, Interrupts, RegionAccess, Reset, check_config_range,
+    run_one_by_one,
 };
 use crate::pci::Bar;
 use crate::sync::lock;
@@ -16,10 +18,13 @@ use crate::{
     Region, Result,
 };
 
+#[derive(Clone)]
 pub(super) struct Card {
     pub session: Shared,
     pub identity: Identity,
     pub clock: Clock,
+    /// `None` unless the options allow interrupts.
+    pub interrupts: Option<Registry>,
 }
 
 impl Card {
@@ -51,6 +56,7 @@ impl PciDevice for Card {
         let has_dma = lock(&self.session).traffic.slot.protocol.sram().is_some();
         Features {
             dma_capacity: Some(if has_dma { SRAM_SIZE } else { 0 }),
+            interrupts: has_dma && self.interrupts.is_some(),
             read_needs_completion: true,
             dma_write_block: Some(SLOT),
             ..Features::default()
@@ -99,7 +105,18 @@ impl PciDevice for Card {
     }
 
     fn reset(&self, kind: Reset) -> Result<()> {
-        lock(&self.session).traffic.reset(self.identity.address, kind)
+        lock(&self.session).traffic.reset(self.identity.address, kind)?;
+        self.interrupts.as_ref().map_or(Ok(()), Registry::restore)
+    }
+
+    fn interrupts(&self, kind: InterruptKind, vectors: u16) -> Result<Box<dyn Interrupts>> {
+        let registry = self.interrupts.as_ref().ok_or_else(|| {
+            let message = "interrupts behind a bridge are off, since no dock has yet shown them";
+            Error::unsupported(Layer::Bridge, message)
+                .advise("set `Options::interrupts`, or poll instead")
+        })?;
+        let mailboxes = |len| dma_buffer::allocate_mailboxes(&self.session, len);
+        registry.enable(Box::new(self.clone()), kind, vectors, mailboxes)
     }
 }
 

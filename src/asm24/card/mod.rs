@@ -4,7 +4,9 @@ mod batch;
 mod bridge;
 mod dma_buffer;
 mod function;
+mod interrupts;
 mod lane;
+mod messages;
 mod session;
 
 pub use bridge::{Bridge, Monitor};

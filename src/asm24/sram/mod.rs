@@ -3,4 +3,5 @@
 mod placement;
 mod transfer;
 
+pub(super) use placement::Pools;
 pub(super) use transfer::{Sram, engine, window_address};

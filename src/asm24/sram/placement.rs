@@ -49,6 +49,13 @@ impl Pools {
         block.map(|block| block.start).ok_or_else(|| self.out_of_memory(request))
     }
 
+    /// Fences lie at the start of their page, ours and tinygrad's alike. A card that a dead
+    /// process has left interrupting must not hit those.
+    pub fn take_mailboxes(&mut self, request: DmaRequest) -> Result<u64> {
+        let block = self.fence.take(End::High, request.len as u64, request.align as u64, 0);
+        block.map(|block| block.start).ok_or_else(|| self.out_of_memory(request))
+    }
+
     pub fn release(&mut self, bus: u64) {
         for pool in [&mut self.sram, &mut self.front, &mut self.fence, &mut self.completion] {
             pool.release(bus);

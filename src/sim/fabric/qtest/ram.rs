@@ -81,11 +81,12 @@ impl SharedRam {
 
     /// What the card has written to the windows since the last call, in an order safe to apply.
     pub fn card_writes(&mut self) -> Vec<CardWrite> {
-        // Taken first and applied last, so that all data written before a signal precedes it.
-        let signals = self.take_completions();
-        let mut writes = Vec::new();
+        let (mut signals, mut writes) = (Vec::new(), Vec::new());
         // One pass can see a flag and miss the data before it; the next cannot.
         for _ in 0..MOST_PASSES {
+            // Taken first and applied last, so that all data written before a signal precedes it.
+            // Taken in each pass, so that no interrupt comes without the completion before it.
+            signals.extend(self.take_completions());
             let before = writes.len();
             for window in WINDOWS {
                 self.compare(window, &mut writes);
