@@ -7,10 +7,9 @@ use std::time::Duration;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Options {
-    /// The pause after each TLP request and write stream on the field firmware; 50 µs by default.
+    /// The pause after each TLP request and write stream on the field firmware; none by default.
     ///
-    /// That firmware has only ever been driven at Python's pace, and may lose a request or a
-    /// packet that follows more quickly.
+    /// Docks take blocking requests back to back. Try 50 µs if one loses a request or a packet.
     pub gap: Duration,
     /// How long bring-up waits for the link; 15 s by default, since a cold GPU can take 9 s.
     /// With zero it only looks, and does not switch the slot on.
@@ -42,7 +41,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
-            gap: Duration::from_micros(50),
+            gap: Duration::ZERO,
             link_timeout: Duration::from_secs(15),
             detach_storage: false,
             may_reset: false,

@@ -37,7 +37,7 @@ pub struct GlobalArgs {
     /// The USB library: nusb, or libusb if it was built in
     #[arg(long, global = true, env = "USBPCI_USB_STACK", value_name = "STACK", default_value_t)]
     pub usb_stack: usb::Stack,
-    /// Microseconds to pause after a TLP request or write stream on the field firmware [default: 50]
+    /// Microseconds to pause after a TLP request or write stream on the field firmware [default: 0]
     #[arg(long, global = true, value_name = "N", value_parser = number::<u16>)]
     pub gap_us: Option<u16>,
     /// Drive the usbpci firmware by the field firmware's requests alone, without command lists

@@ -62,7 +62,7 @@ impl Transport for Connection {
     fn submit(&mut self, request: Request, buffer: Buffer) {
         let world = &mut *self.shared.world();
         world.os.transfers += 1;
-        self.pace.submit(world.now, request, &buffer, &world.chip);
+        self.pace.submit(request, &buffer, &world.chip);
         let transfer = Transfer::new(self.client, request, buffer, world.now);
         if !self.is_current(world) {
             world.chip.port.deliver(transfer, world.now, Err(Fault::Disconnected));
@@ -78,14 +78,14 @@ impl Transport for Connection {
             return None;
         }
         let mut uncounted = !timeout.is_zero();
-        let (completion, delivery) = self.shared.wait(timeout.max(POLL), |world, until| {
+        let completion = self.shared.wait(timeout.max(POLL), |world, until| {
             if std::mem::take(&mut uncounted) {
                 let blocks = world.chip.port.delivery(self.client, pipe) > world.now;
                 world.os.waits += u64::from(blocks);
             }
             world.reap(self.client, pipe, until)
         })?;
-        self.pace.collect(pipe, delivery);
+        self.pace.collect(pipe);
         Some(completion)
     }
 

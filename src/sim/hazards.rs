@@ -10,16 +10,19 @@ pub(crate) enum Severity {
     Mild,
     /// Everything, exaggerated. A correct driver is slower but loses nothing.
     Harsh,
+    /// As that, on a dock that also needs a gap after a write stream. None is known to.
+    NeedsGap,
 }
 
 pub(crate) struct Hazards {
+    severity: Severity,
     harsh: bool,
     random: fastrand::Rng,
 }
 
 impl Hazards {
     pub fn new(severity: Severity, seed: u64) -> Self {
-        Self { harsh: severity == Severity::Harsh, random: fastrand::Rng::with_seed(seed) }
+        Self { severity, harsh: severity != Severity::Mild, random: fastrand::Rng::with_seed(seed) }
     }
 
     /// How long after its last packet the end of an upload reaches the SRAM.
@@ -43,10 +46,14 @@ impl Hazards {
         if self.harsh { self.random.usize(1..=2) } else { 0 }
     }
 
-    /// How late the firmware hears of a transfer's last packet: when harsh, so late that a
-    /// request overtakes it unless the host leaves a gap.
+    /// How late the firmware hears of a transfer's last packet: when harsh, only just before the
+    /// next request of a host that waits for the transfer and leaves no gap, as tinygrad's does.
     pub fn last_packet_delay(&self) -> Nanos {
-        if self.harsh { timing::BLOCKING_TRANSFER + timing::PROVEN_GAP } else { 0 }
+        match self.severity {
+            Severity::Mild => 0,
+            Severity::Harsh => timing::HOST_COMPLETE + timing::HOST_SUBMIT,
+            Severity::NeedsGap => timing::BLOCKING_TRANSFER + timing::PYTHON_GAP,
+        }
     }
 
     /// How long the firmware takes to read the setup packet of an F0 OUT that has completed: when

@@ -140,7 +140,7 @@ impl World {
         let request = Request::Control { setup, timeout: KERNEL_TIMEOUT };
         self.chip.submit(Transfer::new(KERNEL, request, Buffer::default(), self.now));
         let deadline = self.now + timing::nanos(KERNEL_TIMEOUT);
-        let (completion, _) = self
+        let completion = self
             .reap(KERNEL, Pipe::Control, deadline)
             .or_else(|| {
                 self.chip.cancel(KERNEL, Pipe::Control);

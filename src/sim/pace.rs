@@ -1,12 +1,12 @@
 //! The rules on when a client of the F0 and F2 requests may submit what.
 //!
-//! The chip shows a race only when it is lost. These rules flag the risk itself.
+//! The chip shows a race only when it is lost. These rules flag the risk itself. A client that
+//! waits for each transfer needs no pause: tinygrad's compiled code leaves none on real docks
+//! (its pull request 18003).
 
 use std::collections::VecDeque;
 
 use super::chip::Chip;
-use super::timing::PROVEN_GAP;
-use super::tlp::Nanos;
 use crate::usb::{Pipe, Request, Setup};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,8 +25,6 @@ pub(super) struct Pace {
     flying: [usize; 4],
     /// The pipe of the open stream, and its bytes that are yet to be submitted.
     stream: Option<(Pipe, u64)>,
-    tlp_request_ended: Option<Nanos>,
-    write_stream_ended: Option<Nanos>,
 }
 
 impl Pace {
@@ -34,9 +32,9 @@ impl Pace {
         self.flights[pipe as usize].is_empty()
     }
 
-    pub fn submit(&mut self, now: Nanos, request: Request, data: &[u8], chip: &Chip) {
+    pub fn submit(&mut self, request: Request, data: &[u8], chip: &Chip) {
         let role = match request {
-            Request::Control { setup, .. } => self.control(now, setup, data, chip),
+            Request::Control { setup, .. } => self.control(setup, data, chip),
             Request::BulkOut => self.bulk(Pipe::BulkOut, data.len(), chip),
             Request::BulkIn { length } => self.bulk(Pipe::BulkIn, length, chip),
         };
@@ -44,39 +42,26 @@ impl Pace {
         self.flying[role as usize] += 1;
     }
 
-    /// The client has collected its oldest transfer on `pipe`, which came back at `delivery`.
-    pub fn collect(&mut self, pipe: Pipe, delivery: Nanos) {
+    /// The client has collected its oldest transfer on `pipe`.
+    pub fn collect(&mut self, pipe: Pipe) {
         let Some(role) = self.flights[pipe as usize].pop_front() else { return };
         self.flying[role as usize] -= 1;
-        match (role, pipe) {
-            (Role::TlpRequest, _) => self.tlp_request_ended = Some(delivery),
-            (Role::StreamData, Pipe::BulkOut) => self.write_stream_ended = Some(delivery),
-            _ => {}
-        }
     }
 
     pub fn cancel_stream(&mut self) {
         self.stream = None;
     }
 
-    fn control(&mut self, now: Nanos, setup: Setup, data: &[u8], chip: &Chip) -> Role {
-        let check_gap = |ended: Option<Nanos>, what: &str| {
-            if let Some(gap) = ended.map(|ended| now - ended).filter(|&gap| gap < PROVEN_GAP) {
-                let detail = format_args!("request {:02X} {gap} ns after {what}", setup.request);
-                chip.record_tolerated("no-gap", detail);
-            }
-        };
+    fn control(&mut self, setup: Setup, data: &[u8], chip: &Chip) -> Role {
         if self.has(Role::TlpRequest) {
             let detail = format_args!("request {:02X} before F0 OUT completed", setup.request);
             chip.violations.record("queued-behind-f0", detail);
         }
-        check_gap(self.tlp_request_ended, "F0 OUT");
         match (setup.request_type, setup.request) {
             (0x40, 0xF0) => {
                 if self.has(Role::StreamData) {
                     chip.violations.record("stream-cut", "F0 OUT before a stream's data completed");
                 }
-                check_gap(self.write_stream_ended, "a write stream");
                 self.stream = match (setup.index & 3, data) {
                     (mode @ (1 | 2), &[_, _, _, _, _, _, _, _, c0, c1, c2, c3]) => {
                         let pipe = if mode == 1 { Pipe::BulkOut } else { Pipe::BulkIn };

@@ -134,7 +134,8 @@ impl Spec {
         let keys_left = &mut keys;
         let builds = [("august", Build::August), ("april", Build::April)];
         let build = choose(keys_left, "build", &builds)?;
-        let hazards = [("mild", Severity::Mild), ("on", Severity::Harsh)];
+        let hazards =
+            [("mild", Severity::Mild), ("on", Severity::Harsh), ("gap", Severity::NeedsGap)];
         let spec = Self {
             card,
             firmware: keys_left.remove("fw").map_or(Ok(FirmwareChoice::Field), firmware)?,

@@ -15,8 +15,8 @@ pub(crate) const NEVER: Nanos = Nanos::MAX;
 
 /// A small blocking transfer, from the call to its return.
 pub(crate) const BLOCKING_TRANSFER: Nanos = 100 * MICROSECOND;
-/// The shortest pause between blocking requests that a working host has been seen to leave.
-pub(crate) const PROVEN_GAP: Nanos = 30 * MICROSECOND;
+/// The shortest pause that a host in Python leaves between blocking requests.
+pub(crate) const PYTHON_GAP: Nanos = 30 * MICROSECOND;
 /// One dword of the field firmware's write stream.
 pub(crate) const STREAM_WRITE: Nanos = 1_110;
 /// One dword of the field firmware's read stream.

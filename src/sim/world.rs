@@ -126,18 +126,13 @@ impl World {
     }
 
     /// Waits for the oldest transfer of `client` on `pipe`, and says when it came back.
-    pub fn reap(
-        &mut self,
-        client: Client,
-        pipe: Pipe,
-        deadline: Nanos,
-    ) -> Option<(Completion, Nanos)> {
+    pub fn reap(&mut self, client: Client, pipe: Pipe, deadline: Nanos) -> Option<Completion> {
         self.run(deadline, |chip| chip.port.delivery(client, pipe));
         let delivery = self.chip.port.delivery(client, pipe);
         if delivery > self.now {
             return None;
         }
-        self.chip.port.collect(client, pipe).map(|completion| (completion, delivery))
+        self.chip.port.collect(client, pipe)
     }
 }
 

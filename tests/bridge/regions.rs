@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use usbpci::asm24::Bridge;
 use usbpci::device::{Batch, Space};
 use usbpci::{Caching, ErrorKind, PciDeviceExt};
 
@@ -47,6 +48,24 @@ fn a_register_write_is_one_transfer_and_a_read_two() {
     let registers = dock.device().map_bar(5, Caching::Uncached).unwrap();
     assert_eq!(dock.transfers(|| registers.write_u32(0, 1).unwrap()), 1);
     assert_eq!(dock.transfers(|| assert_eq!(registers.read_u32(0).unwrap(), 1)), 2);
+}
+
+#[test]
+fn no_gap_is_left_unless_it_is_asked_for() {
+    let read_time = |keys, gap: Option<Duration>| {
+        let dock = Dock::new(&format!("rx9070,fw=field{keys}"));
+        let mut options = dock.options();
+        options.gap = gap.unwrap_or(options.gap);
+        let device = Bridge::open(dock.sim.connect(), options).unwrap().device(None).unwrap();
+        let registers = device.map_bar(5, Caching::Uncached).unwrap();
+        registers.write_u64(0, 7).unwrap();
+        assert_eq!(registers.read_u32(0).unwrap(), 7);
+        let start = device.clock().now();
+        registers.read_u32(0).unwrap();
+        (device.clock().now() - start).as_micros()
+    };
+    assert_eq!(read_time("", None), 200);
+    assert_eq!(read_time(",hazards=gap", Some(Duration::from_micros(50))), 250);
 }
 
 #[test]

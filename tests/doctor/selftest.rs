@@ -63,7 +63,7 @@ fn checks_fail_on_a_dock_that_breaks_their_assumption() {
     for (arguments, name, words) in [
         ("rx9070,supply=fault", "supply", "fault"),
         ("rx9070,link=stuck", "link", "0x4c"),
-        ("rx9070,hazards=on,strict=off,fw=field --gap-us 0 --allow write", "write-stream", "wrong"),
+        ("rx9070,hazards=gap,fw=field --allow write", "write-stream", "wrong"),
     ] {
         let report = selftest(&tool, 1, &format!("sim:{arguments} --only {name}"));
         expect(&report, name, "failed", words);

@@ -75,18 +75,19 @@ fn a_second_process_may_read_at_any_moment() {
 }
 
 #[test]
-fn no_gap_is_a_violation_and_loses_the_last_packet_under_hazards() {
-    for (keys, rules, arrives) in [
-        ("", &["no-gap"][..], true),
-        ("strict=off", &[], true),
-        ("strict=off,hazards=on", &[], false),
+fn blocking_requests_need_no_gap_unless_the_dock_is_made_to() {
+    for (keys, gap, arrives) in [
+        ("", 0, true),
+        ("hazards=on", 0, true),
+        ("hazards=gap", 0, false),
+        ("hazards=gap", 50, true),
     ] {
         let mut host = Host::with_drive(keys);
-        host.gap = Duration::ZERO;
+        host.gap = Duration::from_micros(gap);
         host.write_stream(BAR, &[5; 8]);
         host.f0(0x00, 0, BAR, 0);
         assert_eq!(host.completion()[0] == 5, arrives, "{keys}");
-        host.broke(rules);
+        host.broke(&[]);
     }
 }
 
