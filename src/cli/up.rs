@@ -1,12 +1,11 @@
 //! `usbpci up`
 
 use anyhow::Result;
-use usbpci::pci::{Function, Layout};
+use usbpci::pci::{Function, Layout, names};
 use usbpci::text::Size;
 
 use crate::context::Context;
-use crate::lspci::{self, names};
-use crate::output;
+use crate::{lspci, output};
 
 /// Power the slot, train the link, number the buses and place the BARs
 #[derive(clap::Args)]

@@ -18,6 +18,7 @@ mod capability;
 mod dump;
 mod express;
 mod layout;
+pub mod names;
 mod plan;
 mod program;
 pub(crate) mod registers;

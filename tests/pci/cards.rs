@@ -22,6 +22,7 @@ fn every_card_gets_a_valid_layout_at_both_speeds() {
         (7, 4, 0x56a1, 8 * GIB),
         (5, 4, 0x56c0, 16 * GIB),
         (3, 2, 0xa826, 32 << 10),
+        (6, 4, 0x7590, 16 * GIB),
     ];
     for (card, expected) in CARDS.into_iter().zip(expected) {
         for speed in SPEEDS {

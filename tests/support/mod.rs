@@ -9,8 +9,17 @@ use usbpci::PciDevice;
 use usbpci::asm24::{Bridge, Options};
 use usbpci::sim::Simulator;
 
-pub const CARDS: [&str; 8] =
-    ["rx6700xt", "rx7900xtx", "rx9070", "rtx3090", "rtx5060ti", "a750", "flex170", "pm174x"];
+pub const CARDS: [&str; 9] = [
+    "rx6700xt",
+    "rx7900xtx",
+    "rx9070",
+    "rtx3090",
+    "rtx5060ti",
+    "a750",
+    "flex170",
+    "pm174x",
+    "rx9060xt",
+];
 pub const SPEEDS: [&str; 2] = ["high", "super+"];
 
 /// `spec`, with the firmware that `USBPCI_TEST_FW` names in place of the field-firmware model.

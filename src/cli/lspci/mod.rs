@@ -3,7 +3,6 @@
 mod capability_names;
 mod details;
 mod entry;
-pub mod names;
 mod tree;
 
 use std::fs::File;
@@ -14,6 +13,7 @@ use anyhow::{Context as _, Result, bail};
 use entry::{EXTENDED_SIZE, Entry, HEADER_SIZE, STANDARD_SIZE};
 use serde_json::Value;
 use usbpci::asm24::Bridge;
+pub use usbpci::pci::names;
 use usbpci::pci::{self, Address, Layout, Snapshot};
 use usbpci::text::printable;
 

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use usbpci::pci::names;
+
 use super::entry::Entry;
-use super::names;
 
 /// A domain and a bus number.
 type Bus = (u32, u8);

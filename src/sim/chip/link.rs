@@ -122,19 +122,20 @@ impl Chip {
         let is_up = state == UP;
         self.memory.set(LTSSM, state);
         self.memory.set(LINK_STATUS, u8::from(is_up) << 1);
-        let capabilities = 0x007B_6C44 - u32::from(self.memory.get(SPEED_CAP) & 1);
-        let negotiated = if is_up { self.lanes() << 4 | self.dock.generation } else { 0x01 };
-        for image in BANK1_PORT_CFG {
-            let image = &mut self.memory.bank1[image.into()..];
-            image[LINK_CAPABILITIES..][..4].copy_from_slice(&capabilities.to_le_bytes());
-            image[NEGOTIATED_LINK] = negotiated;
-        }
         if is_up != self.link.is_up {
             self.link.is_up = is_up;
             self.run_fabric();
             self.fabric.set_link(is_up);
             self.fabric.set_trained(self.lanes(), self.dock.generation);
             self.after_fabric();
+        }
+        let capabilities = 0x007B_6C44 - u32::from(self.memory.get(SPEED_CAP) & 1);
+        let negotiated =
+            if is_up { self.lanes() << 4 | self.fabric.slot_generation() } else { 0x01 };
+        for image in BANK1_PORT_CFG {
+            let image = &mut self.memory.bank1[image.into()..];
+            image[LINK_CAPABILITIES..][..4].copy_from_slice(&capabilities.to_le_bytes());
+            image[NEGOTIATED_LINK] = negotiated;
         }
     }
 }

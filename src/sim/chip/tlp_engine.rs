@@ -42,6 +42,10 @@ impl Chip {
         let answer = if stays_in_chip || self.memory.bank1[BANK1_TLP_ROUTE as usize] & 0x80 != 0 {
             let answer = self.fabric.send(self.now, tlp, &mut self.memory);
             self.after_fabric();
+            if stays_in_chip && has_data {
+                // It may have retrained the link.
+                self.update_link();
+            }
             answer
         } else if has_data && !is_config {
             Answer::Posted

@@ -6,16 +6,18 @@ use std::fs;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
+use super::config_space::{CORRECTABLE, EXPRESS_OFFSETS, UNCORRECTABLE};
 use super::spec::{
-    BarKind, BarSpec, ERROR_REPORTING, ExtendedCapability, FunctionSpec, Position, RESIZABLE_BAR,
-    Role, VENDOR_SPECIFIC,
+    BarKind, BarSpec, ERROR_REPORTING, Errors, ExtendedCapability, FunctionSpec, Position,
+    RESIZABLE_BAR, Role, VENDOR_SPECIFIC,
 };
 use crate::text::{Size, parse_id_pair, parse_number, printable};
 use crate::{Error, Layer, Result};
 
-pub(super) const BUILT_IN: [(&str, &str); 9] = [
+pub(super) const BUILT_IN: [(&str, &str); 10] = [
     ("rx6700xt", include_str!("cards/rx6700xt.toml")),
     ("rx7900xtx", include_str!("cards/rx7900xtx.toml")),
+    ("rx9060xt", include_str!("cards/rx9060xt.toml")),
     ("rx9070", include_str!("cards/rx9070.toml")),
     ("rtx3090", include_str!("cards/rtx3090.toml")),
     ("rtx5060ti", include_str!("cards/rtx5060ti.toml")),
@@ -54,6 +56,9 @@ struct FunctionEntry {
     subsystem: Option<String>,
     rom: Option<Value>,
     extended: Option<Vec<ExtendedCapability>>,
+    express: Option<u16>,
+    #[serde(default)]
+    errors: Errors,
     flr: Option<bool>,
     retry_ms: Option<u32>,
     #[serde(default)]
@@ -92,7 +97,15 @@ pub(super) fn load(card: &str) -> Result<Vec<FunctionSpec>> {
         return Err(invalid(format!("card file {shown} is not a plain file of at most {limit}")));
     }
     let text = fs::read_to_string(card).map_err(unreadable)?;
-    parse(&text).map_err(|error| error.context(format!("card file {shown}")))
+    if text.trim_start_matches('\u{feff}').trim().is_empty() {
+        return Err(invalid(format!("card file {shown} is empty"))
+            .advise("list a [[function]] in it, or choose sim:empty for an empty slot"));
+    }
+    let functions = parse(&text).map_err(|error| error.context(format!("card file {shown}")))?;
+    if functions.is_empty() {
+        tracing::warn!("card file {shown} lists no [[function]], so the slot is empty");
+    }
+    Ok(functions)
 }
 
 pub(super) fn parse(text: &str) -> Result<Vec<FunctionSpec>> {
@@ -178,6 +191,10 @@ fn function(entry: &FunctionEntry) -> Result<FunctionSpec> {
     if is_bridge && entry.flr == Some(true) {
         return Err(invalid("a bridge cannot have a function-level reset"));
     }
+    if entry.express.is_some_and(|at| at % 4 != 0 || !EXPRESS_OFFSETS.contains(&at)) {
+        let (first, last) = EXPRESS_OFFSETS.into_inner();
+        return Err(invalid(format!("express is a multiple of 4 from {first:#x} to {last:#x}")));
+    }
     let rom = entry.rom.as_ref().map(|value| size(value, 2 << 10, 16 << 20));
     let mut spec = FunctionSpec {
         path: path(&entry.path)?,
@@ -190,13 +207,31 @@ fn function(entry: &FunctionEntry) -> Result<FunctionSpec> {
         bars: bars(&entry.bars, if is_bridge { 2 } else { 6 })?,
         rom_size: rom.transpose().map_err(|error| error.context("rom"))?,
         extended: Vec::new(),
+        express: entry.express,
+        errors: entry.errors,
         flr: entry.flr.unwrap_or(!is_bridge),
         retry: entry.retry_ms.map(|ms| u64::from(ms) * 1_000_000),
         cyclic_capabilities: entry.cyclic_capabilities,
         prefetchable_bits,
     };
     spec.extended = extended(entry.extended.as_deref(), spec.resizable_bars().count())?;
+    check_errors(&spec)?;
     Ok(spec)
+}
+
+fn check_errors(spec: &FunctionSpec) -> Result<()> {
+    let Errors { correctable, uncorrectable, .. } = spec.errors;
+    if correctable & !CORRECTABLE | uncorrectable & !UNCORRECTABLE != 0 {
+        return Err(invalid(format!(
+            "errors takes correctable bits of {CORRECTABLE:#x} and uncorrectable ones of \
+             {UNCORRECTABLE:#x}"
+        )));
+    }
+    let can_report = spec.extended.iter().any(|entry| entry.id == ERROR_REPORTING);
+    if correctable | uncorrectable != 0 && !can_report {
+        return Err(invalid("errors needs ID 0x01 in extended"));
+    }
+    Ok(())
 }
 
 fn path(text: &str) -> Result<Vec<Position>> {

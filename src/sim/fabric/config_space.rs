@@ -1,10 +1,12 @@
 //! A function's configuration registers: their power-on values and which bits can change.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use super::copy_engine::Location;
 use super::spec::{
-    BarKind, BarSpec, ERROR_REPORTING, FunctionSpec, RESIZABLE_BAR, Role, VENDOR_SPECIFIC,
+    BarKind, BarSpec, ERROR_REPORTING, Errors, FunctionSpec, L1_SUBSTATES, RESIZABLE_BAR, Role,
+    SERIAL_NUMBER, VENDOR_SPECIFIC,
 };
 
 pub(super) const COMMAND: u16 = 0x04;
@@ -21,18 +23,20 @@ pub(super) const BRIDGE_CONTROL: u16 = 0x3c;
 pub(super) const SECONDARY_RESET: u32 = 1 << 22;
 
 const POWER: u16 = 0x50;
-const EXPRESS: u16 = 0x64;
-const MSI: u16 = 0xa0;
+const EXPRESS_SIZE: u16 = 0x3c;
+const USUAL_MSI: u16 = 0xa0;
 const COPY_ENGINE: u16 = 0xc0;
 pub(super) const COPY_ENGINE_ENABLE: u16 = COPY_ENGINE + 0x10;
 pub(super) const POWER_CONTROL: u16 = POWER + 4;
-pub(super) const DEVICE_CONTROL: u16 = EXPRESS + 8;
 pub(super) const START_FLR: u32 = 1 << 15;
 /// In the dword of the device control register.
 pub(super) const UNSUPPORTED_REQUEST_SEEN: u32 = 1 << 19;
-pub(super) const LINK_CONTROL: u16 = EXPRESS + 0x10;
-/// In the dword of the link control register.
-pub(super) const LINK_ACTIVE: u32 = 1 << 29;
+/// The offsets at which the Express capability fits between its neighbours.
+pub(super) const EXPRESS_OFFSETS: RangeInclusive<u16> = POWER + 8..=COPY_ENGINE - EXPRESS_SIZE;
+/// The bits that error reporting implements.
+pub(super) const UNCORRECTABLE: u32 = 0x001f_f030;
+pub(super) const CORRECTABLE: u32 = 0x31c1;
+const USUAL_SEVERITY: u32 = 0x0006_2030;
 
 #[derive(Clone, Copy, Default)]
 struct Register {
@@ -143,26 +147,26 @@ impl ConfigSpace {
 
     fn add_capabilities(&mut self, spec: &FunctionSpec) {
         let header = |id: u32, next: u16, flags: u32| flags << 16 | u32::from(next) << 8 | id;
+        let express = spec.express();
+        let msi = if express + EXPRESS_SIZE <= USUAL_MSI { USUAL_MSI } else { express - 0x10 };
         // Version 3, with no soft reset on the way back from D3hot.
-        self.fix(POWER, header(0x01, EXPRESS, 0x0003));
+        self.fix(POWER, header(0x01, express, 0x0003));
         self.define(POWER_CONTROL, 0x0008, 0x0103, 0x8000);
 
         let downstream = spec.role == Role::DownstreamPort;
-        self.fix(EXPRESS, header(0x10, MSI, (spec.role as u32) << 4 | 2));
+        self.fix(express, header(0x10, msi, (spec.role as u32) << 4 | 2));
         // 256-byte payloads, extended tags and role-based errors.
-        self.fix(EXPRESS + 0x04, u32::from(spec.flr) << 28 | 0x8021);
-        self.define(DEVICE_CONTROL, 0x2810, 0x79ff, 0x000f_0000);
-        // The chip's ports offer 8 GT/s x4 and a card 16 GT/s x16; the dock trains at 8 GT/s x2.
+        self.fix(express + 0x04, u32::from(spec.flr) << 28 | 0x8021);
+        self.define(spec.device_control(), 0x2810, 0x79ff, 0x000f_0000);
+        // The chip's ports offer 8 GT/s x4 and a card 16 GT/s x16.
         let (speed, width) = if spec.path.is_empty() { (3, 4) } else { (4, 16) };
-        let in_slot = spec.path.len() <= 1;
-        let trained = if in_slot { 2 << 4 | 3 } else { width << 4 | speed };
         let reports_activity = u32::from(downstream) << 20;
-        self.fix(EXPRESS + 0x0c, 1 << 22 | reports_activity | width << 4 | speed);
-        self.define(LINK_CONTROL, (0x1000 | trained) << 16, 0x00c3, 0);
-        self.fix(EXPRESS + 0x24, if spec.is_bridge() { 0 } else { 0x1f });
-        self.define(EXPRESS + 0x28, 0, if spec.is_bridge() { 0 } else { 0x1f }, 0);
-        self.fix(EXPRESS + 0x2c, (2 << speed) - 2);
-        self.define(EXPRESS + 0x30, speed, 0xf, 0);
+        self.fix(express + 0x0c, 1 << 22 | reports_activity | width << 4 | speed);
+        self.define(spec.link_control(), (0x1000 | width << 4 | speed) << 16, 0x00c3, 0);
+        self.fix(express + 0x24, if spec.is_bridge() { 0 } else { 0x1f });
+        self.define(express + 0x28, 0, if spec.is_bridge() { 0 } else { 0x1f }, 0);
+        self.fix(express + 0x2c, (2 << speed) - 2);
+        self.define(express + 0x30, speed, 0xf, 0);
 
         let after_last = if spec.cyclic_capabilities { POWER } else { 0 };
         let mut after_msi = after_last;
@@ -175,32 +179,60 @@ impl ConfigSpace {
             self.fix(COPY_ENGINE + 0xc, ((window >> 20) as u32) << 8 | u32::from(bar));
             self.define(COPY_ENGINE_ENABLE, 0, 1, 0);
         }
-        self.define(MSI, header(0x05, after_msi, 0x0080), 0x0071_0000, 0);
-        self.define(MSI + 0x4, 0, !3, 0);
-        self.define(MSI + 0x8, 0, !0, 0);
-        self.define(MSI + 0xc, 0, 0xffff, 0);
+        self.define(msi, header(0x05, after_msi, 0x0080), 0x0071_0000, 0);
+        self.define(msi + 0x4, 0, !3, 0);
+        self.define(msi + 0x8, 0, !0, 0);
+        self.define(msi + 0xc, 0, 0xffff, 0);
     }
 
     fn add_extended_capabilities(&mut self, spec: &FunctionSpec) {
-        const UNCORRECTABLE: u32 = 0x001f_f030;
-        const CORRECTABLE: u32 = 0x31c1;
         let after_last = if spec.cyclic_capabilities { 0x100 } else { 0 };
         for (n, capability) in spec.extended.iter().enumerate() {
             let at = capability.offset;
             let next = spec.extended.get(n + 1).map_or(after_last, |next| next.offset);
             self.fix(at, u32::from(next) << 20 | 1 << 16 | u32::from(capability.id));
+            // A card file may pack these as bare headers.
+            let has_room = |len| {
+                let mut others = spec.extended.iter().map(|other| other.offset).chain([0x1000]);
+                others.all(|other| other <= at || other >= at + len)
+            };
             match capability.id {
-                ERROR_REPORTING => {
-                    self.define(at + 0x04, 0, 0, UNCORRECTABLE);
-                    self.define(at + 0x08, 0, UNCORRECTABLE, 0);
-                    self.define(at + 0x0c, 0x0006_2030, UNCORRECTABLE, 0);
-                    self.define(at + 0x10, 0, 0, CORRECTABLE);
-                    self.define(at + 0x14, 0x2000, CORRECTABLE, 0);
+                ERROR_REPORTING => self.add_error_reporting(at, spec),
+                SERIAL_NUMBER if has_room(12) => {
+                    self.fix(at + 4, 0xff00_0001);
+                    self.fix(at + 8, 0x0200_00ff);
+                }
+                L1_SUBSTATES if has_room(16) => {
+                    // Every substate, with 255 µs to restore common mode and 10 µs to power on.
+                    self.fix(at + 0x4, 0x0028_ff1f);
+                    self.define(at + 0x8, 0, 0xe3ff_ff0f, 0);
+                    self.define(at + 0xc, 0x28, 0xfb, 0);
                 }
                 VENDOR_SPECIFIC => self.fix(at + 4, 0x0081_0001),
                 RESIZABLE_BAR => self.add_resizable_bars(at, spec),
                 _ => {}
             }
+        }
+    }
+
+    fn add_error_reporting(&mut self, at: u16, spec: &FunctionSpec) {
+        let Errors { correctable, uncorrectable, header } = spec.errors;
+        self.define(at + 0x04, uncorrectable, 0, UNCORRECTABLE);
+        self.define(at + 0x08, 0, UNCORRECTABLE, 0);
+        self.define(at + 0x0c, USUAL_SEVERITY, UNCORRECTABLE, 0);
+        self.define(at + 0x10, correctable, 0, CORRECTABLE);
+        self.define(at + 0x14, 0x2000, CORRECTABLE, 0);
+        self.fix(at + 0x18, uncorrectable.trailing_zeros() % 32);
+        (at + 0x1c..).step_by(4).zip(header).for_each(|(at, dword)| self.fix(at, dword));
+        // The device status register sums them up.
+        let kinds = [
+            correctable,
+            uncorrectable & !USUAL_SEVERITY,
+            uncorrectable & USUAL_SEVERITY,
+            uncorrectable & 1 << 20,
+        ];
+        for (bit, errors) in (16..).zip(kinds) {
+            self.set(spec.device_control(), u32::from(errors != 0) << bit, !0);
         }
     }
 

@@ -6,9 +6,11 @@ mod copy_engine;
 mod engine;
 mod function;
 mod inspect;
+mod link;
 mod memory;
 mod qtest;
 mod requests;
+mod rom;
 mod rules;
 mod spec;
 #[cfg(test)]
@@ -54,6 +56,8 @@ pub(crate) struct Fabric {
     last_decode: Option<Decode>,
     /// The width and generation of the slot's link, as the link status register has them.
     trained: u8,
+    /// The port whose link was last retrained, and when that ends.
+    retraining: Option<(usize, Nanos)>,
     now: Nanos,
     config_writes: u64,
     /// Whether the card answers every read with all ones.
@@ -91,6 +95,7 @@ impl Fabric {
             hazards: (Severity::Mild, 0),
             last_decode: None,
             trained: 2 << 4 | 3,
+            retraining: None,
             now: 0,
             config_writes: 0,
             is_stunned: false,
@@ -213,6 +218,7 @@ impl Fabric {
             peer.reset_slot(&self.rules);
         }
         self.reset(at, self.tree.below(bridge), reset);
+        self.train_to_target(bridge);
     }
 
     fn reset(&mut self, at: Nanos, functions: RangeInclusive<usize>, reset: Reset) {

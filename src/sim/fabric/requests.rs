@@ -4,9 +4,9 @@ use super::config_space as reg;
 use super::engine::Card;
 use super::function::{ROM, Reset};
 use super::memory::CAPACITY;
-use super::spec::{Position, Role};
+use super::spec::Position;
 use super::tree::{CHIP_DOWNSTREAM, CHIP_UPSTREAM, FIRST_ON_CARD, Miss, Target};
-use super::{Absent, CardAccess, Fabric, LONGEST_LOG};
+use super::{Absent, CardAccess, Fabric, LONGEST_LOG, rom};
 use crate::sim::tlp::{Answer, Nanos, Tlp, Upstream};
 use crate::text::Size;
 
@@ -126,15 +126,8 @@ impl Fabric {
             return peer.read_config(&self.tree, index, offset, &self.rules);
         }
         let function = &self.tree.functions[index];
-        let link_is_active = offset == reg::LINK_CONTROL
-            && function.spec.role == Role::DownstreamPort
-            && !function.children.is_empty()
-            && self.tree.is_open(index);
-        let mut value = function.config.read(offset);
-        if offset == reg::LINK_CONTROL && function.spec.path.len() <= 1 {
-            value = value & !0x03ff_0000 | u32::from(self.trained) << 16;
-        }
-        Some(value | if link_is_active { reg::LINK_ACTIVE } else { 0 })
+        let is_link = offset == function.spec.link_control();
+        Some(if is_link { self.link_registers(index) } else { function.config.read(offset) })
     }
 
     fn write_config(
@@ -161,13 +154,15 @@ impl Fabric {
         let function = &mut self.tree.functions[index];
         let was_resetting = function.is_resetting_bus();
         function.write_config(offset, data, lanes, &self.rules);
-        if offset == reg::DEVICE_CONTROL && data & lanes & reg::START_FLR != 0 {
+        if offset == function.spec.device_control() && data & lanes & reg::START_FLR != 0 {
             if function.spec.flr {
                 self.reset(at, index..=index, Reset::Host);
             } else {
                 let detail = format_args!("{function} has no function-level reset");
                 self.rules.forbidden("unsupported-reset", detail);
             }
+        } else if offset == function.spec.link_control() {
+            self.control_link(at, index, data & lanes);
         } else if offset == reg::COPY_ENGINE_ENABLE {
             self.switch_copy_engine(index);
         } else if function.is_resetting_bus() != was_resetting {
@@ -240,7 +235,7 @@ impl Fabric {
         self.rules
             .forbidden("unclaimed-address", format_args!("nothing {place} decodes {address:#x}"));
         let refuser = &mut self.tree.functions[decode.reached.unwrap_or(CHIP_UPSTREAM)];
-        refuser.config.set(reg::DEVICE_CONTROL, reg::UNSUPPORTED_REQUEST_SEEN, !0);
+        refuser.config.set(refuser.spec.device_control(), reg::UNSUPPORTED_REQUEST_SEEN, !0);
         Err(UNSUPPORTED)
     }
 
@@ -253,8 +248,7 @@ impl Fabric {
             return Some(value);
         }
         if target.bar == ROM {
-            // A signature with no image after it.
-            return Some(if offset == 0 { 0xaa55 } else { 0 });
+            return Some(rom::read(&self.tree.functions[target.function].spec, offset));
         }
         let mut bytes = [0; 4];
         self.tree.functions[target.function].memory[usize::from(target.bar)]

@@ -8,8 +8,13 @@ use serde::Deserialize;
 use crate::sim::tlp::Nanos;
 
 pub(super) const ERROR_REPORTING: u16 = 0x01;
+pub(super) const SERIAL_NUMBER: u16 = 0x03;
 pub(super) const VENDOR_SPECIFIC: u16 = 0x0b;
 pub(super) const RESIZABLE_BAR: u16 = 0x15;
+pub(super) const L1_SUBSTATES: u16 = 0x1e;
+
+/// Where AMD's GPUs have their Express capability.
+const USUAL_EXPRESS: u16 = 0x64;
 
 /// A device and function number on some bus.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,6 +78,15 @@ pub(super) struct ExtendedCapability {
     pub id: u16,
 }
 
+/// The status bits of error reporting that are set after a reset.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Errors {
+    pub correctable: u32,
+    pub uncorrectable: u32,
+    pub header: [u32; 4],
+}
+
 /// The PCI Express device or port type.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Role {
@@ -98,6 +112,9 @@ pub(super) struct FunctionSpec {
     pub rom_size: Option<u64>,
     /// In list order.
     pub extended: Vec<ExtendedCapability>,
+    /// The offset of the Express capability, if not the usual one.
+    pub express: Option<u16>,
+    pub errors: Errors,
     pub flr: bool,
     /// How long configuration requests get "retry" after any reset.
     pub retry: Option<Nanos>,
@@ -109,6 +126,18 @@ pub(super) struct FunctionSpec {
 impl FunctionSpec {
     pub fn is_bridge(&self) -> bool {
         self.role != Role::Endpoint
+    }
+
+    pub fn express(&self) -> u16 {
+        self.express.unwrap_or(USUAL_EXPRESS)
+    }
+
+    pub fn device_control(&self) -> u16 {
+        self.express() + 0x08
+    }
+
+    pub fn link_control(&self) -> u16 {
+        self.express() + 0x10
     }
 
     /// The entries of the resizable BAR capability, in order.

@@ -69,6 +69,8 @@ impl Tree {
             id: (0x1b21, 0x2464),
             class: 0x06_0400,
             role,
+            // The chip's images of its ports have the link capabilities at 0x8c.
+            express: Some(0x80),
             prefetchable_bits: 64,
             ..FunctionSpec::default()
         };

@@ -206,7 +206,7 @@ impl Peer {
         match offset {
             _ if offset < 0x40 || function.bar_resized_at(offset).is_some() => Some(offset),
             _ if remote.power_control == Some(offset) => Some(reg::POWER_CONTROL),
-            _ if remote.device_control == Some(offset) => Some(reg::DEVICE_CONTROL),
+            _ if remote.device_control == Some(offset) => Some(function.spec.device_control()),
             _ => None,
         }
     }

@@ -13,7 +13,7 @@ fn entry(path: &str, class: u32) -> String {
 fn built_in_cards_load_in_any_case() {
     let counts =
         BUILT_IN.map(|(name, _)| Host::new(&name.to_uppercase()).fabric.tree.functions.len());
-    assert_eq!(counts.map(|count| count - 2), [4, 4, 4, 2, 1, 5, 3, 1, 0]);
+    assert_eq!(counts.map(|count| count - 2), [4, 4, 4, 4, 2, 1, 5, 3, 1, 0]);
     assert!(!Host::new("empty").fabric.has_card());
 }
 
@@ -86,6 +86,10 @@ fn errors_name_the_file_and_the_entry() {
         (resizable("['2M', '4M']") + "\nextended = []", "ID 0x15"),
         (format!("{ENDPOINT}extended = [{{offset=0x100, id=1}}, {{offset=0x110, id=2}}]"), "0x110"),
         (format!("{ENDPOINT}prefetchable_window = 32"), "for bridges"),
+        (format!("{ENDPOINT}express = 0x88"), "from 0x58 to 0x84"),
+        (format!("{ENDPOINT}errors.correctable = 2"), "bits of 0x31c1"),
+        (format!("{ENDPOINT}errors.correctable = 1\nextended = []"), "needs ID 0x01"),
+        ("\u{feff} \r\n".into(), "is empty"),
         (format!("{ENDPOINT}rom = 16"), "rom: size 16 B"),
     ] {
         let error = Host::from_text(&text).err().expect(expected);
@@ -109,4 +113,23 @@ fn a_selector_takes_a_doubled_comma_in_a_path() {
     std::fs::write(&path, ENDPOINT).unwrap();
     let spec = path.to_str().unwrap().replace(',', ",,") + ",absent=lost";
     crate::sim::Simulator::new(&spec).unwrap();
+}
+
+#[test]
+fn express_capabilities_lie_where_real_ones_do() {
+    for (card, in_slot) in [("rtx3090", 0x78), ("rtx5060ti", 0x78), ("rx9070", 0x58)] {
+        let mut host = Host::new(card);
+        host.open_bridges(2);
+        let found =
+            [at(0, 0, 0), at(1, 0, 0), SLOT].map(|function| host.capability(function, 0x10));
+        assert_eq!(found, [0x80, 0x80, in_slot], "{card}");
+    }
+}
+
+#[test]
+fn capabilities_packed_as_bare_headers_keep_their_list() {
+    let list = "extended = [{offset=0x100, id=3}, {offset=0x104, id=0x1e}, {offset=0x108, id=2}]";
+    let mut host = Host::from_text(&format!("{ENDPOINT}{list}")).unwrap();
+    host.open_bridges(2);
+    assert_eq!([0x104, 0x108, 0x10c].map(|at| host.get(SLOT + at)), [0x1081_001e, 0x1_0002, 0]);
 }

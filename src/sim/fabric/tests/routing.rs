@@ -151,7 +151,7 @@ fn byte_enables_select_lanes_and_the_log_keeps_order() {
 #[test]
 fn losing_the_link_resets_the_card_but_not_the_chip() {
     let mut host = Host::with_gpu();
-    let link_active = |host: &mut Host| host.get(at(1, 0, 0) + 0x74) >> 29 & 1;
+    let link_active = |host: &mut Host| host.get(at(1, 0, 0) + 0x90) >> 29 & 1;
     assert_eq!(link_active(&mut host), 1);
     host.fabric.set_link(false);
     assert_eq!((host.probe(SLOT), host.try_read(LOW)), (Answer::Lost, Answer::Lost));

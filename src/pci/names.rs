@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use usbpci::text::printable;
+use crate::text::printable;
 
 const DATABASES: [&str; 5] = [
     "/usr/share/misc/pci.ids",
@@ -37,6 +37,7 @@ fn built_in_device(vendor: u16, device: u16) -> Option<&'static str> {
         (0x1002, 0x73df) => "AMD Radeon RX 6700 series (Navi 22)",
         (0x1002, 0x744c) => "AMD Radeon RX 7900 series (Navi 31)",
         (0x1002, 0x7550) => "AMD Radeon RX 9070 series (Navi 48)",
+        (0x1002, 0x7590) => "AMD Radeon RX 9060 XT (Navi 44)",
         (0x1002, 0xab28 | 0xab30 | 0xab40) => "AMD HDMI/DP audio",
         (0x10de, 0x2204) => "NVIDIA GeForce RTX 3090",
         (0x10de, 0x2d04) => "NVIDIA GeForce RTX 5060 Ti",
