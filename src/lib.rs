@@ -28,6 +28,7 @@ pub mod device;
 pub mod dma;
 mod error;
 pub mod flash;
+pub mod health;
 pub mod native;
 pub mod nvme;
 mod os;

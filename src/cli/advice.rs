@@ -2,6 +2,10 @@
 //!
 //! The library names its own settings and calls, in backticks. A user of the tool needs the flag.
 
+use serde_json::Value;
+
+use crate::shell;
+
 /// The library's phrase, and the tool's. Earlier rows are applied first.
 #[rustfmt::skip]
 const PHRASES: &[(&str, &str)] = &[
@@ -19,9 +23,28 @@ const PHRASES: &[(&str, &str)] = &[
     // Cards in this machine, and served ones
 
     // Health
+    ("`Permission::Write`", "--allow write"),
+    ("`Permission::Reset`", "--allow reset"),
+    ("`Permission::ReadDisk`", "--allow read-disk"),
+    ("`SelftestOptions::scratch_bar`", "--scratch-bar"),
+    ("`SoakOptions::scratch`", "--scratch-bar"),
+    ("`Options::field_requests` is set", "--field-requests was given"),
+    ("`Options::self_rearm`", "--self-rearm"),
+    ("use the selector ", "add -d "),
 ];
 
 /// `text`, with a flag or command wherever it names a part of the library.
 pub fn for_tool(text: &str) -> String {
-    PHRASES.iter().fold(text.into(), |text, (library, tool)| text.replace(library, tool))
+    let text = text.replace("sudo usbpci ", &shell::sudo(""));
+    PHRASES.iter().fold(text, |text, (library, tool)| text.replace(library, tool))
+}
+
+/// [`for_tool`] for every string of a result.
+pub fn in_json(json: Value) -> Value {
+    match json {
+        Value::String(text) => for_tool(&text).into(),
+        Value::Array(items) => items.into_iter().map(in_json).collect(),
+        Value::Object(fields) => fields.into_iter().map(|(key, it)| (key, in_json(it))).collect(),
+        other => other,
+    }
 }

@@ -1,18 +1,17 @@
 //! `usbpci list`
 
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 use usbpci::asm24::{self, Firmware};
+use usbpci::health::{self, udev};
 use usbpci::native::{self, HostFunction};
 use usbpci::text::printable;
 use usbpci::usb::{self, DeviceInfo};
 use usbpci::{ErrorKind, Layer};
 
 use crate::context::Context;
-use crate::doctor::Node;
 use crate::output;
 
 /// Polling reads only the system's cache, and unlike hotplug events it works without udev.
@@ -45,8 +44,7 @@ struct Entry {
 
 impl Entry {
     fn new(info: DeviceInfo, firmware: Firmware) -> Self {
-        let node = Node::gather(Path::new("/"), &info);
-        let (node, is_accessible) = node.map(|node| (node.path, node.is_accessible)).unzip();
+        let (node, is_accessible) = udev::node(&info).unzip();
         Self { info, firmware, node, is_accessible }
     }
 
@@ -64,7 +62,7 @@ impl Entry {
     }
 
     fn json(&self) -> Value {
-        let mut json = describe(&self.info, self.firmware);
+        let mut json = health::describe(&self.info);
         json["accessible"] = json!(self.is_accessible);
         json
     }
@@ -160,22 +158,4 @@ fn describe_functions(functions: &[HostFunction]) -> (Value, String) {
     };
     let (json, rows): (Vec<_>, Vec<_>) = functions.iter().map(describe).unzip();
     (json.into(), output::table(["ADDRESS", "ID", "CLASS", "DRIVER"], rows))
-}
-
-/// A bridge as JSON.
-pub fn describe(info: &DeviceInfo, firmware: Firmware) -> Value {
-    json!({
-        "selector": info.location,
-        "vendor": format!("{:04x}", info.vendor_id),
-        "device": format!("{:04x}", info.product_id),
-        "product": info.product,
-        "serial": info.serial,
-        "firmware": firmware.name(),
-        "speed": match info.speed {
-            usb::Speed::Full => "full",
-            usb::Speed::High => "high",
-            usb::Speed::Super => "super",
-            _ => "super+",
-        },
-    })
 }

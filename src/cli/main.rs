@@ -20,6 +20,7 @@ mod replay;
 mod reset;
 mod selftest;
 mod serve;
+mod shell;
 #[cfg(all(unix, feature = "sim"))]
 mod sim;
 mod soak;

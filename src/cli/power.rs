@@ -4,7 +4,6 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::context::Context;
-use crate::status::link_json;
 
 /// Switch the slot's power
 #[derive(clap::Args)]
@@ -39,5 +38,5 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
             bridge.link()?
         }
     };
-    context.print(&json!({ "link": link_json(&link) }), format_args!("PCIe link: {link}"))
+    context.print(&json!({ "link": link }), format_args!("PCIe link: {link}"))
 }

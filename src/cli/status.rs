@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use usbpci::asm24::{Firmware, Link, LinkState, Monitor, Telemetry};
+use usbpci::asm24::{Firmware, Monitor, Telemetry};
+use usbpci::health;
 use usbpci::text::printable;
 
 use crate::context::Context;
-use crate::list;
 
 /// Show the link, its speed and the supply; works while another process owns the bridge
 #[derive(clap::Args)]
@@ -29,11 +29,9 @@ pub fn run(context: &Context, _: Args) -> Result<()> {
     };
     let firmware = Firmware::of(&info).expect("only bridges can be opened");
 
-    let mut json = list::describe(&info, firmware);
-    json["link"] = link_json(&link);
-    json["power"] = telemetry.map_or(Value::Null, |Telemetry { millivolts, milliamps, fault, .. }| {
-        json!({ "millivolts": millivolts, "milliamps": milliamps, "fault": fault })
-    });
+    let mut json = health::describe(&info);
+    json["link"] = json!(link);
+    json["power"] = json!(telemetry);
     let counts = counters.map(|counters| {
         [
             ("stalls", counters.stalls),
@@ -56,17 +54,6 @@ pub fn run(context: &Context, _: Args) -> Result<()> {
         text += &format!("\nCounted {}", words.join(", "));
     }
     context.print(&json, text)
-}
-
-pub fn link_json(link: &Link) -> Value {
-    let state = match link.state {
-        LinkState::Off => "off",
-        LinkState::Detect => "detect",
-        LinkState::StuckInConfiguration => "stuck",
-        LinkState::Up => "up",
-        _ => "training",
-    };
-    json!({ "state": state, "ltssm": link.ltssm, "generation": link.generation, "width": link.width })
 }
 
 fn describe_supply(telemetry: Option<Telemetry>) -> String {

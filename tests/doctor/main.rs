@@ -1,6 +1,6 @@
 //! `doctor`, `selftest`, `udev`, and the commands that watch and power a dock.
 //!
-//! What needs Linux's files is tested in `src/cli/doctor/tests.rs` and `tools/guest/usb/`.
+//! What needs Linux's files is tested in `src/health/doctor/tests.rs` and `tools/guest/usb/`.
 
 #![cfg(unix)]
 

@@ -8,13 +8,11 @@ use std::process::Command;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use serde_json::json;
+use usbpci::health::udev::{self, FILE_NAME, Rule};
 use usbpci::text::printable;
 
-use super::rule::{self, FILE_NAME, Rule};
-use super::{is_running, shell_word, sudo};
 use crate::context::Context;
-use crate::doctor::Group;
-use crate::output;
+use crate::{output, shell};
 
 /// Makes `wanted` the installed rule. `None` uninstalls.
 pub fn set(context: &Context, root: Option<PathBuf>, wanted: Option<&Rule>) -> Result<()> {
@@ -24,8 +22,8 @@ pub fn set(context: &Context, root: Option<PathBuf>, wanted: Option<&Rule>) -> R
     );
     let root = root.map(std::path::absolute).transpose()?;
     let verb = wanted.map_or("uninstall".into(), |rule| format!("install{}", rule.options()));
-    let place = root.as_ref().map(|root| format!(" --root {}", shell_word(root)));
-    let as_root = sudo(&format!("udev {verb}{}", place.unwrap_or_default()));
+    let place = root.as_ref().map(|root| format!(" --root {}", shell::word(root)));
+    let as_root = shell::sudo(&format!("udev {verb}{}", place.unwrap_or_default()));
     let path = root.as_deref().unwrap_or(Path::new("/")).join("etc/udev/rules.d").join(FILE_NAME);
     let shown = printable(&path.to_string_lossy());
     let explain = |cause: io::Error| match cause.kind() {
@@ -40,7 +38,7 @@ pub fn set(context: &Context, root: Option<PathBuf>, wanted: Option<&Rule>) -> R
     };
 
     let (old, new) = (read(&path).map_err(explain)?, wanted.map(Rule::text));
-    if old.as_deref().is_some_and(|text| !rule::is_ours(text)) {
+    if old.as_deref().is_some_and(|text| !udev::is_ours(text)) {
         bail!("udev: {shown} was not written by usbpci, so it stays; move it away yourself");
     }
     let (outcome, verdict) = match (&old, &new) {
@@ -61,7 +59,7 @@ pub fn set(context: &Context, root: Option<PathBuf>, wanted: Option<&Rule>) -> R
     if root.is_some() || old.is_none() && new.is_none() {
         return Ok(());
     }
-    let vendors = old.iter().chain(&new).flat_map(|text| rule::vendors(text)).collect();
+    let vendors = old.iter().chain(&new).flat_map(|text| udev::vendors(text)).collect();
     match apply(&vendors) {
         // Only root may reload, and a user who changed nothing has no need to.
         Err(_) if old == new && !is_root() => {
@@ -97,7 +95,7 @@ fn write(path: &Path, text: &str) -> io::Result<()> {
 
 /// Has udev run its rules again, for these vendors' devices only.
 fn apply(vendors: &BTreeSet<u16>) -> Result<()> {
-    if !is_running(Path::new("/")) {
+    if !udev::is_running() {
         output::note("udev is not running, so nothing changes until it is.");
         return Ok(());
     }
@@ -124,10 +122,11 @@ fn is_root() -> bool {
 }
 
 /// Who has access now, and how others get it.
-fn who(Rule { group, .. }: &Rule) -> String {
+fn who(rule: &Rule) -> String {
+    let group = rule.group();
     let join = format!("  sudo usermod -aG {group} \"$USER\"    # then log in again");
     let seat = "Whoever is logged in at this machine has access. For SSH or headless use";
-    if Group::all(Path::new("/")).iter().any(|known| known.name == *group) {
+    if rule.group_exists() {
         return format!("{seat}, join the group:\n{join}");
     }
     format!(

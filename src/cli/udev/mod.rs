@@ -1,16 +1,15 @@
 //! `usbpci udev`
 
 mod install;
-pub mod rule;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::json;
-use usbpci::text::printable;
+use usbpci::health::udev::{FILE_NAME, Rule};
+use usbpci::text::parse_id_pair;
 
 use crate::context::Context;
-use rule::Rule;
 
 /// Give ordinary users access to bridges on Linux
 #[derive(clap::Args)]
@@ -27,16 +26,43 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Show the rule
-    Print(Rule),
+    Print(Choices),
     /// Write the rule to /etc/udev/rules.d and apply it to the attached bridges
     Install {
         #[command(flatten)]
-        rule: Rule,
+        choices: Choices,
         #[command(flatten)]
         place: Place,
     },
     /// Remove the rule that `install` wrote
     Uninstall(Place),
+}
+
+#[derive(clap::Args)]
+struct Choices {
+    /// The group whose members get access without sitting at the machine
+    #[arg(long, value_name = "NAME", default_value = "plugdev", value_parser = group_name)]
+    group: String,
+    /// Also cover this USB device; may be repeated
+    #[arg(long = "id", value_name = "VID:PID", value_delimiter = ',', value_parser = id)]
+    ids: Vec<(u16, u16)>,
+    /// Also cover ASMedia disk enclosures, which lets those users read and erase their disks
+    #[arg(long)]
+    enclosures: bool,
+}
+
+impl Choices {
+    fn rule(&self) -> usbpci::Result<Rule> {
+        Rule::new(&self.group, &self.ids, self.enclosures)
+    }
+}
+
+fn group_name(text: &str) -> usbpci::Result<String> {
+    Rule::new(text, &[], false).map(|rule| rule.group().into())
+}
+
+fn id(text: &str) -> Result<(u16, u16), &'static str> {
+    parse_id_pair(text).map_err(|_| "write it as lsusb does, like 174c:2463")
 }
 
 #[derive(clap::Args)]
@@ -48,50 +74,13 @@ struct Place {
 
 pub fn run(context: &Context, args: Args) -> Result<()> {
     match args.action {
-        Action::Print(rule) => {
-            let text = rule.text();
-            context.print(&json!({ "name": rule::FILE_NAME, "rule": text }), text.trim_end())
+        Action::Print(choices) => {
+            let text = choices.rule()?.text();
+            context.print(&json!({ "name": FILE_NAME, "rule": text }), text.trim_end())
         }
-        Action::Install { rule, place } => install::set(context, place.root, Some(&rule)),
+        Action::Install { choices, place } => {
+            install::set(context, place.root, Some(&choices.rule()?))
+        }
         Action::Uninstall(place) => install::set(context, place.root, None),
-    }
-}
-
-/// This tool under sudo. Its path is given in full, since sudo does not search `~/.cargo/bin`.
-pub fn sudo(arguments: &str) -> String {
-    let tool = std::env::current_exe().unwrap_or("usbpci".into());
-    format!("sudo {} {arguments}", shell_word(&tool))
-}
-
-/// `path` as one word of a shell command that is safe to show and to paste.
-fn shell_word(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    if text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+".contains(c)) {
-        text.into()
-    } else if path.to_str().is_some_and(|text| printable(text) == text) {
-        format!("'{}'", text.replace('\'', r"'\''"))
-    } else {
-        format!("$'{}'", path.as_os_str().as_encoded_bytes().escape_ascii())
-    }
-}
-
-/// Whether udev runs on the system at `root`, by libudev's own test.
-pub fn is_running(root: &Path) -> bool {
-    root.join("run/udev/control").exists()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn paths_stay_one_word() {
-        for (path, word) in [
-            ("/opt/usb-pci_1.0", "/opt/usb-pci_1.0"),
-            ("/a b/it's $HOME", r"'/a b/it'\''s $HOME'"),
-            ("/a\n'\x1b", r"$'/a\n\'\x1b'"),
-        ] {
-            assert_eq!(shell_word(Path::new(path)), word);
-        }
     }
 }

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use usbpci::asm24::LinkState;
-use usbpci::pci::Layout;
-use usbpci::{DmaRequest, DmaUse, PciDeviceExt};
 
 use super::rig::{Permission, Rig, skip};
 use super::sram::{PAGE, expect_front_page, upload, with_sram};
+use crate::asm24::LinkState;
+use crate::pci::Layout;
+use crate::{DmaRequest, DmaUse, PciDeviceExt};
 
 /// Long enough for a card to notice.
 const OFF_TIME: Duration = Duration::from_millis(500);

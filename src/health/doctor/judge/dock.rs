@@ -1,12 +1,11 @@
 //! Diagnoses of the dock, from its firmware down to the card.
 
-use usbpci::asm24::{Firmware, LinkState, Telemetry};
-use usbpci::usb::DeviceInfo;
-
-use crate::doctor::dock::Slot;
-use crate::doctor::finding::Finding;
-use crate::doctor::survey::{SLOT_BUS, Silence, Survey};
-use crate::lspci::names;
+use crate::asm24::{Firmware, LinkState, Telemetry};
+use crate::health::doctor::slot::Slot;
+use crate::health::finding::Finding;
+use crate::health::survey::{SLOT_BUS, Silence, Survey};
+use crate::pci::names;
+use crate::usb::DeviceInfo;
 
 const FLASH: &str = "Write a dock firmware with `usbpci firmware flash FILE`.";
 const RESEAT: &str = "Switch everything off, reseat the card and check its power cables.";

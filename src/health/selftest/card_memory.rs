@@ -1,10 +1,10 @@
 //! Checks that write to the card's memory, and put it back.
 
 use anyhow::Result;
-use usbpci::{Caching, Region};
 
 use super::rig::{Permission, Rig, compare, restoring, skip};
 use super::tlps::{AMD, partial_dwords, read_singly};
+use crate::{Caching, Region};
 
 /// The scratch area straddles this offset, where the firmware's address has to carry.
 const CARRY: u64 = 64 << 10;
@@ -15,7 +15,9 @@ pub fn with_scratch<T>(rig: &Rig, len: u64, check: impl FnOnce(&Region) -> Resul
     let card = rig.card()?;
     let is_amd_gpu = (card.identity().vendor, card.identity().class >> 16) == (AMD, 0x03);
     let Some(index) = rig.scratch_bar.or(is_amd_gpu.then_some(0)) else {
-        return skip("no BAR of this card is known to be plain memory; see --scratch-bar");
+        return skip(
+            "no BAR of this card is known to be plain memory; see `SelftestOptions::scratch_bar`",
+        );
     };
     let bar = card.map_bar(index, Caching::Uncached)?;
     let start = if bar.len() > CARRY { (CARRY - len / 2) & !3 } else { 0 };

@@ -1,21 +1,24 @@
-//! The text of the rule: the shipped file, with the user's choices filled in.
+//! The udev rule that gives Linux users access: the shipped file, with their choices filled in.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
-use usbpci::text::parse_id_pair;
-use usbpci::usb::DeviceInfo;
+use super::linux::{Group, Node};
+use crate::usb::DeviceInfo;
+use crate::{Error, Layer, Result};
 
+/// The rule's name in `/etc/udev/rules.d`.
 pub const FILE_NAME: &str = "70-usbpci.rules";
-const SHIPPED: &str = include_str!("../../../udev/70-usbpci.rules");
+const SHIPPED: &str = include_str!("../../udev/70-usbpci.rules");
 const MARK: &str = "# Managed by `usbpci udev install`";
 const ADDITIONS: &str = "# Devices that those options add:\n";
 const DEFAULT_GROUP: &str = "plugdev";
 const DOCK: &str = "usbpci_dock";
 const ENCLOSURE: &str = "usbpci_access";
 
-pub type Id = (u16, u16);
+type Id = (u16, u16);
 
-pub const ENCLOSURES: [Id; 7] = [
+const ENCLOSURES: [Id; 7] = [
     (0x174c, 0x2461),
     (0x174c, 0x2462),
     (0x174c, 0x2463),
@@ -26,17 +29,11 @@ pub const ENCLOSURES: [Id; 7] = [
 ];
 
 /// The user's choices.
-#[derive(Clone, Debug, PartialEq, clap::Args)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
-    /// The group whose members get access without sitting at the machine
-    #[arg(long, value_name = "NAME", default_value = DEFAULT_GROUP, value_parser = group_name)]
-    pub group: String,
-    /// Also cover this USB device; may be repeated
-    #[arg(long = "id", value_name = "VID:PID", value_delimiter = ',', value_parser = id)]
-    pub ids: Vec<Id>,
-    /// Also cover ASMedia disk enclosures, which lets those users read and erase their disks
-    #[arg(long)]
-    pub enclosures: bool,
+    pub(super) group: String,
+    pub(super) ids: Vec<Id>,
+    pub(super) enclosures: bool,
 }
 
 impl Default for Rule {
@@ -46,21 +43,37 @@ impl Default for Rule {
 }
 
 /// udev expands `$` and `%` even within quotes, so only portable names are taken.
-fn group_name(text: &str) -> Result<String, &'static str> {
+fn group_name(text: &str) -> Option<String> {
     let name = text.trim();
     let is_portable = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
         && name.len() <= 32;
-    is_portable.then(|| name.into()).ok_or(
-        "a group's name has up to 32 letters, digits, '_', '-' and '.', and starts with a letter",
-    )
-}
-
-fn id(text: &str) -> Result<Id, &'static str> {
-    parse_id_pair(text).map_err(|_| "write it as lsusb does, like 174c:2463")
+    is_portable.then(|| name.into())
 }
 
 impl Rule {
+    /// A rule that also gives `group` access, covers the devices with these vendor and product
+    /// `ids` too, and with `enclosures` lets those users read and erase ASMedia enclosures' disks.
+    pub fn new(group: &str, ids: &[(u16, u16)], enclosures: bool) -> Result<Self> {
+        let group = group_name(group).ok_or_else(|| {
+            Error::invalid(Layer::Input, format!("{group:?} is not the name of a group")).advise(
+                "one has up to 32 letters, digits, '_', '-' and '.', and starts with a letter",
+            )
+        })?;
+        Ok(Self { group, ids: ids.into(), enclosures })
+    }
+
+    /// The group whose members get access without sitting at the machine.
+    pub fn group(&self) -> &str {
+        &self.group
+    }
+
+    /// Whether this machine's `/etc/group` has that group.
+    pub fn group_exists(&self) -> bool {
+        Group::all(Path::new("/")).iter().any(|known| known.name == self.group)
+    }
+
+    /// The contents of the file.
     pub fn text(&self) -> String {
         let line = |(vendor, product): Id, label: &str| {
             let ids =
@@ -80,7 +93,7 @@ impl Rule {
     pub fn of(text: &str) -> Self {
         let additions = text.split_once(ADDITIONS.trim_end()).map_or("", |(_, rest)| rest);
         let added = |label| device_lines(additions).filter(move |(_, line)| line.contains(label));
-        let group = active_lines(text).find_map(|line| group_name(value(line, "GROUP=")?).ok());
+        let group = active_lines(text).find_map(|line| group_name(value(line, "GROUP=")?));
         Self {
             group: group.unwrap_or(DEFAULT_GROUP.into()),
             ids: added(DOCK).map(|(id, _)| id).collect(),
@@ -88,7 +101,7 @@ impl Rule {
         }
     }
 
-    /// The options that make this rule, each after a space. None needs quoting.
+    /// The options of `usbpci udev install` for this rule, each after a space. None needs quoting.
     pub fn options(&self) -> String {
         let group = (self.group != DEFAULT_GROUP).then(|| format!(" --group {}", self.group));
         let ids =
@@ -107,7 +120,7 @@ pub fn is_ours(text: &str) -> bool {
 }
 
 /// Whether the rule in `text` gives access to `device`.
-pub fn covers(text: &str, device: &DeviceInfo) -> bool {
+pub(super) fn covers(text: &str, device: &DeviceInfo) -> bool {
     device_lines(text).any(|(id, line)| {
         let is_named = |name: &str| device.product.starts_with(name.trim_end_matches('*'));
         id == (device.vendor_id, device.product_id)
@@ -116,6 +129,22 @@ pub fn covers(text: &str, device: &DeviceInfo) -> bool {
     })
 }
 
+/// Whether udev runs on this machine.
+pub fn is_running() -> bool {
+    is_running_at(Path::new("/"))
+}
+
+/// This is libudev's own test.
+pub(super) fn is_running_at(root: &Path) -> bool {
+    root.join("run/udev/control").exists()
+}
+
+/// The device's file under `/dev`, and whether this process may open it. Only Linux has one.
+pub fn node(device: &DeviceInfo) -> Option<(String, bool)> {
+    Node::gather(Path::new("/"), device).map(|node| (node.path, node.is_accessible))
+}
+
+/// The vendor IDs that the rule in `text` matches.
 pub fn vendors(text: &str) -> impl Iterator<Item = u16> {
     device_lines(text).map(|((vendor, _), _)| vendor)
 }

@@ -6,10 +6,10 @@
 use std::sync::mpsc;
 
 use anyhow::{Context, Result, ensure};
-use usbpci::asm24::{Firmware, SRAM_SIZE};
 
 use super::rig::{Rig, compare, restoring, skip};
 use super::splitter::{PATIENCE, Split};
+use crate::asm24::{Firmware, SRAM_SIZE};
 
 pub const FRONT_PAGE: u16 = 0xf000;
 const ENGINE_PAGE: u16 = 0xa000;

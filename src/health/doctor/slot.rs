@@ -2,19 +2,20 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
-use usbpci::Result;
-use usbpci::asm24::{Bank, Bridge, Link, LinkState, Options, Telemetry};
+use serde::Serialize;
 
-use crate::status::link_json;
+use crate::Result;
+use crate::asm24::{Bank, Bridge, Link, LinkState, Options, Telemetry};
 
 /// A bit for each of the four lanes that the firmware has switched off.
 const LANE_DISABLE: u16 = 0xb431;
 /// A powered card is detected within a fraction of this.
 const DETECT_TIME: Duration = Duration::from_secs(1);
 
+#[derive(Serialize)]
 pub struct Slot {
     pub link: Link,
+    #[serde(rename = "power")]
     pub supply: Option<Telemetry>,
     pub enabled_lanes: u8,
 }
@@ -37,12 +38,5 @@ impl Slot {
         let mut disabled = [0];
         bridge.read_xdata(Bank::Main, LANE_DISABLE, &mut disabled)?;
         Ok(Self { link, supply, enabled_lanes: (!disabled[0] & 0xf).count_ones() as u8 })
-    }
-
-    pub fn describe(&self) -> Value {
-        let supply = self.supply.map(|Telemetry { millivolts, milliamps, fault, .. }| {
-            json!({ "millivolts": millivolts, "milliamps": milliamps, "fault": fault })
-        });
-        json!({ "link": link_json(&self.link), "power": supply, "enabled_lanes": self.enabled_lanes })
     }
 }

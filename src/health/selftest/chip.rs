@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use usbpci::asm24::{Bank, Firmware, Monitor};
 
 use super::rig::{Rig, compare, skip};
 use super::sram::FRONT_PAGE;
 use super::tlps::ASMEDIA;
+use crate::asm24::{Bank, Firmware, Monitor};
 
 /// In the switch bank, images of the two ports' configuration space.
 const PORTS: [u16; 2] = [0x4000, 0x5000];

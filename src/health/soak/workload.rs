@@ -4,13 +4,12 @@ use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
-use usbpci::asm24::Bridge;
-use usbpci::device::{Batch, Space};
-use usbpci::dma::{Copier, CopyOptions, SimulatedEngine};
-use usbpci::{Caching, PciDevice, PciDeviceExt, Region, Result, Target};
 
 use super::ledger::{Findings, Shadow, Watch};
-use crate::output;
+use crate::asm24::Bridge;
+use crate::device::{Batch, Space};
+use crate::dma::{Copier, CopyOptions, SimulatedEngine};
+use crate::{Caching, PciDevice, PciDeviceExt, Region, Result, Target};
 
 /// The parts of the scratch area. The first is treated as registers, the second as memory.
 const REGISTERS: Range<usize> = 0..4 << 10;
@@ -61,7 +60,7 @@ impl<'a> Workload<'a> {
             copier = Some(Copier::new(&*device, engine, CopyOptions::default())?);
         }
         if place.is_none() {
-            output::note("without --scratch-bar, the card's BARs are left out");
+            tracing::warn!("without `SoakOptions::scratch`, the card's BARs are left out");
         }
         let scratch = place.map(|place| Scratch::new(plan.target, &*device, place, &mut random));
         Ok(Self { plan, scratch: scratch.transpose()?, device, copier, random })

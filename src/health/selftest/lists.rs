@@ -1,16 +1,20 @@
 //! Checks of what the usbpci firmware adds.
 
 use anyhow::Result;
-use usbpci::asm24::{Firmware, SRAM_SIZE};
 
 use super::rig::{Rig, compare, skip};
 use super::sram::{PAGE, SLOT, expect_front_page, with_sram};
+use crate::asm24::{Firmware, SRAM_SIZE};
 
 fn require_lists(rig: &Rig) -> Result<()> {
     if rig.bridge.firmware() != Firmware::Usbpci {
         return skip("only the usbpci firmware has command lists");
     }
-    if rig.target.options.field_requests { skip("--field-requests was given") } else { Ok(()) }
+    if rig.target.options.field_requests {
+        skip("`Options::field_requests` is set")
+    } else {
+        Ok(())
+    }
 }
 
 /// Lengths that end a list, or its reply, just before, at and just after the end of a packet.
@@ -37,7 +41,9 @@ pub fn self_rearm(rig: &Rig) -> Result<String> {
     const ROUNDS: usize = 32;
     require_lists(rig)?;
     if !rig.target.options.self_rearm {
-        return skip("it uses the chip in a way that nobody has tried; needs --self-rearm");
+        return skip(
+            "it uses the chip in a way that nobody has tried; needs `Options::self_rearm`",
+        );
     }
     with_sram(rig, || {
         let half = rig.pattern(SRAM_SIZE / 2);

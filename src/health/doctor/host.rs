@@ -1,62 +1,18 @@
-//! Facts about this machine, from Linux's files below a root that tests replace.
-//!
-//! Every file is optional: what cannot be read is simply not known.
+//! Facts about what stands between this process and the bridge.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use serde_json::{Value, json};
-use usbpci::asm24;
-use usbpci::usb::DeviceInfo;
 
-use crate::udev::{self, rule};
+use crate::asm24;
+use crate::health::linux::{Group, Node, USB_DEVICES, entries, hex, text};
+use crate::health::udev::{self, Rule};
+use crate::usb::DeviceInfo;
 
-const USB_DEVICES: &str = "sys/bus/usb/devices";
 /// In the order in which udev prefers files of one name.
 const RULE_DIRECTORIES: [&str; 5] = ["etc", "run", "usr/local/lib", "usr/lib", "lib"];
 const MASS_STORAGE: u8 = 0x08;
-
-fn text(path: impl AsRef<Path>) -> Option<String> {
-    fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).trim().into())
-}
-
-fn hex(path: impl AsRef<Path>) -> Option<u16> {
-    u16::from_str_radix(text(path)?.trim_start_matches("0x"), 16).ok()
-}
-
-/// The names and paths in a directory, in order.
-fn entries(directory: impl AsRef<Path>) -> Vec<(String, PathBuf)> {
-    let found = fs::read_dir(directory).into_iter().flatten().flatten();
-    let mut entries: Vec<_> =
-        found.map(|entry| (entry.file_name().to_string_lossy().into(), entry.path())).collect();
-    entries.sort();
-    entries
-}
-
-fn link_name(path: impl AsRef<Path>) -> Option<String> {
-    Some(fs::read_link(path).ok()?.file_name()?.to_string_lossy().into())
-}
-
-/// The kernel, the distribution and the USB host controllers.
-pub fn describe_linux(root: &Path) -> Value {
-    let Some(kernel) = text(root.join("proc/sys/kernel/osrelease")) else { return Value::Null };
-    let release = text(root.join("etc/os-release")).unwrap_or_default();
-    let distribution = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="));
-    let buses =
-        entries(root.join(USB_DEVICES)).into_iter().filter(|(name, _)| name.starts_with("usb"));
-    let buses = buses.map(|(name, hub)| {
-        let [vendor, device] = ["../vendor", "../device"].map(|file| text(hub.join(file)));
-        let (driver, speed) = (link_name(hub.join("../driver")), text(hub.join("speed")));
-        json!({ "bus": name, "vendor": vendor, "device": device, "driver": driver, "mbit_per_s": speed })
-    });
-    json!({
-        "kernel": kernel,
-        "distribution": distribution.map(|name| name.trim_matches('"')),
-        "usbfs_memory_mb": text(root.join("sys/module/usbcore/parameters/usbfs_memory_mb")),
-        "usb_buses": buses.collect::<Vec<_>>(),
-    })
-}
 
 /// What is there when the wanted bridge is not.
 #[derive(Debug, Serialize)]
@@ -117,7 +73,7 @@ fn usb4_devices(root: &Path) -> impl Iterator<Item = (String, bool)> {
 /// The chip's PCIe ports on this machine's own bus.
 fn chip_ports(root: &Path) -> Vec<String> {
     let functions: Vec<_> = if cfg!(target_os = "macos") && root == Path::new("/") {
-        let functions = usbpci::native::scan().unwrap_or_default().into_iter();
+        let functions = crate::native::scan().unwrap_or_default().into_iter();
         functions.map(|f| (f.address.to_string(), Some(f.vendor), Some(f.device))).collect()
     } else {
         let functions = entries(root.join("sys/bus/pci/devices")).into_iter();
@@ -128,75 +84,6 @@ fn chip_ports(root: &Path) -> Vec<String> {
     ports.map(|(address, ..)| format!("PCI function {address}")).collect()
 }
 
-/// A USB device's file under /dev.
-#[derive(Debug, Serialize)]
-pub struct Node {
-    pub path: String,
-    /// The permission bits, unless the file is missing.
-    pub mode: Option<u32>,
-    pub gid: Option<u32>,
-    /// Whether this process may read and write it.
-    pub is_accessible: bool,
-    pub autosuspends: bool,
-    /// The driver of interface 0. `usbfs` stands for a process.
-    pub driver: Option<String>,
-}
-
-impl Node {
-    /// `None` for a simulated device, and on other systems.
-    pub fn gather(root: &Path, device: &DeviceInfo) -> Option<Self> {
-        let port = device.location.strip_prefix("usb:")?;
-        let sysfs = root.join(USB_DEVICES).join(port);
-        let number = |file| text(sysfs.join(file))?.parse::<u16>().ok();
-        let path = format!("dev/bus/usb/{:03}/{:03}", number("busnum")?, number("devnum")?);
-        let (mode, gid, is_accessible) = permissions(&root.join(&path));
-        Some(Self {
-            path: format!("/{path}"),
-            mode,
-            gid,
-            is_accessible,
-            autosuspends: text(sysfs.join("power/control")).as_deref() == Some("auto"),
-            driver: link_name(sysfs.join(format!("{port}:1.0/driver"))),
-        })
-    }
-}
-
-/// Asks the kernel, which knows about ACLs, without opening the device and so waking it.
-#[cfg(unix)]
-fn permissions(path: &Path) -> (Option<u32>, Option<u32>, bool) {
-    use rustix::fs::{Access, access};
-    use std::os::unix::fs::MetadataExt;
-    let (mode, gid) = fs::metadata(path).ok().map(|file| (file.mode() & 0o777, file.gid())).unzip();
-    (mode, gid, access(path, Access::READ_OK | Access::WRITE_OK).is_ok())
-}
-
-#[cfg(not(unix))]
-fn permissions(_: &Path) -> (Option<u32>, Option<u32>, bool) {
-    (None, None, false)
-}
-
-/// A line of /etc/group.
-#[derive(Debug)]
-pub struct Group {
-    pub name: String,
-    pub gid: u32,
-    members: Vec<String>,
-}
-
-impl Group {
-    pub fn all(root: &Path) -> Vec<Self> {
-        let file = text(root.join("etc/group")).unwrap_or_default();
-        let groups = file.lines().filter_map(|line| {
-            let [name, _, gid, members] = line.split(':').collect::<Vec<_>>()[..] else {
-                return None;
-            };
-            let members = members.split(',').map(String::from).collect();
-            Some(Self { name: name.into(), gid: gid.parse().ok()?, members })
-        });
-        groups.collect()
-    }
-}
-
 /// Everything that decides whether this user gets at a device.
 #[derive(Debug, Serialize)]
 pub struct Access {
@@ -204,7 +91,7 @@ pub struct Access {
     pub rule_covers_device: bool,
     /// The choices in the rule file, or the default ones.
     #[serde(skip)]
-    pub rule: rule::Rule,
+    pub rule: Rule,
     pub udev_runs: bool,
     /// Of the rule's group, if /etc/group has it.
     pub rule_gid: Option<u32>,
@@ -216,12 +103,12 @@ pub struct Access {
 
 impl Access {
     pub fn gather(root: &Path, device: &DeviceInfo) -> Self {
-        let files = RULE_DIRECTORIES.map(|top| format!("{top}/udev/rules.d/{}", rule::FILE_NAME));
+        let files = RULE_DIRECTORIES.map(|top| format!("{top}/udev/rules.d/{}", udev::FILE_NAME));
         let found =
             files.iter().find_map(|file| Some((format!("/{file}"), text(root.join(file))?)));
         let (rule_file, rule_text) = found.unzip();
         let rule_text = rule_text.unwrap_or_default();
-        let rule = rule::Rule::of(&rule_text);
+        let rule = Rule::of(&rule_text);
 
         let status = text(root.join("proc/self/status")).unwrap_or_default();
         let numbers = |key| {
@@ -232,9 +119,9 @@ impl Access {
         let group = Group::all(root).into_iter().find(|group| group.name == rule.group);
         Self {
             rule_file,
-            rule_covers_device: rule::covers(&rule_text, device),
+            rule_covers_device: udev::covers(&rule_text, device),
             rule,
-            udev_runs: udev::is_running(root),
+            udev_runs: udev::is_running_at(root),
             rule_gid: group.as_ref().map(|group| group.gid),
             is_listed_in_group: group.zip(user).is_some_and(|(g, user)| g.members.contains(&user)),
             gids: numbers("Gid:").take(1).chain(numbers("Groups:")).collect(),

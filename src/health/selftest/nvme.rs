@@ -1,12 +1,12 @@
 //! Checks of DMA, which need a card that masters the bus. They never write to the disk.
 
 use anyhow::{Result, ensure};
-use usbpci::Caching;
-use usbpci::nvme::{self, Disk};
-use usbpci::text::Size;
 
 use super::rig::{Permission, Rig, compare, skip};
 use super::sram::{PAGE, with_sram};
+use crate::Caching;
+use crate::nvme::{self, Disk};
+use crate::text::Size;
 
 const CAPABILITIES: u64 = 0x00;
 const CONFIGURATION: u64 = 0x14;

@@ -4,9 +4,10 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::Serialize;
-use usbpci::asm24::Bridge;
-use usbpci::pci::{self, Address, CapabilityId, PortType};
-use usbpci::{ErrorKind, Layer, Result};
+
+use crate::asm24::Bridge;
+use crate::pci::{self, Address, CapabilityId, PortType};
+use crate::{ErrorKind, Layer, Result};
 
 const COMMAND: u16 = 0x04;
 const CLASS: u16 = 0x08;

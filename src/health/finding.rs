@@ -3,11 +3,15 @@
 use std::fmt;
 
 use serde::Serialize;
-use usbpci::text::printable;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+use crate::text::printable;
+
+/// How well a link of the chain works.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Status {
+    /// It works.
     Ok,
     /// It works, though less well than it could.
     Warning,
@@ -15,31 +19,44 @@ pub enum Status {
     Broken,
 }
 
-#[derive(Clone, Debug, Serialize)]
+/// The state of one link of the chain, and the remedy. It prints as lines fit for a terminal.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Finding {
+    /// The link, such as `device`, `access`, `power` or `card`.
     pub step: &'static str,
+    /// How well it works.
     pub status: Status,
     /// A name for the diagnosis that scripts can rely on.
     pub code: &'static str,
+    /// What was seen.
     pub summary: String,
     /// What to do, a line each.
     pub remedy: Vec<String>,
 }
 
 impl Finding {
-    pub fn ok(step: &'static str, summary: impl Into<String>) -> Self {
+    pub(super) fn ok(step: &'static str, summary: impl Into<String>) -> Self {
         Self { step, status: Status::Ok, code: "ok", summary: summary.into(), remedy: Vec::new() }
     }
 
-    pub fn warning(step: &'static str, code: &'static str, summary: impl Into<String>) -> Self {
+    pub(super) fn warning(
+        step: &'static str,
+        code: &'static str,
+        summary: impl Into<String>,
+    ) -> Self {
         Self { status: Status::Warning, code, ..Self::ok(step, summary) }
     }
 
-    pub fn broken(step: &'static str, code: &'static str, summary: impl Into<String>) -> Self {
+    pub(super) fn broken(
+        step: &'static str,
+        code: &'static str,
+        summary: impl Into<String>,
+    ) -> Self {
         Self { status: Status::Broken, code, ..Self::ok(step, summary) }
     }
 
-    pub fn from_error(step: &'static str, code: &'static str, error: &usbpci::Error) -> Self {
+    pub(super) fn from_error(step: &'static str, code: &'static str, error: &crate::Error) -> Self {
         const LAST_RESORT: &str = "Remove all the dock's power and try another cable and port.";
         // The library's advice is often to come here.
         let advice = error.advice().filter(|advice| !advice.contains("usbpci doctor"));
@@ -47,7 +64,7 @@ impl Finding {
     }
 
     /// Adds a line to the remedy.
-    pub fn then(mut self, line: impl Into<String>) -> Self {
+    pub(super) fn then(mut self, line: impl Into<String>) -> Self {
         self.remedy.push(line.into());
         self
     }

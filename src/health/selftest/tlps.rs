@@ -1,11 +1,11 @@
 //! Checks of the TLP engine that only read from the card.
 
 use anyhow::{Result, bail, ensure};
-use usbpci::asm24::Firmware;
-use usbpci::pci::{self, Address, BarKind, CapabilityId, Layout, PortType};
-use usbpci::{Caching, ErrorKind, PciDevice, Region, nvme};
 
 use super::rig::{Rig, compare, skip};
+use crate::asm24::Firmware;
+use crate::pci::{self, Address, BarKind, CapabilityId, Layout, PortType};
+use crate::{Caching, ErrorKind, PciDevice, Region, nvme};
 
 pub const ASMEDIA: u16 = 0x1b21;
 pub const AMD: u16 = 0x1002;
@@ -161,7 +161,7 @@ pub fn read_stream(rig: &Rig) -> Result<String> {
 /// One TLP and one completion for each dword, which unlike a stream reports errors.
 pub fn read_singly(region: &Region) -> Result<Vec<u8>> {
     let dwords = (0..region.len()).step_by(4).map(|at| region.read_u32(at).map(u32::to_le_bytes));
-    Ok(dwords.collect::<usbpci::Result<Vec<_>>>()?.into_flattened())
+    Ok(dwords.collect::<crate::Result<Vec<_>>>()?.into_flattened())
 }
 
 /// The starts of BARs, with their bus addresses, that reading does not change.

@@ -1,18 +1,17 @@
 //! Diagnoses of what stands between this process and the bridge.
 
-use usbpci::Error;
-use usbpci::usb::DeviceInfo;
-
-use crate::doctor::finding::Finding;
-use crate::doctor::host::{Access, Holder, Node, Surroundings};
-use crate::udev::rule::{self, Rule};
-use crate::udev::sudo;
+use crate::Error;
+use crate::health::doctor::host::{Access, Holder, Surroundings};
+use crate::health::finding::Finding;
+use crate::health::linux::Node;
+use crate::health::udev::{self, Rule};
+use crate::usb::DeviceInfo;
 
 const AVOID_USB4: &str =
     "Use a port, hub or cable that has USB 3 but not USB4, such as USB-A to USB-C.";
 
 fn install(rule: &Rule) -> String {
-    sudo(&format!("udev install{}", rule.options()))
+    format!("sudo usbpci udev install{}", rule.options())
 }
 
 /// Why the selector finds no bridge.
@@ -29,17 +28,17 @@ pub fn absence(around: &Surroundings, error: &Error) -> Finding {
     if around.has_usb == Some(false) {
         return broken("no-usb", "no bridge is attached, and this system shows no USB controller")
             .then("In a virtual machine, a container or WSL, pass the dock through from the host.")
-            .then("To try the tool without a dock, add -d sim:rx7900xtx.");
+            .then("To try usbpci without a dock, use the selector sim:rx7900xtx.");
     }
     let mut finding = broken("not-attached", "no bridge is attached")
         .then("Connect the dock's supply and a USB data cable, and allow it 3 s to appear.")
-        .then("To try the tool without a dock, add -d sim:rx7900xtx.");
+        .then("To try usbpci without a dock, use the selector sim:rx7900xtx.");
     for device in &around.other_usb4 {
         finding = finding.then(format!("If {device} is the dock: {AVOID_USB4}"));
     }
     for disk in &around.disks {
-        finding =
-            finding.then(format!("If {disk} is it, under its maker's IDs, select it with -d."));
+        finding = finding
+            .then(format!("If {disk} is it, under its maker's IDs, select it by that name."));
     }
     finding
 }
@@ -84,7 +83,7 @@ pub fn refusal(device: &DeviceInfo, node: &Node, access: &Access) -> Finding {
     } else if !access.rule_covers_device {
         let mut wider = rule.clone();
         let id = (device.vendor_id, device.product_id);
-        if !rule::covers(&wider.text(), device) {
+        if !udev::covers(&wider.text(), device) {
             wider.ids.push(id);
         }
         match &access.rule_file {
@@ -127,7 +126,7 @@ pub fn holder(device: &DeviceInfo, holder: &Holder, error: &Error) -> Finding {
     };
     match holder.driver.as_deref() {
         Some("usbfs") if holder.processes.is_empty() => {
-            by_process("another process").then(format!("To name it, run: {}", sudo("doctor")))
+            by_process("another process").then("To name it, run: sudo usbpci doctor")
         }
         Some("usbfs") => by_process(&holder.processes.join(" or ")),
         Some(driver) => {

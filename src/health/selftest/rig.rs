@@ -2,25 +2,25 @@
 
 use std::cell::Cell;
 use std::fmt;
-use std::path::Path;
 use std::sync::mpsc::{self, Sender};
 
 use anyhow::{Context, Result, bail};
-use clap::ValueEnum;
-use usbpci::asm24::{Bank, Bridge, LinkState};
-use usbpci::pci::Layout;
-use usbpci::{PciDevice, Target};
 
 use super::splitter::{Split, Splitter};
-use crate::doctor::Survey;
+use crate::asm24::{Bank, Bridge, LinkState};
+use crate::health::survey::Survey;
+use crate::pci::Layout;
+use crate::{PciDevice, Target};
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+/// Something that a check may do only if it is allowed to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Permission {
-    /// Write to the card's memory, and put back what was there
+    /// Write to the card's memory, and put back what was there.
     Write,
-    /// Reset the card, which loses its state, and take over one that another driver set up
+    /// Reset the card, which loses its state, and take over one that another driver set up.
     Reset,
-    /// Read the first blocks of an NVMe drive, which then are in the capture
+    /// Read the first blocks of an NVMe drive, which then are in the capture.
     ReadDisk,
 }
 
@@ -55,12 +55,10 @@ pub struct Rig {
 impl Rig {
     pub fn open(
         target: &Target,
-        capture: &Path,
         allowed: Vec<Permission>,
         scratch_bar: Option<u8>,
-    ) -> Result<Self> {
+    ) -> crate::Result<Self> {
         let mut target = target.clone();
-        target.capture = Some(capture.into());
         let (splits, orders) = mpsc::channel();
         let transport = Splitter::new(target.transport()?, orders);
         let bridge = Bridge::open(Box::new(transport), target.options.clone())?;
@@ -74,8 +72,7 @@ impl Rig {
         if self.allowed.contains(&permission) {
             return Ok(());
         }
-        let value = permission.to_possible_value().expect("no permission is hidden");
-        skip(format!("{does}; needs --allow {}", value.get_name()))
+        skip(format!("{does}; needs `Permission::{permission:?}`"))
     }
 
     /// Skips the check if the link is down.
@@ -108,7 +105,7 @@ impl Rig {
         Ok(self.bridge.up().inspect_err(|_| self.bring_up_failed.set(true))?)
     }
 
-    /// The function that `-s` names, or the card's main one.
+    /// The function that the target names, or the card's main one.
     pub fn card(&self) -> Result<Box<dyn PciDevice>> {
         self.layout()?;
         Ok(self.bridge.device(self.target.function)?)

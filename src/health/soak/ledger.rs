@@ -3,9 +3,7 @@
 use std::fmt::Display;
 use std::ops::Range;
 
-use usbpci::Target;
-
-use crate::output;
+use crate::Target;
 
 /// Later findings are only counted.
 const MOST_SHOWN: u64 = 10;
@@ -36,7 +34,7 @@ impl Findings {
 
     fn show(&self, what: impl Display) {
         if self.corruptions + self.repeats <= MOST_SHOWN {
-            output::note(format_args!("wrong: {what}"));
+            tracing::warn!("wrong: {what}");
         }
     }
 }
@@ -182,7 +180,7 @@ mod tests {
     #[cfg(feature = "sim")]
     fn a_repeated_access_and_a_lost_one_are_found() {
         let target = Target::new("sim:pm174x").unwrap();
-        let registers = target.device().unwrap().map_bar(0, usbpci::Caching::Uncached).unwrap();
+        let registers = target.device().unwrap().map_bar(0, crate::Caching::Uncached).unwrap();
         let (mut watch, mut findings) = (Watch::new(&target, 0, 0..64), Findings::default());
         for (reads, after_error, found) in
             [(1, false, (0, 0)), (0, true, (0, 0)), (2, true, (1, 0)), (0, false, (1, 1))]

@@ -4,10 +4,9 @@
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::Duration;
 
-use usbpci::Clock;
-use usbpci::usb::{Buffer, Completion, DeviceInfo, Operation, Pipe, Request, Setup, Transport};
-
 use super::sram::{FRONT_PAGE, PAGE};
+use crate::Clock;
+use crate::usb::{Buffer, Completion, DeviceInfo, Operation, Pipe, Request, Setup, Transport};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 /// The most that one request reads at any speed.
@@ -22,7 +21,7 @@ pub struct Split {
     pub first: usize,
     /// Takes the front page's share of the first part, as read once its last bytes had shown
     /// there, or `None` if they never did.
-    pub seen: Sender<usbpci::Result<Option<Vec<u8>>>>,
+    pub seen: Sender<crate::Result<Option<Vec<u8>>>>,
 }
 
 pub struct Splitter {
@@ -56,7 +55,7 @@ impl Splitter {
     }
 
     /// Waits for the end of `expected`, as a card waits for a marker, and then reads all of it.
-    fn watch(&mut self, expected: &[u8]) -> usbpci::Result<Option<Vec<u8>>> {
+    fn watch(&mut self, expected: &[u8]) -> crate::Result<Option<Vec<u8>>> {
         let end = expected.len() - 8;
         self.inner.clock().poll(PATIENCE, || {
             if self.read(end, 8).is_none_or(|marker| marker[..] != expected[end..]) {
@@ -87,7 +86,7 @@ impl Transport for Splitter {
         self.inner.clock()
     }
 
-    fn perform(&mut self, operation: Operation) -> usbpci::Result<()> {
+    fn perform(&mut self, operation: Operation) -> crate::Result<()> {
         self.inner.perform(operation)
     }
 

@@ -1,95 +1,69 @@
-//! `usbpci doctor`
+//! Following the chain from this machine to the card.
 //!
-//! [`host`], [`dock`] and [`survey`] gather facts. [`judge`] turns facts into findings, and does
+//! [`host`], [`slot`] and the survey gather facts. [`judge`] turns facts into findings, and does
 //! no I/O. This file takes turns between the two, down the chain, until a link is broken.
 
-mod dock;
-mod finding;
 mod host;
 mod judge;
-mod survey;
+mod slot;
 #[cfg(all(test, unix))]
 mod tests;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Result, bail};
+use serde::Serialize;
 use serde_json::{Value, json};
-use usbpci::asm24::Firmware;
-use usbpci::{ErrorKind, Target, usb};
 
-use crate::context::{Context, UsageError};
-use crate::files::Output;
-use crate::{list, output};
-use finding::{Finding, Status};
+use super::finding::{Finding, Status};
+use super::json::{describe, system};
+use super::linux::Node;
+use super::survey::Survey;
+use crate::asm24::Firmware;
+use crate::{ErrorKind, Target, usb};
 use host::{Access, Holder, Surroundings};
-pub use host::{Group, Node};
-pub use survey::Survey;
+use slot::Slot;
 
-const NOT_IN_LSPCI: &str = "\
-The card will not appear in this system's own lspci or device manager, and no kernel driver will
-bind to it: the system sees only a USB device. `usbpci lspci` lists the card.";
-
-/// Find out why a dock does not work, and what to do; leaves a running card alone
-#[derive(clap::Args)]
-#[command(after_help = "Examples:\n  usbpci doctor\n  usbpci doctor --report usbpci-doctor.json")]
-pub struct Args {
-    /// Also save the findings and the facts behind them, for a bug report
-    #[arg(long, value_name = "FILE")]
-    report: Option<PathBuf>,
+/// What [`doctor`] found.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// Whether no link is broken. There may be warnings.
+    pub ok: bool,
+    /// From this machine towards the card. Only the last can be broken.
+    pub findings: Vec<Finding>,
+    /// This library and machine, for bug reports.
+    pub system: Value,
+    /// What the findings rest on, for bug reports. Its keys may change.
+    pub facts: Value,
 }
 
-pub fn run(context: &Context, args: Args) -> Result<()> {
-    let target = context.target()?;
-    if !target.is_bridge() {
-        bail!(UsageError("doctor examines docks; give it a usb, sim: or redir: selector".into()));
-    }
-    let report = args.report.as_deref().map(Output::create).transpose()?;
-    let mut chain = Chain { findings: Vec::new(), facts: json!({}), is_shown: !context.args.json };
-    let broken = chain.follow(target, Path::new("/")).err();
-
-    let mut json = json!({ "ok": broken.is_none(), "findings": chain.findings });
-    let shown = match broken {
-        _ if context.args.json => context.print(&json, ""),
-        None => output::line(format_args!("\n{NOT_IN_LSPCI}")),
-        Some(_) => Ok(()),
-    };
-    if let Some(mut report) = report {
-        json["system"] = system(context);
-        json["facts"] = chain.facts;
-        report.append(format!("{json:#}\n").as_bytes())?;
-        report.finish()?;
-    }
-    match broken {
-        Some(Finding { step, code, .. }) => bail!("doctor: stopped at the {step} step ({code})"),
-        None => shown,
+impl Diagnosis {
+    /// The link at which the chain ends, if one is broken.
+    pub fn broken(&self) -> Option<&Finding> {
+        self.findings.last().filter(|finding| finding.status == Status::Broken)
     }
 }
 
-/// The tool and the machine, for reports.
-pub fn system(context: &Context) -> Value {
-    json!({
-        "usbpci": env!("CARGO_PKG_VERSION"),
-        "os": std::env::consts::OS,
-        "arch": std::env::consts::ARCH,
-        "usb_stack": context.args.usb_stack.to_string(),
-        "linux": host::describe_linux(Path::new("/")),
-    })
+/// Finds out why a dock does not work, and shows `on_finding` each finding as it comes.
+///
+/// It claims the bridge, so close it first. It never switches the slot, and brings up only a card
+/// that no driver has enabled.
+pub fn doctor(target: &Target, mut on_finding: impl FnMut(&Finding)) -> Diagnosis {
+    let mut chain = Chain { findings: Vec::new(), facts: json!({}), on_finding: &mut on_finding };
+    let ok = chain.follow(target, Path::new("/")).is_ok();
+    Diagnosis { ok, findings: chain.findings, system: system(target), facts: chain.facts }
 }
 
-struct Chain {
+struct Chain<'a> {
     findings: Vec<Finding>,
     facts: Value,
-    is_shown: bool,
+    on_finding: &'a mut dyn FnMut(&Finding),
 }
 
-impl Chain {
+impl Chain<'_> {
     /// Gives the finding back as an error if the chain ends at it.
     fn add(&mut self, finding: Finding) -> Result<(), Finding> {
-        if self.is_shown {
-            // The exit status and the report matter more than a reader that has left.
-            _ = output::line(&finding);
-        }
+        (self.on_finding)(&finding);
         self.findings.push(finding.clone());
         if finding.status == Status::Broken { Err(finding) } else { Ok(()) }
     }
@@ -97,8 +71,8 @@ impl Chain {
     /// The value of a step that worked; otherwise ends the chain with what `explain` finds.
     fn step<T>(
         &mut self,
-        outcome: usbpci::Result<T>,
-        explain: impl FnOnce(&mut Value, &usbpci::Error) -> Finding,
+        outcome: crate::Result<T>,
+        explain: impl FnOnce(&mut Value, &crate::Error) -> Finding,
     ) -> Result<T, Finding> {
         outcome.map_err(|error| {
             self.facts["error"] = error.to_string().into();
@@ -117,7 +91,7 @@ impl Chain {
             judge::host::absence(&surroundings, error)
         })?;
         let firmware = Firmware::of(&device);
-        self.facts["bridge"] = json!(firmware.map(|firmware| list::describe(&device, firmware)));
+        self.facts["bridge"] = json!(firmware.map(|_| describe(&device)));
         self.add(judge::dock::device(&device))?;
         self.add(judge::dock::firmware(&device, firmware))?;
 
@@ -133,7 +107,7 @@ impl Chain {
         })?;
         self.add(judge::host::access(node.as_ref()))?;
 
-        let claimed = usbpci::asm24::Bridge::open(transport, target.options.clone());
+        let claimed = crate::asm24::Bridge::open(transport, target.options.clone());
         let bridge = self.step(claimed, |facts, error| match error.kind() {
             ErrorKind::Busy => {
                 let holder = node.as_ref().map(|node| Holder::gather(root, node));
@@ -147,8 +121,8 @@ impl Chain {
 
         let silent =
             |step| move |_: &mut _, error: &_| Finding::from_error(step, "bridge-silent", error);
-        let slot = self.step(dock::Slot::gather(&bridge, &target.options), silent("power"))?;
-        self.facts["slot"] = slot.describe();
+        let slot = self.step(Slot::gather(&bridge, &target.options), silent("power"))?;
+        self.facts["slot"] = json!(slot);
         self.add(judge::dock::power(&slot))?;
         self.add(judge::dock::link(&slot))?;
 

@@ -5,16 +5,17 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
-use usbpci::asm24::Firmware;
-use usbpci::pci::Address;
-use usbpci::usb::DeviceInfo;
-use usbpci::{Error, ErrorKind, Layer};
 
-use super::finding::Finding;
-use super::host::{Access, Holder, Node, Surroundings};
+use super::host::{Access, Holder, Surroundings};
 use super::judge;
-use super::survey::{Silence, Survey};
-use crate::udev::rule::Rule;
+use crate::asm24::Firmware;
+use crate::health::finding::Finding;
+use crate::health::linux::Node;
+use crate::health::survey::{Silence, Survey};
+use crate::health::udev::Rule;
+use crate::pci::Address;
+use crate::usb::DeviceInfo;
+use crate::{Error, ErrorKind, Layer};
 
 const RULE: &str = "etc/udev/rules.d/70-usbpci.rules";
 const NODE: &str = "dev/bus/usb/002/007";

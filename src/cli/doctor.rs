@@ -1,0 +1,49 @@
+//! `usbpci doctor`
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use serde_json::json;
+use usbpci::health::{self, Finding};
+
+use crate::context::{Context, UsageError};
+use crate::files::Output;
+use crate::{advice, output};
+
+const NOT_IN_LSPCI: &str = "\
+The card will not appear in this system's own lspci or device manager, and no kernel driver will
+bind to it: the system sees only a USB device. `usbpci lspci` lists the card.";
+
+/// Find out why a dock does not work, and what to do; leaves a running card alone
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  usbpci doctor\n  usbpci doctor --report usbpci-doctor.json")]
+pub struct Args {
+    /// Also save the findings and the facts behind them, for a bug report
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+}
+
+pub fn run(context: &Context, args: Args) -> Result<()> {
+    let target = context.target()?;
+    if !target.is_bridge() {
+        bail!(UsageError("doctor examines docks; give it a usb, sim: or redir: selector".into()));
+    }
+    let report = args.report.as_deref().map(Output::create).transpose()?;
+    let diagnosis = health::doctor(target, |finding| {
+        if !context.args.json {
+            output::result(advice::for_tool(&finding.to_string()));
+        }
+    });
+    if context.args.json || diagnosis.ok {
+        let json = json!({ "ok": diagnosis.ok, "findings": diagnosis.findings });
+        context.print(&advice::in_json(json), format_args!("\n{NOT_IN_LSPCI}"))?;
+    }
+    if let Some(mut report) = report {
+        report.append(format!("{:#}\n", advice::in_json(json!(diagnosis))).as_bytes())?;
+        report.finish()?;
+    }
+    match diagnosis.broken() {
+        Some(Finding { step, code, .. }) => bail!("doctor: stopped at the {step} step ({code})"),
+        None => Ok(()),
+    }
+}
