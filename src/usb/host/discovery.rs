@@ -15,6 +15,7 @@ use crate::{Error, Layer, Result};
 const LIST_TIMEOUT: Duration = Duration::from_secs(15);
 const DEVICE_DESCRIPTOR_LENGTH: usize = 18;
 const MASS_STORAGE: u8 = 0x08;
+const VENDOR_SPECIFIC: u8 = 0xff;
 const UAS: u8 = 0x62;
 
 /// Every USB device but the root hubs, in order of location, whether or not the user may open
@@ -59,7 +60,9 @@ impl Attached {
             product: os.product_string().unwrap_or_default().into(),
             serial: os.serial_number().unwrap_or_default().into(),
             speed: speed(os.speed(), os.usb_version()),
-            interface_class: os.interfaces().next().map_or(0, nusb::InterfaceInfo::class),
+            interface_class: interface_class(
+                os.interfaces().next().map(nusb::InterfaceInfo::class),
+            ),
             has_uas: None,
         };
         let mut device = Self { node: Node::new(&os), os, info };
@@ -127,6 +130,12 @@ impl Node {
     }
 }
 
+/// Windows and macOS show no interface of a device that no driver has taken. They have drivers
+/// for disks and the other standard classes, so such a device is of a vendor's own.
+fn interface_class(reported: Option<u8>) -> u8 {
+    reported.unwrap_or(VENDOR_SPECIFIC)
+}
+
 fn speed(reported: Option<nusb::Speed>, usb_version: u16) -> Speed {
     match reported {
         Some(nusb::Speed::Low | nusb::Speed::Full) => Speed::Full,
@@ -158,6 +167,18 @@ pub(super) fn bus_number(device: &nusb::DeviceInfo) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_dock_that_no_driver_has_configured_is_a_bridge() {
+        let dock = DeviceInfo {
+            vendor_id: 0x3801,
+            product_id: 1,
+            product: "custom ed4e39b7-CLEAN".into(),
+            interface_class: interface_class(None),
+            ..DeviceInfo::default()
+        };
+        assert!(crate::asm24::identify(&dock).is_some());
+    }
 
     #[test]
     fn a_link_too_fast_to_have_a_name_is_not_taken_for_usb_2() {

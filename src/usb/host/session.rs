@@ -22,11 +22,14 @@ pub(super) struct Session<H: Handle> {
     pub claimed: bool,
     /// The interface was taken from a kernel driver, which gets it back in the end.
     detached: bool,
+    /// macOS sets a configuration only for the one program that has the device to itself.
+    pub may_refuse_configuration: bool,
 }
 
 impl<H: Handle> Session<H> {
     pub fn new(handle: H, info: DeviceInfo, node: Node) -> Self {
-        Self { handle, info, node, claimed: false, detached: false }
+        let may_refuse_configuration = cfg!(target_os = "macos");
+        Self { handle, info, node, claimed: false, detached: false, may_refuse_configuration }
     }
 
     pub fn open(wanted: &DeviceInfo) -> Result<Self> {
@@ -76,16 +79,20 @@ impl<H: Handle> Session<H> {
         if self.claimed {
             return Ok(());
         }
-        if !self.handle.is_configured() {
-            self.handle.configure()?;
-        }
+        let configured = if self.handle.is_configured() { Ok(()) } else { self.handle.configure() };
+        // Whoever kept us from configuring the device may have done it, and then the claim works.
+        let refusal = match configured {
+            Err(error) if !self.is_refusal(&error) => return Err(error),
+            outcome => outcome.err(),
+        };
         // On Linux, detaching would take the interface from another process too.
         let has_driver = self.node.driver().is_some_and(|name| name != "usbfs");
         if detach && (has_driver || !cfg!(target_os = "linux")) {
             self.handle.detach_driver()?;
             self.detached = true;
         }
-        retry(INTERFACE_DELAY, &[ErrorKind::NotFound], || self.handle.claim())?;
+        retry(INTERFACE_DELAY, &[ErrorKind::NotFound], || self.handle.claim())
+            .map_err(|error| refusal.unwrap_or(error))?;
         self.claimed = true;
         Ok(())
     }
@@ -103,7 +110,17 @@ impl<H: Handle> Session<H> {
         let was_claimed = self.release();
         let outcome = retry(LET_GO_DELAY, &[ErrorKind::Busy], || self.handle.configure());
         let reclaimed = if was_claimed { self.claim(self.detached) } else { Ok(()) };
-        outcome.and(reclaimed)
+        match outcome {
+            // Callers then select the setting instead, as they do on Windows.
+            Err(error) if self.is_refusal(&error) => {
+                reclaimed.and(Err(error.with_kind(ErrorKind::Unsupported)))
+            }
+            outcome => outcome.and(reclaimed),
+        }
+    }
+
+    fn is_refusal(&self, error: &Error) -> bool {
+        self.may_refuse_configuration && error.kind() != ErrorKind::Disconnected
     }
 
     fn reset(&mut self) -> Result<()> {

@@ -1,4 +1,4 @@
-//! A host controller that has died, which no real or emulated one does on request.
+//! What no real or emulated host does on request: die, or refuse to configure a device.
 
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
@@ -7,7 +7,7 @@ use super::discovery::{Attached, Node};
 use super::session::Session;
 use super::{Handle, Host, unresponsive};
 use crate::usb::{Buffer, Completion, DeviceInfo, Operation, Pipe, Port, Request, Setup};
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Layer, Result};
 
 const MOMENT: Duration = Duration::from_millis(10);
 /// The second that giving up may take, and as much again for a loaded machine.
@@ -19,6 +19,8 @@ struct Dead {
     in_flight: bool,
     /// The library is stuck cancelling a control transfer, with the device locked.
     locked: bool,
+    /// How setting the configuration fails, for a device that then seems to have none.
+    refusal: Option<ErrorKind>,
 }
 
 impl Dead {
@@ -36,10 +38,10 @@ impl Handle for Dead {
         Err(unresponsive())
     }
     fn is_configured(&self) -> bool {
-        true
+        self.refusal.is_none()
     }
     fn configure(&mut self) -> Result<()> {
-        Ok(())
+        self.refusal.map_or(Ok(()), |kind| Err(Error::new(Layer::Usb, kind, "refused")))
     }
     fn claim(&mut self) -> Result<()> {
         Ok(())
@@ -79,7 +81,7 @@ impl Handle for Dead {
 
 fn dead_port() -> (Port, Sender<()>) {
     let (running, test_end) = channel();
-    let handle = Dead { test_end, in_flight: false, locked: false };
+    let handle = Dead { test_end, in_flight: false, locked: false, refusal: None };
     let session = Session::new(handle, DeviceInfo::default(), Node::default());
     let mut port = Port::new(Box::new(Host::new(session)));
     port.perform(Operation::Claim).unwrap();
@@ -113,4 +115,23 @@ fn dropping_does_not_wait_for_a_dead_controller() {
     port.start(Request::BulkIn { length: 4 }, Buffer::default(), MOMENT).unwrap();
     let dropping = super::bounded(SOON, move || drop(port));
     assert!(dropping.is_ok());
+}
+
+#[test]
+fn macos_gets_by_without_setting_the_configuration() {
+    let session = |is_macos, refusal| {
+        let (test_end, refusal) = (channel().1, Some(refusal));
+        let handle = Dead { test_end, in_flight: false, locked: false, refusal };
+        let mut session = Session::new(handle, DeviceInfo::default(), Node::default());
+        session.may_refuse_configuration = is_macos;
+        session
+    };
+    let mut macos = session(true, ErrorKind::Io);
+    macos.perform(Operation::Claim).unwrap();
+    assert_eq!(macos.perform(Operation::Configure).unwrap_err().kind(), ErrorKind::Unsupported);
+    macos.perform(Operation::SelectSetting).unwrap();
+
+    for (is_macos, kind) in [(false, ErrorKind::Io), (true, ErrorKind::Disconnected)] {
+        assert_eq!(session(is_macos, kind).perform(Operation::Claim).unwrap_err().kind(), kind);
+    }
 }
