@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use serde_json::json;
-use usbpci::health::{self, Finding};
+use usbpci::Target;
+use usbpci::health::{self, Finding, Status};
 
 use crate::context::{Context, UsageError};
 use crate::files::Output;
@@ -46,4 +47,12 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
         Some(Finding { step, code, .. }) => bail!("doctor: stopped at the {step} step ({code})"),
         None => Ok(()),
     }
+}
+
+/// Says on stderr what is amiss with a dock that nobody holds, and returns the broken link.
+#[allow(dead_code, reason = "for commands that explain their own failure")]
+pub fn explain(target: &Target) -> Option<Finding> {
+    let diagnosis = health::doctor(target, |_| {});
+    diagnosis.findings.iter().filter(|it| it.status != Status::Ok).for_each(output::note);
+    diagnosis.broken().cloned()
 }

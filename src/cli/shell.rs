@@ -30,12 +30,12 @@ mod tests {
 
     #[test]
     fn paths_stay_one_word() {
-        for (path, word) in [
+        for (path, quoted) in [
             ("/opt/usb-pci_1.0", "/opt/usb-pci_1.0"),
             ("/a b/it's $HOME", r"'/a b/it'\''s $HOME'"),
             ("/a\n'\x1b", r"$'/a\n\'\x1b'"),
         ] {
-            assert_eq!(word(Path::new(path)), word);
+            assert_eq!(word(Path::new(path)), quoted);
         }
     }
 }
