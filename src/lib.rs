@@ -23,6 +23,7 @@
 //! None of this has run on a real bridge: it is tested against a simulator and QEMU.
 
 pub mod asm24;
+pub mod bench;
 mod clock;
 pub mod device;
 pub mod dma;

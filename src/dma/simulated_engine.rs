@@ -15,6 +15,7 @@ const ENABLE: u16 = 0x10;
 const DOORBELL: u64 = 0x00;
 const CREDIT_ADDRESS: u64 = 0x08;
 const STOP: u64 = 0x10;
+const REGISTERS: u64 = 0x14;
 const FIFO: u64 = 0x1_0000;
 const FIFO_SIZE: u64 = 0x1_0000;
 /// One slot of the bridge's SRAM, and enough for the commands of `DEPTH` copies.
@@ -41,8 +42,7 @@ impl SimulatedEngine {
     /// Starts the engine, or gives `None` if the card has none. A card with none is only read.
     pub fn open(device: &dyn PciDevice) -> Result<Option<Self>> {
         let Some(capability) = find(device)? else { return Ok(None) };
-        let location = device.read_config_u32(capability + LOCATION)?;
-        let (bar, window) = (location as u8, u64::from(location >> 8) << 20);
+        let (bar, window) = locate(device, capability)?;
         let memory = device.map_bar(bar, Caching::WriteCombining)?.slice(0, window)?;
         let registers = device.map_bar(bar, Caching::Uncached)?.slice(window, FIFO + FIFO_SIZE)?;
         let spill = match device.alloc_dma(DmaRequest::new(SPILL_SIZE, DmaUse::ToCard)) {
@@ -59,6 +59,26 @@ impl SimulatedEngine {
         Ok(Some(engine))
     }
 
+    /// Gives `work` the engine, if there is one, and then puts back what its registers and its
+    /// FIFO have displaced in the BAR.
+    pub(crate) fn borrow<T>(
+        device: &dyn PciDevice,
+        work: impl FnOnce(Self) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let Some(capability) = find(device)? else { return Ok(None) };
+        let (bar, window) = locate(device, capability)?;
+        let region = device.map_bar(bar, Caching::Uncached)?;
+        let mut displaced = [(window, REGISTERS), (window + FIFO, FIFO_SIZE)]
+            .map(|(offset, len)| (offset, vec![0; len as usize]));
+        displaced.iter_mut().try_for_each(|(offset, bytes)| region.read(*offset, bytes))?;
+        let outcome = Self::open(device).and_then(|engine| engine.map(work).transpose());
+        let restored = device.write_config(capability + ENABLE, &[0]).and_then(|()| {
+            displaced.iter().try_for_each(|(offset, bytes)| region.write(*offset, bytes))?;
+            region.flush()
+        });
+        outcome.and_then(|value| restored.map(|()| value))
+    }
+
     /// The card's memory, mapped write-combining: a fit [aperture](super::CopyOptions::aperture).
     pub fn memory(&self) -> Region {
         self.memory.clone()
@@ -73,6 +93,12 @@ impl SimulatedEngine {
         self.registers.write_u32(STOP, 1)?;
         self.registers.flush()
     }
+}
+
+/// The engine's BAR, and the offset of its registers there.
+fn locate(device: &dyn PciDevice, capability: u16) -> Result<(u8, u64)> {
+    let location = device.read_config_u32(capability + LOCATION)?;
+    Ok((location as u8, u64::from(location >> 8) << 20))
 }
 
 /// The offset of the engine's capability.

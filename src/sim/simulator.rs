@@ -60,7 +60,20 @@ impl Simulator {
     /// Builds and boots the dock that `spec` describes: `CARD[,KEY=VALUE...]`, as it follows
     /// `sim:` in a selector.
     pub fn new(spec: &str) -> Result<Self> {
-        let (spec, mut keys) = Spec::parse(spec)?;
+        let (spec, keys) = Spec::parse(spec)?;
+        Self::build(spec, keys)
+    }
+
+    /// A second dock with this one's card, links and hazards, the field firmware and `strict=off`.
+    pub(crate) fn twin(&self) -> Result<Self> {
+        let first = self.0.world().spec.clone();
+        let (mut spec, keys) = Spec::parse("twin,strict=off")?;
+        let spec::Dock { speed, lanes, generation, .. } = first.dock;
+        spec.dock = spec::Dock { speed, lanes, generation, ..spec.dock };
+        Self::build(Spec { card: first.card, ..spec }, keys)
+    }
+
+    fn build(spec: Spec, mut keys: spec::Keys) -> Result<Self> {
         let violations = Violations::default();
         let fabric = Fabric::new(&spec.card, &mut keys, violations.clone())?;
         spec::refuse_unknown(&keys)?;

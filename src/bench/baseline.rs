@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use usbpci::usb::{Buffer, Operation, Pipe, Request, Setup, Transport};
+use crate::usb::{Buffer, Operation, Pipe, Request, Setup, Transport};
+use crate::{Error, ErrorKind, Layer, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MOST_POLLS: usize = 100_000;
@@ -65,6 +65,10 @@ impl Packets {
     fn signal(&mut self) {
         self.0.extend([0; SIGNAL_DWORDS]);
     }
+}
+
+fn failure(what: impl Into<String>) -> Error {
+    Error::new(Layer::Sim, ErrorKind::Device, what)
 }
 
 pub struct Baseline {
@@ -147,7 +151,9 @@ impl Baseline {
             self.submit(packets)?;
             self.usb.submit(Request::BulkIn { length }, Buffer::default());
             let received = self.finish(Pipe::BulkIn)?;
-            piece.copy_from_slice(received.get(..piece.len()).context("a short download")?);
+            piece.copy_from_slice(
+                received.get(..piece.len()).ok_or_else(|| failure("a short download"))?,
+            );
         }
         Ok(())
     }
@@ -199,7 +205,7 @@ impl Baseline {
                 return Ok(());
             }
         }
-        bail!("the fence does not reach {count}")
+        Err(failure(format!("the fence does not reach {count}")))
     }
 
     fn start_fence_read(&mut self) {
@@ -209,7 +215,9 @@ impl Baseline {
     }
 
     fn finish_fence_read(&mut self) -> Result<usize> {
-        Ok(u64::from_le_bytes(self.finish(Pipe::Control)?[..].try_into()?) as usize)
+        let fence =
+            self.finish(Pipe::Control)?[..].try_into().map_err(|_| failure("a short fence"))?;
+        Ok(u64::from_le_bytes(fence) as usize)
     }
 
     fn start_arming(&mut self, direction: u16, offset: usize, len: usize) {
@@ -223,8 +231,9 @@ impl Baseline {
     }
 
     fn finish(&mut self, pipe: Pipe) -> Result<Buffer> {
-        let done = self.usb.reap(pipe, TIMEOUT).context("a transfer does not end")?;
-        ensure!(done.status.is_ok(), "a transfer ended as {:?}", done.status);
+        let done =
+            self.usb.reap(pipe, TIMEOUT).ok_or_else(|| failure("a transfer does not end"))?;
+        done.status.map_err(|fault| failure(format!("a transfer ended as {fault:?}")))?;
         Ok(done.buffer)
     }
 }

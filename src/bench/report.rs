@@ -1,0 +1,127 @@
+//! The findings, and the timing of the tests that make them.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use crate::{Clock, Result};
+
+/// What [`run`](super::run) has found.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Report {
+    /// Whether the times come from the simulator's model, and are no measurements.
+    pub modelled: bool,
+    /// The tests that ran, in order.
+    pub timings: Vec<Timing>,
+    /// The tests that could not.
+    pub skipped: Vec<Skipped>,
+}
+
+/// The result of one test.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Timing {
+    /// The test, such as `dma-upload`.
+    pub name: String,
+    /// What one round of it moves.
+    pub bytes: u64,
+    /// How long that takes.
+    pub time: Duration,
+}
+
+impl Timing {
+    /// The rate in millions of bytes a second.
+    pub fn mb_per_s(&self) -> f64 {
+        self.bytes as f64 / self.time.as_secs_f64().max(1e-9) / 1e6
+    }
+}
+
+/// Tests that were left out for one reason.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Skipped {
+    /// The tests.
+    pub names: &'static [&'static str],
+    /// Why.
+    pub reason: String,
+    /// The option that would let them run, if there is one.
+    pub needs: Option<Need>,
+}
+
+/// One of the [`Options`](super::Options) that a test cannot do without.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Need {
+    /// [`scratch_bar`](super::Options::scratch_bar).
+    ScratchBar,
+    /// [`scratch_lba`](super::Options::scratch_lba).
+    ScratchLba,
+}
+
+pub(super) struct Recorder {
+    /// The clock of the device under test.
+    pub clock: Clock,
+    pub report: Report,
+}
+
+impl Recorder {
+    pub fn new(clock: Clock) -> Self {
+        Self { report: Report { modelled: clock.is_modelled(), ..Report::default() }, clock }
+    }
+
+    /// Times one call of `work`, which moves `bytes`. Calls under one name add up.
+    pub fn time(
+        &mut self,
+        name: &str,
+        bytes: usize,
+        work: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        self.time_each(name, bytes, 1, work)
+    }
+
+    /// Times one call of `work`, which moves `bytes` `rounds` times, and records one round.
+    pub fn time_each(
+        &mut self,
+        name: &str,
+        bytes: usize,
+        rounds: u32,
+        work: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let start = self.clock.now();
+        work().map_err(|error| error.context(name))?;
+        let (bytes, time) = (bytes as u64, (self.clock.now() - start) / rounds);
+        match self.report.timings.iter_mut().find(|timing| timing.name == name) {
+            Some(sum) => (sum.bytes, sum.time) = (sum.bytes + bytes, sum.time + time),
+            None => self.report.timings.push(Timing { name: name.into(), bytes, time }),
+        }
+        Ok(())
+    }
+
+    /// Times `copy` at sizes up to `most` that grow by four, as `NAME-SIZE`.
+    pub fn sweep(
+        &mut self,
+        name: &str,
+        (least, most): (usize, usize),
+        mut copy: impl FnMut(usize) -> Result<()>,
+    ) -> Result<()> {
+        const ROUNDS: u32 = 4;
+        const LARGEST: usize = 4 << 20;
+        let sizes = (3..).map(|power| 1 << (2 * power)).take_while(|&len| len <= most.min(LARGEST));
+        sizes.filter(|&len| len >= least).try_for_each(|len| {
+            let rounds = || (0..ROUNDS).try_for_each(|_| copy(len));
+            self.time_each(&format!("{name}-{len}"), len, ROUNDS, rounds)
+        })
+    }
+
+    pub fn skip(&mut self, names: &'static [&'static str], reason: impl Display) {
+        self.report.skipped.push(Skipped { names, reason: reason.to_string(), needs: None });
+    }
+
+    pub fn skip_without(&mut self, names: &'static [&'static str], need: Need) {
+        let reason = match need {
+            Need::ScratchBar => "name a BAR that is plain memory",
+            Need::ScratchLba => "say where the drive may be written",
+        };
+        self.report.skipped.push(Skipped { names, reason: reason.into(), needs: Some(need) });
+    }
+}
