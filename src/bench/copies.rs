@@ -71,7 +71,16 @@ pub fn with_own_contents(
 ) -> Result<()> {
     let (mut gpu, passes) = open(device, engine, size)?;
     let (mut data, mut back) = (vec![0; passes[0]], vec![0; passes[0]]);
-    gpu.read(0, &mut data)?;
+    match gpu.read(0, &mut data) {
+        Err(error) if error.kind() == ErrorKind::Unsupported => {
+            recorder.skip(&["dma-download"], error);
+            // The BAR is the only way to learn what is there, and a slow one.
+            data.truncate(1 << 20);
+            gpu.engine().memory().read(0, &mut data)?;
+            return recorder.time("dma-upload", data.len(), || gpu.write(0, &data));
+        }
+        outcome => outcome?,
+    }
     for len in passes {
         recorder.time("dma-upload", len, || gpu.write(0, &data[..len]))?;
         recorder.time("dma-download", len, || gpu.read(0, &mut back[..len]))?;

@@ -159,3 +159,20 @@ fn the_overlapped_re_arm_loses_leading_sectors_where_that_hazard_is_real() {
         assert_eq!(arrived[..SECTOR], data[..SECTOR]);
     }
 }
+
+#[test]
+fn a_read_that_was_not_prepared_gets_advice_that_works() {
+    let gpu = Gpu::new("hazards=mild");
+    let alloc = |len, usage| gpu.device.alloc_dma(DmaRequest::new(len, usage).aligned(4)).unwrap();
+    let (buffer, mut seen) = (alloc(64, DmaUse::FromCard), [0; 4]);
+    let error = buffer.read(0, &mut seen).unwrap_err();
+    let advice = error.advice().unwrap();
+    assert!(advice.starts_with("call `prepare_read`") && advice.contains("Completion"), "{error}");
+
+    let completion = alloc(16, DmaUse::Completion);
+    buffer.prepare_read(0, 4).unwrap();
+    assert!(gpu.dock.sim.card_write(buffer.bus_address(), b"data"));
+    assert!(gpu.dock.sim.card_write(completion.bus_address(), &[0; 16]));
+    buffer.read(0, &mut seen).unwrap();
+    assert_eq!(&seen, b"data");
+}

@@ -158,3 +158,20 @@ fn soak_fails_on_a_corruption() {
         assert!(output.status.code() == Some(1) && result["corruptions"] != 0, "{result}");
     });
 }
+
+#[test]
+fn bench_leaves_a_served_cards_memory_as_it_was() {
+    serve("rx7900xtx", |served| {
+        let bar = served.bridge().device(None).unwrap().memory_bar(0).unwrap();
+        // The copy engine's registers and FIFO lie in the last mebibyte.
+        let places = [0, bar.size - (1 << 20)].map(|offset| bar.address.unwrap() + offset);
+        let (data, mut seen) = (noise(1, 1 << 20), vec![0; 1 << 20]);
+        places.iter().for_each(|&place| served.sim.poke(place, &data).unwrap());
+        let report = served.tool.ok(&served.line("bench --size 600KiB"));
+        assert!(report.contains("dma-upload") && report.contains("dma-download"), "{report}");
+        for place in places {
+            served.sim.peek(place, &mut seen).unwrap();
+            assert!(seen == data, "at {place:#x}");
+        }
+    });
+}

@@ -5,11 +5,15 @@ use std::sync::Mutex;
 
 use super::lane::SramLane;
 use super::session::Shared;
-use crate::asm24::sram::{Pools, engine};
+use crate::asm24::sram::{Pools, engine, window_address};
 use crate::asm24::wire::sram_map::SRAM_BUS;
 use crate::device::{DmaMemory, Lane, Lanes, Segment};
 use crate::sync::lock;
 use crate::{DmaBuffer, DmaRequest, DmaUse, Error, Layer, Result};
+
+const ORDER_OF_A_READ: &str = "call `prepare_read` on this range first, then have the card write \
+    the data and after it a `DmaUse::Completion` buffer, and then read; for a few bytes that are \
+    read at any time, allocate `DmaUse::Polled`";
 
 /// How far the last `prepare_read` has come. Ranges are offsets in the SRAM.
 enum Readback {
@@ -129,9 +133,9 @@ impl DmaMemory for ChipMemory {
                 *readback = Readback::Fetched(range);
             }
             _ => {
-                session.with_sram(|sram, traffic| {
-                    sram.read_window(traffic, self.bus + offset as u64, data)
-                })?;
+                let bus = self.bus + offset as u64;
+                window_address(bus, data.len()).map_err(|error| error.advise(ORDER_OF_A_READ))?;
+                session.with_sram(|sram, traffic| sram.read_window(traffic, bus, data))?;
                 session.sram.shadow()[wanted].copy_from_slice(data);
                 return Ok(());
             }

@@ -177,7 +177,6 @@ pub(crate) fn window_address(bus: u64, len: usize) -> Result<u16> {
             "the host cannot read {len} bytes at {bus:#x} alone: past its first 4 KiB, the SRAM \
              comes back only after the card writes to the completion page"
         );
-        Error::unsupported(Layer::Dma, message)
-            .advise("stay within the first 4 KiB, or have the driver call `prepare_read`")
+        Error::unsupported(Layer::Dma, message).advise("stay within the first 4 KiB of the SRAM")
     })
 }
