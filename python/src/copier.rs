@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use usbpci::device::Direction;
 use usbpci::dma::{self, Command, CopyEngine, CopyOptions, EngineLimits, SimulatedEngine};
-use usbpci::{Error, ErrorKind, Layer, PciDevice};
+use usbpci::{Caching, Error, ErrorKind, Layer, PciDevice, Region};
 
 use crate::bytes::{self, Lent};
 use crate::device::Device;
@@ -20,6 +20,7 @@ type Engine = Box<dyn CopyEngine + Send>;
 struct PythonEngine {
     object: Py<PyAny>,
     limits: EngineLimits,
+    aperture: Option<u8>,
 }
 
 impl PythonEngine {
@@ -30,7 +31,8 @@ impl PythonEngine {
         limits.largest_copy = object.getattr("largest_copy")?.extract()?;
         limits.granule = object.getattr("granule")?.extract()?;
         limits.card_end = object.getattr("card_end")?.extract()?;
-        Ok(Self { object: object.unbind(), limits })
+        let aperture = object.getattr_opt("aperture")?.map_or(Ok(None), |bar| bar.extract())?;
+        Ok(Self { object: object.unbind(), limits, aperture })
     }
 
     fn call(&self, method: &str) -> usbpci::Result<()> {
@@ -71,23 +73,35 @@ impl CopyEngine for PythonEngine {
     }
 }
 
-fn simulated_engine(device: &dyn PciDevice) -> usbpci::Result<Engine> {
-    let engine = SimulatedEngine::open(device)?.ok_or_else(|| {
+fn simulated_engine(device: &dyn PciDevice) -> usbpci::Result<SimulatedEngine> {
+    SimulatedEngine::open(device)?.ok_or_else(|| {
         let message = format!("{} is not a simulated GPU", device.identity().address);
         Error::new(Layer::Dma, ErrorKind::Unsupported, message)
             .advise("pass a `CopyEngine` that drives this card")
-    })?;
-    Ok(Box::new(engine))
+    })
+}
+
+struct Parts {
+    copier: dma::Copier<Engine>,
+    aperture: Option<Region>,
 }
 
 #[pyclass(frozen, module = "usbpci")]
-pub struct Copier(Arc<Held<Mutex<dma::Copier<Engine>>>>);
+pub struct Copier(Arc<Held<Mutex<Parts>>>);
 
 impl Copier {
     fn with<T: Send>(
         &self,
         py: Python<'_>,
         work: impl FnOnce(&mut dma::Copier<Engine>) -> usbpci::Result<T> + Send,
+    ) -> PyResult<T> {
+        self.with_parts(py, |parts| work(&mut parts.copier))
+    }
+
+    fn with_parts<T: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut Parts) -> usbpci::Result<T> + Send,
     ) -> PyResult<T> {
         // Waiting for the lock would hang a callback that uses its own copier.
         self.0.with(py, |copier| match copier.try_lock() {
@@ -127,17 +141,30 @@ impl Copier {
             options.completion = completion.map(lend).transpose()?;
             options.overlap = overlap;
             options.timeout = timeout;
-            let engine: Engine = match engine {
-                Some(engine) => Box::new(engine),
-                None => simulated_engine(&**device)?,
+            let (aperture, engine): (_, Engine) = match engine {
+                Some(engine) => {
+                    let map = |bar| device.map_bar(bar, Caching::WriteCombining);
+                    (engine.aperture.map(map).transpose()?, Box::new(engine))
+                }
+                None => {
+                    let engine = simulated_engine(&**device)?;
+                    (Some(engine.memory()), Box::new(engine))
+                }
             };
-            dma::Copier::new(&**device, engine, options)
+            options.aperture = aperture.clone();
+            Ok(Parts { copier: dma::Copier::new(&**device, engine, options)?, aperture })
         })?;
         Ok(Self(device.family.hold(Mutex::new(copier))))
     }
 
     fn write(&self, py: Python<'_>, address: u64, data: &Bound<'_, PyAny>) -> PyResult<()> {
-        bytes::reading(data, |data| self.with(py, |copier| copier.write(address, data)))
+        bytes::reading(data, |data| {
+            self.with_parts(py, |Parts { copier, aperture }| {
+                copier.write(address, data)?;
+                let was_small = data.len() < copier.crossover().write;
+                aperture.iter().filter(|_| was_small).try_for_each(Region::flush)
+            })
+        })
     }
 
     fn read<'py>(&self, py: Python<'py>, address: u64, size: u64) -> PyResult<Bound<'py, PyBytes>> {
@@ -183,7 +210,14 @@ impl Copier {
     #[getter]
     fn counters<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let all = self.with(py, |copier| Ok(copier.counters()))?;
-        record(py, "CopyCounters", (all.uploaded, all.downloaded, all.copies, all.submissions))
+        let fields = (all.uploaded, all.downloaded, all.copies, all.submissions, all.direct);
+        record(py, "CopyCounters", fields)
+    }
+
+    #[getter]
+    fn crossover<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let sizes = self.with(py, |copier| Ok(copier.crossover()))?;
+        record(py, "Crossover", (sizes.write, sizes.read))
     }
 
     fn close(&self) {

@@ -1,10 +1,11 @@
-"""As much of an AMD GPU as tinygrad needs for buffers, signals and copies. It runs no kernels.
+"""As much of an AMD GPU as tinygrad needs for buffers, signals, copies and graphs. It skips kernels.
 
 `CopyGpu` is the card. `Booted` takes the place of tinygrad's boot code, which wants thousands of
 registers and AMD's firmware. Virtual addresses are physical ones plus a constant.
 """
 
 import struct
+from collections import deque
 from types import SimpleNamespace
 
 from tinygrad.runtime.autogen.am import am
@@ -16,9 +17,20 @@ VRAM_SIZE = 64 << 20
 VRAM_VA, BUS_VA = 1 << 40, 2 << 40
 COMPUTE_DOORBELL, SDMA_DOORBELL = 3, 0x100
 # Registers of this model's own.
-RING, RING_SIZE, RUN = 0, 1, 2
+RING, RING_SIZE, RUN, COMPUTE_RING, COMPUTE_RING_SIZE, HDP_FLUSH, COUNTDOWN = range(7)
+WAIT, INDIRECT, RELEASE = 0x3C, 0x3F, 0x49
 NOP, COPY, WRITE, FENCE, POLL = 0, 1, 2, 5, 8
 EQUAL = 3
+
+
+def split(dwords):
+    """The opcode and body of each of the compute queue's packets."""
+    packets = []
+    while dwords:
+        end = 2 + (dwords[0] >> 16 & 0x3FFF)
+        packets.append((dwords[0] >> 8 & 0xFF, dwords[1:end]))
+        dwords = dwords[end:]
+    return packets
 
 
 class CopyGpu(QtestCard):
@@ -28,18 +40,33 @@ class CopyGpu(QtestCard):
         self.memory = {index: bytearray(size) for index, (size, _) in bars.items()}
         self.registers = memoryview(self.memory[5]).cast("I")
         self.read_pointer = self.write_pointer = 0
-        self.doorbells = []
+        self.doorbells, self.log = [], []
+        self.packets, self.computed, self.is_paused = deque(), 0, False
+
+    def answer(self, verb, *operands):
+        if verb.startswith("read"):
+            self.step()
+        return super().answer(verb, *operands)
 
     def read(self, bar, at, size):
+        if (bar, at) == (5, 4 * COUNTDOWN):
+            self.registers[COUNTDOWN] = max(self.registers[COUNTDOWN] - 1, 0)
         return self.memory[bar][at : at + size]
 
     def write(self, bar, at, data):
         self.memory[bar][at : at + len(data)] = data
+        self.log.append((bar, at))
         if bar == 2 and at % 8 == 4:
             [value] = struct.unpack_from("<Q", self.memory[2], at - 4)
             self.doorbells.append((at // 8, value))
             if at // 8 == SDMA_DOORBELL:
                 self.write_pointer = value
+            else:
+                ring = self.at(
+                    VRAM_VA + self.registers[COMPUTE_RING], self.registers[COMPUTE_RING_SIZE]
+                ).cast("I")
+                self.packets += split([ring[n % len(ring)] for n in range(self.computed, value)])
+                self.computed = value
         elif (bar, at) == (5, 4 * RUN):
             self.read_pointer = self.write_pointer = 0
 
@@ -48,11 +75,29 @@ class CopyGpu(QtestCard):
         return memoryview(memory)[address - base :][:size]
 
     def step(self):
+        while self.packets and not self.is_paused and self.compute(*self.packets[0]):
+            pass
         while self.read_pointer < self.write_pointer:
             at = self.registers[RING] + self.read_pointer % self.registers[RING_SIZE]
             if not (dwords := self.run(self.memory[0][at : at + 28])):
                 return
             self.read_pointer += 4 * dwords
+
+    def compute(self, opcode, body):
+        """Takes the first packet, unless it must wait."""
+        if opcode == WAIT and body[0] & 0x10 and self.dwords(*body[1:3], 1)[0] < body[3]:
+            return False
+        self.packets.popleft()
+        if opcode == INDIRECT:
+            self.packets.extendleft(
+                reversed(split(self.dwords(*body[:2], body[2] & 0xFFFFF).tolist()))
+            )
+        elif opcode == RELEASE:
+            self.dwords(*body[2:4], 1)[0] = body[4]
+        return True
+
+    def dwords(self, low, high, count):
+        return self.at(high << 32 | low, 4 * count).cast("I")
 
     def run(self, packet):
         """Returns the packet's length in dwords, or 0 while it must wait."""
@@ -90,7 +135,7 @@ class Booted:
             gc_max_scratch_slots_per_cu=1,
         )
         self.gc_info.header.version_major = 2
-        self.gfx = SimpleNamespace(xccs=1, setup_ring=lambda *_: COMPUTE_DOORBELL)
+        self.gfx = SimpleNamespace(xccs=1, setup_ring=self.setup_compute_ring)
         self.mm = self.sdma = self
         self.free_memory = BumpAllocator(VRAM_SIZE, wrap=False)
         self.windows = iter([0x200000, 0x820000, 0x822000])
@@ -109,6 +154,17 @@ class Booted:
     def setup_ring(self, ring, size, *_):
         self.mmio[RING], self.mmio[RING_SIZE], self.mmio[RUN] = ring - VRAM_VA, size, 1
         return SDMA_DOORBELL
+
+    def setup_compute_ring(self, ring, size, *_):
+        self.mmio[COMPUTE_RING], self.mmio[COMPUTE_RING_SIZE] = ring - VRAM_VA, size
+        return COMPUTE_DOORBELL
+
+    def reg(self, name):
+        assert name == "regBIF_BX0_REMAP_HDP_MEM_FLUSH_CNTL"
+        return SimpleNamespace(read=lambda: 4 * HDP_FLUSH)
+
+    def wreg(self, register, value):
+        self.mmio[register] = value
 
     def fini_hw(self):
         self.mmio[RUN] = 0

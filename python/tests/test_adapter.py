@@ -3,12 +3,14 @@
 import gc
 import random
 import tempfile
+import threading
 import time
 from types import SimpleNamespace
 
 import pytest
-from tinygrad import Device, Tensor, dtypes
+from tinygrad import Device, Tensor, TinyJit, dtypes
 from tinygrad.device import Buffer
+from tinygrad.engine import realize
 from tinygrad.helpers import Context
 from tinygrad.runtime import ops_amd
 from tinygrad.runtime.support.am import ip
@@ -16,7 +18,7 @@ from tinygrad.runtime.support.hcq import HCQCompiled
 
 import usbpci
 import usbpci.tinygrad
-from copy_gpu import COMPUTE_DOORBELL, VRAM_VA, Booted, CopyGpu
+from copy_gpu import COMPUTE_DOORBELL, COUNTDOWN, HDP_FLUSH, VRAM_VA, Booted, CopyGpu
 
 THEIR_ALLOCATOR = ops_amd.AMDAllocator
 usbpci.tinygrad.install()
@@ -28,7 +30,7 @@ def rig(request):
     with tempfile.TemporaryDirectory() as directory, pytest.MonkeyPatch.context() as patch:
         card = CopyGpu(directory)
         card.thread.start()
-        patch.setenv("USBPCI_DEVICE", f"{card.selector},fw={request.param}")
+        patch.setenv("USBPCI_DEVICE", f"{card.selector},fw={request.param},lockstep=on")
         patch.setattr(ops_amd, "AMDev", Booted)
         with Context(DEV="USB+AMD"):
             gpu = ops_amd.AMDDevice("AMD")
@@ -41,6 +43,18 @@ def rig(request):
         assert pci.device.simulator.violations == []
         for shared in HCQCompiled.peer_groups, HCQCompiled.signal_pages, HCQCompiled.signal_pool:
             shared.pop(gpu.peer_group)
+
+
+@pytest.fixture
+def as_default(rig, monkeypatch):
+    others = type(Device).__getitem__
+    monkeypatch.setattr(
+        type(Device), "__getitem__", lambda all, it: rig.gpu if it == "AMD" else others(all, it)
+    )
+    with Context(DEV="USB+AMD:LLVM"):
+        yield
+    # Programs are cached by the device's name, which the next rig has too.
+    realize.runtime_cache.clear()
 
 
 def noise(size):
@@ -67,7 +81,7 @@ def eventually(condition):
         time.sleep(0.005)
 
 
-@pytest.mark.parametrize("size", [1, 4093, 300_000, (2 << 20) + 5])
+@pytest.mark.parametrize("size", [4093, 300_000, (2 << 20) + 5])
 def test_copies_run_on_our_streams(rig, size):
     allocator, data = rig.gpu.allocator, noise(size)
     buffer, before = allocator.alloc(size), allocator.copier.counters
@@ -76,6 +90,77 @@ def test_copies_run_on_our_streams(rig, size):
     assert fetch(rig.gpu, buffer, size) == data
     after = allocator.copier.counters
     assert (after.uploaded - before.uploaded, after.downloaded - before.downloaded) == (size, size)
+
+
+@pytest.mark.parametrize("size", [1, 4, 799])
+def test_small_copies_take_the_bar_and_flush_its_cache(rig, size):
+    allocator, data = rig.gpu.allocator, noise(size)
+    buffer, before = allocator.alloc(8192).offset(4095), allocator.copier.counters
+    allocator._copyin(buffer, memoryview(data))
+    assert fetch(rig.gpu, buffer, size) == data == in_vram(rig, buffer, size)
+    assert rig.card.log[-1] == (5, 4 * HDP_FLUSH)
+    assert allocator.copier.counters == before
+
+
+def test_a_small_copy_across_two_pieces_of_memory_takes_dma(rig):
+    allocator = rig.gpu.allocator
+    buffer, before = allocator.alloc(16384), allocator.copier.counters.uploaded
+    [(start, _)] = buffer.meta.mapping.paddrs
+    buffer.meta.mapping.paddrs[:] = [(start, 4096), (start + 4096, 12288)]
+    for offset in (4092, 5000):
+        allocator._copyin(buffer.offset(offset), memoryview(noise(8)))
+        assert fetch(rig.gpu, buffer.offset(offset), 8) == noise(8)
+        assert in_vram(rig, buffer.offset(offset), 8) == noise(8)
+    assert allocator.copier.counters.uploaded - before == 8
+
+
+@pytest.mark.parametrize("delay", [0.002, 0.2])
+@pytest.mark.parametrize("is_write", [False, True])
+def test_small_copies_wait_for_the_gpus_work(rig, is_write, delay):
+    gpu, buffer = rig.gpu, rig.gpu.allocator.alloc(4)
+    rig.card.is_paused = True
+    queue = gpu.hw_compute_queue_t().write(buffer, int.from_bytes(b"card", "little"))
+    queue.signal(gpu.timeline_signal, gpu.next_timeline()).submit(gpu)
+    threading.Timer(delay, setattr, [rig.card, "is_paused", False]).start()
+    if is_write:
+        gpu.allocator._copyin(buffer, memoryview(b"host"))
+    assert fetch(gpu, buffer, 4) == (b"host" if is_write else b"card")
+
+
+def test_a_jit_step_with_a_new_input_and_a_result(rig, as_default):
+    @TinyJit
+    def model(x):
+        return ((x + 1).contiguous() * 2).sum().realize()
+
+    costs = []
+    for step in range(12):
+        before = transfers(rig)
+        model(x := Tensor([float(step)] * 8, device="AMD").realize()).item()
+        costs.append(transfers(rig) - before)
+        assert memoryview(in_vram(rig, x.uop.buffer._buf, 32)).cast("f").tolist() == [step] * 8
+        assert not rig.card.packets
+    # The median, since a pause of the machine makes a run of writes go out in two parts.
+    assert sorted(costs[3:])[4] <= {"field": 23, "usbpci": 5}[rig.firmware]
+
+
+@pytest.mark.parametrize("mask", [0xFFFFFFFF, 0xF0])
+def test_a_poll_of_the_boot_is_one_round_trip_on_our_firmware(rig, mask):
+    registers = rig.gpu.iface.dev_impl.mmio
+    registers[COUNTDOWN] = 40
+    before = transfers(rig)
+    assert ip.wait_cond(lambda: registers[COUNTDOWN] & mask, value=0x10) == 0x10
+    left = rig.card.registers[COUNTDOWN]
+    assert left == (0x1F if mask == 0xF0 else 0x10)
+    assert transfers(rig) - before == {"field": 2 * (40 - left), "usbpci": 2}[rig.firmware]
+
+
+def test_other_conditions_and_timeouts_stay_tinygrads(rig):
+    registers = rig.gpu.iface.dev_impl.mmio
+    registers[COUNTDOWN] = 20
+    assert ip.wait_cond(lambda: registers[COUNTDOWN] >> 2, value=1) == 1
+    assert rig.card.registers[COUNTDOWN] == 7
+    with pytest.raises(TimeoutError, match="never"):
+        ip.wait_cond(lambda: registers[COUNTDOWN], value=99, timeout_ms=30, msg="never")
 
 
 def test_weights_stream_from_disk(rig, tmp_path):
@@ -110,10 +195,10 @@ def test_fixed_addresses_keep_their_meaning(rig):
 
 def test_a_submission_is_combined_and_precedes_its_doorbell(rig):
     gpu, ring = rig.gpu, rig.gpu.compute_queue
-    costs = []
+    costs, signal = [], gpu.new_signal(value=1)
     # The cheapest of several, since a pause of the machine makes a run go out in two parts.
     for _ in range(5):
-        queue = gpu.hw_compute_queue_t().memory_barrier().signal(gpu.timeline_signal, 0)
+        queue = gpu.hw_compute_queue_t().memory_barrier().signal(signal, 0)
         start, before = ring.put_value, transfers(rig)
         queue.submit(gpu)
         costs.append(transfers(rig) - before)
@@ -177,8 +262,8 @@ def test_copies_go_on_after_an_interrupted_one(rig, monkeypatch):
     assert fetch(rig.gpu, buffer, len(data)) == data
 
 
-@pytest.mark.parametrize("failures", [3, 4])
-def test_a_copy_is_tried_four_times_after_usb_errors(rig, monkeypatch, failures):
+@pytest.mark.parametrize("failures", [7, 8])
+def test_a_copy_is_tried_eight_times_after_usb_errors(rig, monkeypatch, failures):
     allocator, data, ring = rig.gpu.allocator, noise(9000), rig.gpu.sdma_queue(0)
     buffer, doorbell, left = allocator.alloc(len(data)), ring.doorbell, iter(range(failures))
 
@@ -190,7 +275,7 @@ def test_a_copy_is_tried_four_times_after_usb_errors(rig, monkeypatch, failures)
 
     monkeypatch.setattr(ring, "doorbell", Flaky())
     monkeypatch.setattr(rig.gpu, "error_state", None)
-    if failures == 4:
+    if failures == 8:
         with pytest.raises(usbpci.IndeterminateError):
             allocator._copyin(buffer, memoryview(data))
     else:
@@ -198,11 +283,25 @@ def test_a_copy_is_tried_four_times_after_usb_errors(rig, monkeypatch, failures)
         assert fetch(rig.gpu, buffer, len(data)) == data
 
 
-def test_a_tensor_goes_there_and_back(rig, monkeypatch):
-    others = type(Device).__getitem__
+def test_a_long_copy_gets_through_errors_that_keep_coming(rig, monkeypatch):
+    allocator, data = rig.gpu.allocator, noise(6 << 20)
+    buffer, copier, failures = allocator.alloc(len(data)), allocator.copier, []
+
+    def write(address, part):
+        if len(part) > 500_000:
+            failures.append(address)
+            raise usbpci.IoError("a bad cable", "usb")
+        copier.write(address, part)
+
     monkeypatch.setattr(
-        type(Device), "__getitem__", lambda all, it: rig.gpu if it == "AMD" else others(all, it)
+        allocator, "copier", SimpleNamespace(write=write, crossover=copier.crossover)
     )
+    allocator._copyin(buffer, memoryview(data))
+    assert len(failures) > 8
+    assert in_vram(rig, buffer, len(data)) == data
+
+
+def test_a_tensor_goes_there_and_back(rig, as_default):
     tensor = Tensor(noise(70_000), device="PYTHON").to("AMD").realize()
     assert in_vram(rig, tensor.uop.buffer._buf, 70_000) == noise(70_000)
     assert bytes(tensor.uop.buffer.as_memoryview()) == noise(70_000)

@@ -33,13 +33,33 @@ class DriveLikeEngine(usbpci.CopyEngine):
         assert not self.queued
 
 
+class EngineWithAperture(DriveLikeEngine):
+    aperture = 0
+
+
 def test_slices(card):
     with usbpci.Copier(card) as copier:
         copier.write(4096, DATA)
         assert card.simulator.peek(card.bars[0].address + 4096, len(DATA)) == DATA
         copier.readinto(4096, back := bytearray(len(DATA)))
         assert (back, copier.read(4100, 3)) == (DATA, DATA[4:7])
-        assert (copier.counters.uploaded, copier.counters.downloaded) == (len(DATA), len(DATA) + 3)
+        counters = copier.counters
+        assert (counters.uploaded, counters.downloaded, counters.direct) == (
+            len(DATA),
+            len(DATA),
+            3,
+        )
+
+
+@pytest.mark.parametrize("engine", [lambda _: None, EngineWithAperture])
+def test_copies_below_the_crossover_take_the_bar(card, engine):
+    copier = usbpci.Copier(card, engine(card))
+    small = DATA[: copier.crossover.write - 1]
+    copier.write(1, small)
+    assert card.simulator.peek(card.bars[0].address + 1, len(small)) == small
+    assert (copier.counters.direct, copier.counters.copies) == (len(small), 0)
+    copier.write(1, small + b"!")
+    assert (copier.counters.direct, copier.counters.copies) == (len(small), 1)
 
 
 def test_streams(card):

@@ -43,6 +43,13 @@ def test_another_version_is_refused_by_name(tmp_path):
     assert "tinygrad 0.13.1 is not supported, only 0.14.0; run `pip install" in done.stderr
 
 
+def test_a_card_that_cannot_compute_is_explained(tmp_path):
+    (tmp_path / "run.py").write_text("from tinygrad import Device; Device['AMD']")
+    done = launch(tmp_path, "run.py")
+    assert done.returncode == 1
+    assert done.stderr.startswith("usbpci.tinygrad: pcie: ") and "softgpu.sh" in done.stderr
+
+
 @pytest.mark.parametrize("arguments", [[], ["-m"], ["-x"], ["absent.py"], ["-m", "absent"]])
 def test_bad_usage(tmp_path, arguments):
     done = launch(tmp_path, *arguments)

@@ -29,7 +29,7 @@ from usbpci._native import (
     bridges,
     open,
 )
-from usbpci._types import Await, Bar, BridgeInfo, Copy, CopyCounters, Store, UsbCounters
+from usbpci._types import Await, Bar, BridgeInfo, Copy, CopyCounters, Crossover, Store, UsbCounters
 
 __all__ = [
     "Await",
@@ -42,6 +42,7 @@ __all__ = [
     "Copy",
     "CopyCounters",
     "CopyEngine",
+    "Crossover",
     "Device",
     "DeviceError",
     "DisconnectedError",

@@ -23,6 +23,11 @@ class CopyEngine(ABC):
     """What card addresses and sizes must be multiples of."""
     card_end: int = (1 << 64) - 1
     """Where the card's addresses end."""
+    aperture: int | None = None
+    """The BAR that shows the card's memory from address 0, for copies too small for DMA.
+
+    The driver must keep the card's caches coherent with what goes through it.
+    """
 
     @abstractmethod
     def queue(self, commands: Sequence[Await | Copy | Store]) -> None:

@@ -5,7 +5,7 @@ from typing import Literal, Self, final, overload
 from typing_extensions import Buffer, disjoint_base
 
 from usbpci._engine import CopyEngine
-from usbpci._types import Bar, BridgeInfo, CopyCounters, UsbCounters
+from usbpci._types import Bar, BridgeInfo, CopyCounters, Crossover, UsbCounters
 
 __all__ = [
     "Batch",
@@ -192,6 +192,9 @@ class Copier:
         """Stream from the card into `sink`, such as a file's `write`."""
     @property
     def counters(self) -> CopyCounters: ...
+    @property
+    def crossover(self) -> Crossover:
+        """Below these sizes, `write`, `read` and `readinto` use the engine's `aperture`."""
     def close(self) -> None: ...
     def __enter__(self) -> Self: ...
     def __exit__(self, *_exception: object) -> None: ...

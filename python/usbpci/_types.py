@@ -33,12 +33,24 @@ class UsbCounters:
 
 @dataclass(frozen=True, slots=True)
 class CopyCounters:
-    """Bytes moved each way, copies given to the engine, and times that it was started."""
+    """Bytes moved each way, copies given to the engine, and times that it was started.
+
+    `direct` counts the bytes that went through the BAR instead.
+    """
 
     uploaded: int
     downloaded: int
     copies: int
     submissions: int
+    direct: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Crossover:
+    """The sizes from which a write and a read are quicker by DMA than through a BAR."""
+
+    write: int
+    read: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,10 @@ from usbpci import BusyError, NotFoundError, UnsupportedError
 __all__ = ["SUPPORTED_VERSIONS", "install"]
 
 SUPPORTED_VERSIONS = ("0.14.0",)
+NEEDS_A_GPU = (
+    "the simulator's cards have a GPU's shape but not its logic: use a real dock, or tinygrad's "
+    "software GPU with `tools/softgpu.sh`"
+)
 _DRIVER = "tinygrad.runtime.ops_amd"
 _ADVICE = f"run `pip install tinygrad=={SUPPORTED_VERSIONS[-1]}`"
 

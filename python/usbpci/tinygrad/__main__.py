@@ -5,7 +5,7 @@ import os
 import runpy
 import sys
 
-from usbpci import Error
+from usbpci import Error, UnsupportedError
 from usbpci.tinygrad import install
 
 USAGE = """\
@@ -44,10 +44,14 @@ def main(arguments: list[str]) -> int:
         return refuse(str(error), 1)
     os.environ.setdefault("DEV", "USB+AMD")
     sys.argv = command
-    if is_module:
-        runpy.run_module(program, run_name="__main__", alter_sys=True)
-    else:
-        runpy.run_path(program, run_name="__main__")
+    try:
+        if is_module:
+            runpy.run_module(program, run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(program, run_name="__main__")
+    except UnsupportedError as error:
+        # The set-up is at fault, so the program's traceback would only hide the advice.
+        return refuse(str(error), 1)
     return 0
 
 

@@ -1,21 +1,21 @@
 """The changes to tinygrad's AMD driver. It must be imported before this module."""
 
-import functools
 import sys
 import time
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from tinygrad.helpers import PROFILE, TracingKey, getenv
+from tinygrad.helpers import getenv
 from tinygrad.runtime.support import system
 from tinygrad.runtime.support.am import ip
-from tinygrad.runtime.support.hcq import HCQBuffer, hcq_profile
+from tinygrad.runtime.support.hcq import HCQBuffer
 
 import usbpci
+from usbpci.tinygrad import NEEDS_A_GPU
+from usbpci.tinygrad._allocator import Copies
 from usbpci.tinygrad._pci import Bridges, USBPCIDevice
-from usbpci.tinygrad._sdma import SdmaEngine
 from usbpci.tinygrad._view import PromptView, View
+from usbpci.tinygrad._waits import Timeline, wait_cond
 
 if TYPE_CHECKING:
     from tinygrad.runtime import ops_amd
@@ -23,14 +23,25 @@ else:
     # Its import may not have returned yet, so its package does not know it.
     ops_amd = sys.modules["tinygrad.runtime.ops_amd"]
 
-DISK_CHUNK = 4 << 20
-COPY_ATTEMPTS = 4
+REGISTERS, MEMORY_SIZE_REGISTER = 5, 0xDE3
 
 
 class USBIface(ops_amd.USBIface):
     """`DEV=USB+AMD` finds it by this name."""
 
     pci_dev: Any
+
+    def __init__(self, dev: Any, dev_id: int) -> None:
+        try:
+            super().__init__(dev, dev_id)  # type: ignore[no-untyped-call]
+        except IndexError:
+            gpu = getattr(self, "pci_dev", None)
+            if gpu is None or gpu.map_bar(REGISTERS, fmt="I")[MEMORY_SIZE_REGISTER]:
+                raise
+            message = f"{gpu.device!r} reports no video memory, so it cannot compute"
+            advice = NEEDS_A_GPU if gpu.device.simulator else "run `usbpci reset bus`"
+            gpu.device.close()
+            raise usbpci.UnsupportedError(message, "pcie", advice) from None
 
     def alloc(self, size: int, host: bool = False, *args: Any, **kwargs: Any) -> HCQBuffer:
         buffer = super().alloc(size, host, *args, **kwargs)
@@ -45,55 +56,12 @@ class USBIface(ops_amd.USBIface):
         self.pci_dev.device.flush()
 
 
-class AMDAllocator(ops_amd.AMDAllocator):
-    """Copies on usbpci's streams, for a GPU behind a bridge."""
-
-    @functools.cached_property
-    def copier(self) -> usbpci.Copier:
-        gpu: USBPCIDevice = self.dev.iface.pci_dev
-        engine = SdmaEngine(self.dev)
-        return usbpci.Copier(gpu.device, engine, staging=gpu.sram_buffer, overlap=gpu.overlap)
-
-    def _copyin(self, dest: HCQBuffer, src: memoryview) -> None:
-        name = f"TINY -> {self.dev.device}"
-        self._copy(name, src.nbytes, lambda: self.copier.write(int(dest.va_addr), src))
-
-    def _copyout(self, dest: memoryview, src: HCQBuffer) -> None:
-        name = f"{self.dev.device} -> TINY"
-        self._copy(name, dest.nbytes, lambda: self.copier.readinto(int(src.va_addr), dest))
-
-    def copy_from_disk(self, dest: HCQBuffer, src: Any, size: int) -> None:
-        def chunks() -> Iterator[memoryview]:
-            room = memoryview(bytearray(min(size, DISK_CHUNK)))
-            for done in range(0, size, DISK_CHUNK):
-                chunk = room[: size - done]
-                part = type(src)(src.device, len(chunk), src.offset + done)
-                src.device.allocator._copyout(chunk, part)
-                yield chunk
-
-        name = f"DISK -> {self.dev.device}"
-        self._copy(name, size, lambda: self.copier.upload(int(dest.va_addr), chunks()))
-
-    def _copy(self, name: str, size: int, copy: Callable[[], object]) -> None:
-        # A kernel may run for longer than a stream waits, and tinygrad knows how to treat a hang.
-        self.dev.synchronize()
-        description, queue = TracingKey(name, ret=size), self.dev.hw_copy_queue_t
-        with hcq_profile(self.dev, PROFILE, description, queue_type=queue, dev_suff="SDMA:0"):
-            for attempts_left in reversed(range(COPY_ATTEMPTS)):
-                try:
-                    copy()
-                    return
-                except usbpci.Error as error:
-                    if not attempts_left or not _is_passing(error):
-                        raise
-                    # A failed doorbell makes tinygrad give the GPU up, but SDMA is restarted.
-                    self.dev.error_state = None
+class AMDSignal(Timeline, ops_amd.AMDSignal):
+    pass
 
 
-def _is_passing(error: usbpci.Error) -> bool:
-    """Whether the cable is to blame, and still plugged in."""
-    is_usb = error.layer == "usb" or isinstance(error, usbpci.IndeterminateError)
-    return is_usb and not isinstance(error, usbpci.DisconnectedError)
+class AMDAllocator(Copies, ops_amd.AMDAllocator):
+    pass
 
 
 class _SendingTime:
@@ -113,9 +81,11 @@ class _SendingTime:
 def patch() -> None:
     if getenv("HCQ2"):
         message = "tinygrad's HCQ2 runtime calls libusb from compiled code"
-        raise usbpci.UnsupportedError(message, advice="unset HCQ2")
-    their_iface, their_allocator = USBIface.__base__, AMDAllocator.__base__
-    assert their_allocator is not None
+        raise usbpci.UnsupportedError(
+            message,
+            advice="set HCQ2 outside the program, and start that with `python -m usbpci.tinygrad`",
+        )
+    their_iface, their_allocator = USBIface.__base__, AMDAllocator.__bases__[-1]
 
     def allocator(gpu: Any) -> Any:
         return (AMDAllocator if isinstance(gpu.iface, USBIface) else their_allocator)(gpu)
@@ -123,5 +93,6 @@ def patch() -> None:
     ifaces = ops_amd.AMDDevice.ifaces
     ifaces[:] = [USBIface if iface is their_iface else iface for iface in ifaces]
     vars(ops_amd).update(USB3=Bridges, USBPCIDevice=USBPCIDevice, AMDAllocator=allocator)
+    vars(ops_amd).update(AMDSignal=AMDSignal)
     vars(system).update(USBPCIDevice=USBPCIDevice)
-    vars(ip).update(time=_SendingTime())
+    vars(ip).update(time=_SendingTime(), wait_cond=wait_cond)

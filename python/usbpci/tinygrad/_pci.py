@@ -8,7 +8,7 @@ from tinygrad.runtime.support.memory import BumpAllocator
 from tinygrad.runtime.support.system import PCIDevice
 
 import usbpci
-from usbpci.tinygrad._view import View
+from usbpci.tinygrad._view import Bar, View
 
 VIDEO_MEMORY = 0
 SRAM_SIZE = 512 << 10
@@ -163,7 +163,8 @@ class USBPCIDevice(PCIDevice):
         if bar not in self._mapped:
             self._mapped[bar] = self.device.map_bar(bar, write_combining=bar == VIDEO_MEMORY)
         space = self._mapped[bar]
-        return View(space, self.bar_info(bar)[0], off, size or space.nbytes - off, fmt)
+        place = Bar(self.device, bar, can_poll=self.bridge.firmware == "usbpci")
+        return View(space, self.bar_info(bar)[0], off, size or space.nbytes - off, fmt, place)
 
     def resize_bar(self, bar_idx: int) -> None:
         """Bring-up has already made it as large as it can be."""
