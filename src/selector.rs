@@ -112,6 +112,40 @@ impl UsbMatch {
     }
 }
 
+/// A dock that is to be found again after it has left the bus.
+#[derive(Clone, Debug)]
+pub(crate) struct Followed {
+    dock: DeviceInfo,
+    /// The ports of everything else that was attached, none of which can be this dock.
+    others: Vec<String>,
+}
+
+impl Followed {
+    pub fn new(dock: DeviceInfo, devices: &[DeviceInfo]) -> Self {
+        let ports = devices.iter().map(|device| device.location.clone());
+        Self { others: ports.filter(|port| *port != dock.location).collect(), dock }
+    }
+
+    /// What is on its port, or else the one new bridge with its serial number: USB 2 and USB 3
+    /// are separate buses to the system.
+    pub fn pick<'a>(&self, devices: &'a [DeviceInfo]) -> Result<&'a DeviceInfo> {
+        let could_be = |device: &&DeviceInfo| {
+            asm24::identify(device).is_some()
+                && device.serial == self.dock.serial
+                && !self.others.contains(&device.location)
+        };
+        let on_port = devices.iter().find(|device| device.location == self.dock.location);
+        match (on_port, &Vec::from_iter(devices.iter().filter(could_be))[..]) {
+            (Some(device), _) | (None, &[device]) => Ok(device),
+            _ => {
+                let message = format!("the dock on {} is off the bus", self.dock.location);
+                Err(Error::new(Layer::Usb, ErrorKind::NotFound, message)
+                    .advise("if it stays away, remove all its power"))
+            }
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -152,6 +186,18 @@ mod tests {
             );
         }
         assert_eq!(pick("usb", &[]).unwrap_err().kind(), ErrorKind::NotFound);
+    }
+
+    #[test]
+    fn a_followed_dock_is_found_again_and_no_other_in_its_place() {
+        let (ours, twin) = (dock("usb:2-1", "ffffffff"), dock("usb:2-2", "ffffffff"));
+        let followed = Followed::new(ours.clone(), &[ours.clone(), twin.clone()]);
+        let found = |back: DeviceInfo| {
+            followed.pick(&[twin.clone(), back]).ok().map(|device| device.location.clone())
+        };
+        assert_eq!(found(DeviceInfo { vendor_id: 0xadd1, ..ours }).unwrap(), "usb:2-1");
+        assert_eq!(found(dock("usb:1-1", "ffffffff")).unwrap(), "usb:1-1");
+        assert_eq!(found(dock("usb:1-1", "00c0ffee")), None);
     }
 
     #[test]

@@ -1,15 +1,18 @@
 //! From a selector to an open device.
 
+use std::ops::ControlFlow;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use crate::asm24::{self, Bridge};
+use crate::asm24::{self, Bridge, Firmware};
+use crate::flash::{self, FirmwareState, Image, Payload};
 use crate::native::{self, Access};
 use crate::pci::Address;
 use crate::remote::RemoteDevice;
-use crate::selector::Selector;
+use crate::selector::{Followed, Selector, UsbMatch};
 #[cfg(feature = "sim")]
 use crate::sim::Simulator;
+use crate::sync::lock;
 use crate::usb::{self, CaptureFile, Transport};
 use crate::{Error, Layer, PciDevice, Result};
 
@@ -41,6 +44,9 @@ pub fn open(selector: &str) -> Result<Box<dyn PciDevice>> {
 pub struct Target {
     selector: Selector,
     capture_file: Arc<CaptureFile>,
+    /// The real dock that this or a clone has last followed, and whether only that will do.
+    followed: Arc<Mutex<Option<Followed>>>,
+    is_following: bool,
     #[cfg(feature = "sim")]
     simulator: Option<Simulator>,
     /// The function behind a bridge that [`device`](Self::device) opens, if not the main one.
@@ -51,6 +57,8 @@ pub struct Target {
     pub capture: Option<PathBuf>,
     /// The settings of a bridge.
     pub options: asm24::Options,
+    /// Whether opening a bridge starts with [`load_builtin`](Self::load_builtin).
+    pub fast: bool,
 }
 
 impl Target {
@@ -73,7 +81,10 @@ impl Target {
             usb_stack: usb::Stack::default(),
             capture: None,
             capture_file: Arc::default(),
+            followed: Arc::default(),
+            is_following: false,
             options,
+            fast: false,
         })
     }
 
@@ -103,7 +114,7 @@ impl Target {
     /// Describes the bridge, even one that the user may not open. This causes no USB traffic.
     pub fn info(&self) -> Result<usb::DeviceInfo> {
         match &self.selector {
-            Selector::Usb(wanted) => wanted.pick(&usb::list()?).cloned(),
+            Selector::Usb(wanted) => self.find(wanted, &usb::list()?),
             _ => Ok(Self { capture: None, ..self.clone() }.transport()?.info().clone()),
         }
     }
@@ -111,7 +122,7 @@ impl Target {
     /// Connects to the bridge, whatever runs on it, without claiming it.
     pub fn transport(&self) -> Result<Box<dyn Transport>> {
         let transport = match &self.selector {
-            Selector::Usb(wanted) => usb::open(wanted.pick(&usb::list()?)?, self.usb_stack)?,
+            Selector::Usb(wanted) => usb::open(&self.find(wanted, &usb::list()?)?, self.usb_stack)?,
             Selector::Sim(_) => self.connect_simulator()?,
             #[cfg(unix)]
             Selector::Redir(socket) => usb::connect_redir(socket)?,
@@ -135,8 +146,38 @@ impl Target {
         Ok(Box::new(self.capture_file.record(transport, path)?))
     }
 
-    /// Claims the bridge, without touching the card.
+    /// This target, tied to the dock that it names now. It finds that dock again after a restart,
+    /// which may change its IDs, and its port too if it comes back at USB 2.
+    pub fn follow(&self) -> Result<Self> {
+        if let Selector::Usb(wanted) = &self.selector {
+            let devices = usb::list()?;
+            let dock = self.find(wanted, &devices)?;
+            *lock(&self.followed) = Some(Followed::new(dock, &devices));
+        }
+        Ok(Self { is_following: true, ..self.clone() })
+    }
+
+    /// Runs the usbpci firmware from RAM on a hooked dock, which resets the card; see
+    /// [`flash::load`]. It does nothing if this build runs already, or another from an unhooked
+    /// flash. Any other dock without the hook fails as unsupported, and is left as it is.
+    pub fn load_builtin(&self) -> Result<()> {
+        let dock = self.follow()?;
+        let device = dock.info()?;
+        if Image::builtin().product() == Some(&device.product)
+            || Firmware::of(&device) == Some(Firmware::Usbpci)
+                && FirmwareState::read(dock.transport()?)?.is_some_and(|state| !state.is_hooked)
+        {
+            return Ok(());
+        }
+        let observer = &mut |_| ControlFlow::Continue(());
+        flash::load(&|| dock.transport(), &Payload::builtin(), &self.options, observer).map(drop)
+    }
+
+    /// Claims the bridge, without touching the card unless [`fast`](Self::fast) loads firmware.
     pub fn bridge(&self) -> Result<Bridge> {
+        if self.fast {
+            self.load_builtin()?;
+        }
         Bridge::open(self.transport()?, self.options.clone())
     }
 
@@ -149,6 +190,16 @@ impl Target {
             return Ok(Box::new(RemoteDevice::connect_to_function(card, self.function)?));
         }
         self.bridge()?.device(self.function)
+    }
+
+    fn find(&self, wanted: &UsbMatch, devices: &[usb::DeviceInfo]) -> Result<usb::DeviceInfo> {
+        let followed = lock(&self.followed).as_ref().map(|dock| dock.pick(devices));
+        match followed {
+            Some(followed) if self.is_following => followed,
+            Some(Ok(followed)) => wanted.pick(devices).or(Ok(followed)),
+            _ => wanted.pick(devices),
+        }
+        .cloned()
     }
 
     fn connect_simulator(&self) -> Result<Box<dyn Transport>> {

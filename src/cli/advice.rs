@@ -19,6 +19,13 @@ const PHRASES: &[(&str, &str)] = &[
     // DMA and benchmarks
 
     // Flashing
+    ("in `Options::backup`", "with --backup FILE"),
+    ("in `Options::directory`", "with --backup-dir DIR"),
+    ("set `Options::without_config`", "pass --without-config"),
+    ("set `Options::replace_config`", "pass --replace-config"),
+    ("set `Options::accept_brick_risk`", "pass --accept-brick-risk"),
+    ("set `Options::debug_port`", "pass --ftdi"),
+    ("call `DebugPort::enter_rom`", "run `usbpci firmware recover --ftdi`"),
 
     // Cards in this machine, and served ones
 

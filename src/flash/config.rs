@@ -1,9 +1,11 @@
 //! The two configuration blocks at the start of the flash: the enclosure's identity and settings.
 
+use std::fmt::Display;
 use std::ops::Range;
 
-use super::image::sum;
+use super::image::{damaged, sum};
 use super::layout::{ERASED, IMAGE_START, is_erased};
+use crate::Result;
 use crate::usb::DeviceInfo;
 
 pub(super) const BLOCK: usize = 0x80;
@@ -88,6 +90,20 @@ impl Config {
 
     pub(super) fn is_valid(&self, index: usize) -> bool {
         self.states()[index] == BlockState::Valid
+    }
+
+    /// `owner` names the file or the dock that has these blocks.
+    pub(super) fn require_undamaged(&self, owner: impl Display) -> Result<()> {
+        let index = self.states().iter().position(|&state| state == BlockState::Damaged);
+        index.map_or(Ok(()), |index| {
+            Err(damaged(format!("configuration block {index} of {owner} is damaged")))
+        })
+    }
+
+    /// These blocks, with any damaged one blank.
+    pub(super) fn without_damage(&self) -> Self {
+        let is_damaged = self.states().map(|state| state == BlockState::Damaged);
+        Self(std::array::from_fn(|at| if is_damaged[at / BLOCK] { ERASED } else { self.0[at] }))
     }
 
     /// Whether the ROM or stock firmware would enumerate as `device` with these blocks.

@@ -25,8 +25,9 @@ pub(super) fn create_directory(directory: &Path) -> Result<()> {
         directory.ancestors().skip(1).take(missing).try_for_each(sync_directory)
     };
     create().map_err(|cause| {
-        Error::io(Layer::Flash, format_args!("creating {}", directory.display()), cause)
-            .advise("choose another place for the backup with --backup or --backup-dir")
+        Error::io(Layer::Flash, format_args!("creating {}", directory.display()), cause).advise(
+            "name another place for the backup in `Options::backup` or in `Options::directory`",
+        )
     })
 }
 

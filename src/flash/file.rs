@@ -5,21 +5,24 @@ use std::io::Read;
 use std::path::Path;
 
 use super::config::{BLOCK, BlockState, Config};
-use super::image::{self, Chip, Image, LONGEST_BODY, damaged};
+use super::image::{self, Chip, Image, LONG_JUMP, LONGEST_BODY, damaged};
 use super::layout::{ERASED, IMAGE_START, LARGEST_FLASH};
 use super::{Backup, intel_hex};
 use crate::text::Size;
 use crate::{Error, Layer, Result};
 
-/// The instruction with which 8051 programs begin.
-const LONG_JUMP: u8 = 0x02;
-
 /// How files begin that are easily taken for firmware.
-const LOOKALIKES: [(&[u8], &str); 3] = [
-    (b"PK\x03\x04", "a ZIP archive"),
-    (b"\x1f\x8b\x08", "a gzip archive"),
-    (b"\xff\xfe:\0", "Intel HEX in UTF-16"),
+const LOOKALIKES: [(&[u8], &str, &str); 7] = [
+    (b"PK\x03\x04", "a ZIP archive", UNPACK),
+    (b"\x1f\x8b\x08", "a gzip archive", UNPACK),
+    (b"7z\xbc\xaf\x27\x1c", "a 7-Zip archive", UNPACK),
+    (b"Rar!\x1a\x07", "a RAR archive", UNPACK),
+    (b"\xfd7zXZ\0", "an xz archive", UNPACK),
+    (b"MZ\x90\0", "a Windows program", "use the .bin file that comes with it"),
+    (b"\xff\xfe:\0", "Intel HEX in UTF-16", "save it as UTF-8"),
 ];
+const UNPACK: &str = "unpack it, and use the .bin file inside";
+const GET_AGAIN: &str = "get or build the file again";
 
 /// What a file holds, judged by its contents.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,7 +54,8 @@ impl FirmwareFile {
     /// Recognises `bytes`. Something that has the shape of an image or a backup, but is
     /// truncated or corrupt, is an error and not a bare binary.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        Self::recognise(bytes).map_err(|error| error.advise("get or build the file again"))
+        Self::recognise(bytes)
+            .map_err(|error| if error.advice().is_some() { error } else { error.advise(GET_AGAIN) })
     }
 
     /// The image in an image file or a backup.
@@ -100,8 +104,8 @@ impl FirmwareFile {
             Some(Err(error)) if ends_like_asm236x(bytes) => return Err(error),
             _ => {}
         }
-        if let Some(what) = lookalike(bytes) {
-            return Err(damaged(format!("this is {what}, not firmware")));
+        if let Some((what, advice)) = lookalike(bytes) {
+            return Err(damaged(format!("this is {what}, not firmware")).advise(advice));
         }
         match asm2464 {
             Err(error) if starts_like_asm2464(bytes) => Err(error),
@@ -112,13 +116,14 @@ impl FirmwareFile {
 }
 
 /// Bare code has no checksum, so a failed download would pack into a valid image that hangs.
-fn lookalike(bytes: &[u8]) -> Option<&'static str> {
+fn lookalike(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
     let is_text = str::from_utf8(bytes).is_ok_and(|text| {
         text.contains(char::is_whitespace)
             && text.chars().all(|letter| letter.is_whitespace() || !letter.is_control())
     });
-    let known = LOOKALIKES.iter().find(|(start, _)| bytes.starts_with(start));
-    known.map(|&(_, what)| what).or(is_text.then_some("text, such as a saved web page"))
+    let known = LOOKALIKES.iter().find(|(start, ..)| bytes.starts_with(start));
+    let text = is_text.then_some(("text, such as a saved web page", GET_AGAIN));
+    known.map(|&(_, what, advice)| (what, advice)).or(text)
 }
 
 fn is_padded(image: &Image, file: &[u8]) -> bool {

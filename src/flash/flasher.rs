@@ -3,15 +3,21 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use super::guards::choose_config;
 use super::layout::{ERASED, IMAGE_START, SECTOR};
 use super::lookup::{self, Evidence};
 use super::progress::{Event, Observer, Phase, announce, checkpoint, require_equal, retry};
+use super::ram::mailbox::{self, Mailbox};
+use super::ram::restart::{self, Connect};
 use super::spi::{BLOCK_PROTECTION, Spi};
 use super::store::{Record, Store};
-use super::{Backup, Chip, Config, ConfigSource, Job, Options, Plan, sectors, vendor};
+use super::{
+    Assurance, Backup, Chip, Config, ConfigSource, Image, Job, Options, Plan, Trial, sectors,
+    vendor,
+};
 use crate::asm24::protocol::scsi::Scsi;
-use crate::asm24::protocol::{self, Field, Protocol};
-use crate::asm24::{self, Bank, Firmware};
+use crate::asm24::protocol::{self, Connection, Field};
+use crate::asm24::{self, Firmware};
 use crate::usb::{DeviceInfo, Port, Transport};
 use crate::{Error, ErrorKind, Layer, Result};
 
@@ -45,6 +51,8 @@ impl fmt::Display for Route {
 pub struct Outcome {
     /// Whether the flash was read back and found right. The ROM cannot do that.
     pub verified: bool,
+    /// Whether only the [`Trial`] of the image was written, which boots once.
+    pub is_trial: bool,
 }
 
 enum Channel {
@@ -84,7 +92,7 @@ impl Flasher {
                 let message =
                     format!("{} runs a bootstub, which is not supported", device.location);
                 return Err(Error::unsupported(Layer::Flash, message)
-                    .advise("reach the ROM with `usbpci firmware recover --ftdi`"));
+                    .advise("reach the ROM through the debug port: call `DebugPort::enter_rom`"));
             }
             _ => match protocol::claim_storage(port, options)? {
                 (scsi, Firmware::Stock) => (Channel::Scsi(scsi), Route::Stock),
@@ -150,8 +158,8 @@ impl Flasher {
     /// Returns how many bytes were compared: stock firmware reads only the first 128 KiB.
     pub fn verify(&mut self, job: Job, observer: Observer) -> Result<usize> {
         let (address, wanted) = match job {
-            Job::Flash(_) => (IMAGE_START, job.image()?.bytes().to_vec()),
             Job::Restore(backup) => (0, backup.bytes().to_vec()),
+            _ => (IMAGE_START, job.image()?.bytes().to_vec()),
         };
         let flash = self.read_from(address, observer)?;
         let found = &flash.bytes()[address..];
@@ -166,26 +174,44 @@ impl Flasher {
         lookup::only_backup(&evidence)
     }
 
+    /// An image of `firmware` that this dock has had, for a switch back to it: the one in its
+    /// flash, or else the one in its newest such backup, which is named too.
+    pub fn find_image(
+        &mut self,
+        firmware: Firmware,
+        directory: Option<&Path>,
+        observer: Observer,
+    ) -> Result<(Image, Option<PathBuf>)> {
+        let records = Store::new(directory, &self.device)?.records();
+        let (current, seen) = self.survey(observer)?;
+        let in_flash = current.and_then(|current| current.image().ok());
+        if let Some(image) = in_flash.filter(|image| image.firmware() == Some(firmware)) {
+            return Ok((image, None));
+        }
+        let evidence = Evidence { device: &self.device, seen: seen.as_ref(), records: &records };
+        lookup::newest_image(firmware, &evidence).map(|(image, path)| (image, Some(path)))
+    }
+
     /// Reads what can be read, checks `job` against the dock and works out the write.
     pub fn plan(&mut self, job: Job, options: &Options, observer: Observer) -> Result<Plan> {
-        job.image()?;
+        job.check()?;
         let store = Store::new(options.directory.as_deref(), &self.device)?;
         let records = store.records();
         let (current, seen) = self.survey(observer)?;
         let evidence = Evidence { device: &self.device, seen: seen.as_ref(), records: &records };
-        let plan = Plan::new(job, options, self.route, current, &evidence, store.clone())?;
+        let mut told = None;
         // No ROM is known to read its configuration out, but with no other source it is asked.
         if let Channel::Scsi(scsi) = &mut self.channel
             && self.route == Route::Rom
-            && plan.config.is_none()
             && !evidence.is_bare_rom()
-            && let Ok(Some(config)) = vendor::read_config(scsi, observer)
-            && config.describes(&self.device)
+            && (evidence.is_known_asm2464() || options.without_config)
+            && !matches!(choose_config(job, options, self.route, &evidence), Ok((Some(_), _)))
+            && let Ok(config) = vendor::read_config(scsi, observer)
         {
-            let evidence = Evidence { seen: Some(&config), ..evidence };
-            return Plan::new(job, options, self.route, None, &evidence, store);
+            told = config.filter(|config| config.describes(&self.device));
         }
-        Ok(plan)
+        let evidence = Evidence { seen: told.as_ref().or(evidence.seen), ..evidence };
+        Plan::new(job, options, self.route, current, &evidence, store)
     }
 
     /// Saves the backup, then writes and verifies. After a failure, planning and applying the
@@ -193,6 +219,9 @@ impl Flasher {
     pub fn apply(&mut self, plan: Plan, observer: Observer) -> Result<Outcome> {
         if plan.location != self.device.location || plan.route != self.route {
             return Err(Error::invalid(Layer::Flash, "the plan was made for another dock"));
+        }
+        if plan.assurance() == Assurance::PassedTrial {
+            self.require_passed_trial(&plan.image)?;
         }
         let mut records = plan.resumes.clone();
         let mut status = records.iter().find_map(|record| record.status);
@@ -202,14 +231,16 @@ impl Flasher {
                 status = Some(Spi::with(field, |spi| spi.wait_until_ready())?);
             }
             records.extend(self.safeguard(&plan, status, observer)?);
+            self.leave_note(None);
         }
         self.write(&plan, status, observer).map_err(|error| self.explain(error))?;
+        self.leave_note(Some(&plan.image).filter(|_| !plan.is_trial()));
         if !plan.leave_unprotected {
             for error in records.iter().filter_map(|record| record.finish().err()) {
                 tracing::warn!("the write is complete, but stays on record as unfinished: {error}");
             }
         }
-        Ok(Outcome { verified: self.route != Route::Rom })
+        Ok(Outcome { verified: self.route != Route::Rom, is_trial: plan.is_trial() })
     }
 
     /// Asks custom firmware to restart through the ROM, which takes the dock off the bus.
@@ -217,16 +248,40 @@ impl Flasher {
     /// Reports disagree on whether that loads the flash: look at the descriptors once the dock is
     /// back, and otherwise cycle its power.
     pub fn restart_from_flash(self) -> Result<()> {
-        const BOOT_MODE: u16 = 0xca06;
-        const FROM_CODE_RAM: u8 = 0x01;
         let Channel::Registers(mut field) = self.channel else {
             let message = format!("the dock cannot be restarted through {}", self.route);
             return Err(Error::unsupported(Layer::Flash, message).advise("remove all its power"));
         };
-        let mut mode = [0];
-        field.read_xdata(Bank::Main, BOOT_MODE, &mut mode)?;
-        field.write_xdata(Bank::Main, BOOT_MODE, &[mode[0] & !FROM_CODE_RAM])?;
-        field.restart()
+        restart::through_rom(&mut field)
+    }
+
+    /// Restarts the dock from its flash, and says whether it has come back running `trial`.
+    /// If it has not, a power cycle starts the trial.
+    pub fn start_trial(mut self, trial: &Trial, connect: Connect) -> Result<bool> {
+        let Channel::Registers(field) = &mut self.channel else { return Ok(false) };
+        let clock = field.port().clock().clone();
+        self.restart_from_flash()?;
+        let look = |back: Box<dyn Transport>| trial.is_running(back.info()).then_some(());
+        Ok(restart::await_return(connect, &clock, look)?.is_some())
+    }
+
+    fn require_passed_trial(&mut self, image: &Image) -> Result<()> {
+        if let Channel::Registers(field) = &mut self.channel
+            && Mailbox::read(field)?.has_passed_trial(image.crc32())
+        {
+            return Ok(());
+        }
+        Err(Error::invalid(Layer::Flash, "the running trial has not passed its self-test")
+            .advise("call `Trial::self_test` first"))
+    }
+
+    /// Leaves word in the chip's RAM of what the flash holds, for a [`super::FirmwareState`].
+    fn leave_note(&mut self, image: Option<&Image>) {
+        let Channel::Registers(field) = &mut self.channel else { return };
+        let (is_hooked, name) = (image.is_some_and(Image::is_hooked), image.and_then(Image::name));
+        if let Err(error) = mailbox::write_note(field, is_hooked, name.as_deref()) {
+            tracing::debug!("the dock was not told what its flash holds: {error}");
+        }
     }
 
     /// The flash and its configuration, as far as the route can read them.
@@ -265,6 +320,11 @@ impl Flasher {
             backup: plan.backup().map(Path::to_owned),
             backed_up_image: saved.and_then(|(current, _)| Some(current.image().ok()?.md5())),
             unproven_image: plan.is_unproven().then(|| plan.image.md5()),
+            written_under: Some(match self.route {
+                Route::Rom => String::new(),
+                _ => self.device.product.clone(),
+            }),
+            has_booted: plan.has_booted,
             restored_image: is_restore.then(|| plan.image.md5()),
             status,
             unfinished: true,

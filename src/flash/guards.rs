@@ -1,10 +1,11 @@
-//! The two questions that can refuse a write: whose configuration, and why trust this image.
+//! Whose configuration the flash should end with, or why that stops the write.
 
-use super::lookup::Evidence;
-use super::{Assurance, Backup, Config, ConfigSource, Image, Job, Options, Route};
+use super::lookup::{Evidence, NAME_BACKUP};
+use super::{Backup, Config, ConfigSource, Job, Options, Route};
 use crate::{Error, ErrorKind, Layer, Result};
 
 /// The configuration that the flash should end with, or `None` if none is to be sent.
+/// It never has a damaged block.
 pub(super) fn choose_config(
     job: Job,
     options: &Options,
@@ -15,6 +16,10 @@ pub(super) fn choose_config(
     let mut named = None;
     if let Some(path) = options.backup.as_ref().filter(|path| path.exists()) {
         let config = Backup::load(path).map(|backup| backup.config());
+        if let Ok(config) = &config {
+            let advice = "it is never overwritten, so name another file";
+            config.require_undamaged(path.display()).map_err(|error| error.advise(advice))?;
+        }
         let Some(config) = config.ok().filter(|config| evidence.allows(config)) else {
             let message = format!("{} exists, and is not a backup of {location}", path.display());
             return Err(Error::invalid(Layer::Flash, message)
@@ -27,7 +32,7 @@ pub(super) fn choose_config(
             let message = format!("the backup's configuration is not that of {location}");
             return Err(Error::invalid(Layer::Flash, message).advise(
                 "`usbpci firmware flash` takes only its image; if it is this dock's from before \
-                 another tool changed the configuration, pass --replace-config",
+                 another tool changed the configuration, set `Options::replace_config`",
             ));
         }
         return Ok((Some(backup.config()), ConfigSource::Restored));
@@ -46,54 +51,33 @@ pub(super) fn choose_config(
         (Some((config, path)), seen) if seen != Some(&config) => {
             Ok((Some(config), ConfigSource::File(path)))
         }
-        (_, Some(seen)) => Ok((Some(seen.clone()), ConfigSource::Device)),
+        (_, Some(seen)) => match seen.require_undamaged(location) {
+            Ok(()) => Ok((Some(seen.clone()), ConfigSource::Device)),
+            Err(_) if options.without_config => {
+                Ok((Some(seen.without_damage()), ConfigSource::DamageErased))
+            }
+            Err(error) => Err(error.advise(format!("{NAME_BACKUP} to erase that block"))),
+        },
         _ if options.without_config => Ok((None, ConfigSource::Unknown)),
-        _ => may_go_without_config(route, evidence).map(|()| (None, ConfigSource::Unknown)),
+        _ => Err(no_config(route, evidence)),
     }
 }
 
-/// A dock in its ROM is of no use as it is, and no other route could save its configuration.
-/// But the vendor's commands go only to a device that is known to be an ASM2464.
-fn may_go_without_config(route: Route, evidence: &Evidence) -> Result<()> {
-    let device = evidence.device;
-    let ids = (device.vendor_id, device.product_id);
-    let fault = match (route, ids) {
-        (Route::Rom, (0x174c, 0x2461..=0x2464) | (0xadd1 | 0x3801, 0x0001)) => {
-            return evidence.require_no_doubt();
+fn no_config(route: Route, evidence: &Evidence) -> Error {
+    let fault = match route {
+        Route::Rom if !evidence.is_known_asm2464() => {
+            "has no backup here, and nothing shows that it is an ASM2464"
         }
-        (Route::Rom, _) => "has no backup here, and nothing shows that it is an ASM2464",
+        Route::Rom => match evidence.require_no_doubt() {
+            Err(doubt) => return doubt,
+            Ok(()) => {
+                "runs its ROM and has no backup here, so it could be sent only an image and no \
+                 configuration, which no flasher is known to have tried"
+            }
+        },
         _ => "does not give its configuration, which a write could then lose",
     };
-    Err(Error::new(Layer::Flash, ErrorKind::NotFound, format!("{} {fault}", device.location))
-        .advise("name its backup with --backup FILE, or pass --without-config to go on"))
-}
-
-pub(super) fn assure(
-    job: Job,
-    image: &Image,
-    options: &Options,
-    current: Option<&Backup>,
-    evidence: &Evidence,
-) -> Result<Assurance> {
-    let md5 = Some(image.md5());
-    let is_in = |backup: &Backup| backup.image().is_ok_and(|own| own == *image);
-    // An image that was written on trust may have been backed up before it ever booted.
-    let was_backed_up = evidence.related().any(|record| record.backed_up_image == md5)
-        && evidence.related().all(|record| record.unproven_image != md5);
-    let is_own = match job {
-        Job::Restore(backup) if evidence.allows(&backup.config()) => true,
-        _ => was_backed_up || current.is_some_and(is_in),
-    };
-    Ok(match image.known_as() {
-        Some(name) => Assurance::Known(name),
-        None if is_own => Assurance::OwnImage,
-        None if options.debug_port => Assurance::DebugPort,
-        None if options.accept_brick_risk => Assurance::RiskAccepted,
-        None => {
-            let message = "this image is neither the dock's own nor known to run on hardware, and \
-                           a valid image that hangs bricks a dock that has no debug port";
-            return Err(Error::invalid(Layer::Flash, message)
-                .advise("attach the debug port, or pass --accept-brick-risk"));
-        }
-    })
+    let location = &evidence.device.location;
+    Error::new(Layer::Flash, ErrorKind::NotFound, format!("{location} {fault}"))
+        .advise(format!("{NAME_BACKUP} to go on"))
 }

@@ -3,12 +3,15 @@
 use std::fmt;
 
 use super::layout::{IMAGE_END, IMAGE_START};
+use crate::asm24::Firmware;
 use crate::{Error, Layer, Result};
 
-const HEADER: usize = 4;
+pub(super) const HEADER: usize = 4;
 /// The marker, the sum and the CRC.
-const FOOTER: usize = 6;
+pub(super) const FOOTER: usize = 6;
 const MARKER: u8 = 0xa5;
+/// The instruction with which 8051 programs begin.
+pub(super) const LONG_JUMP: u8 = 0x02;
 const VERSION_OFFSET: usize = 0x200;
 pub(super) const LONGEST_BODY: usize = IMAGE_END - IMAGE_START - HEADER - FOOTER;
 
@@ -129,6 +132,34 @@ impl Image {
             .iter()
             .all(|(bcd, range)| range.contains(bcd) && bcd & 0xf < 10);
         is_date.then(|| format!("{year:02x}{month:02x}{day:02x}_{a:02x}_{b:02x}_{c:02x}"))
+    }
+
+    /// The USB product string in an image of the field firmware or ours, such as
+    /// `custom ed4e39b7-CLEAN`.
+    pub fn product(&self) -> Option<&str> {
+        self.body().split(|&byte| byte == 0).find_map(|bytes| {
+            let length = bytes.iter().rev().take_while(|byte| matches!(byte, b' '..=b'~')).count();
+            let text = str::from_utf8(&bytes[bytes.len() - length..]).ok()?;
+            // Two builds name themselves by their commit alone.
+            let commit = text.strip_suffix("-CLEAN").or(text.strip_suffix("-DIRTY"));
+            let start = text.find("custom ").or(commit.and_then(|it| it.len().checked_sub(8)));
+            start.map(|start| &text[start..])
+        })
+    }
+
+    /// The [`product`](Self::product) string, or else the [`version`](Self::version).
+    pub fn name(&self) -> Option<String> {
+        self.product().map(String::from).or_else(|| self.version())
+    }
+
+    /// Which firmware this is, going by its [`name`](Self::name).
+    pub fn firmware(&self) -> Option<Firmware> {
+        match self.product() {
+            _ if self.chip != Chip::Asm2464 => Some(Firmware::Asm236x),
+            Some(product) if product.starts_with("custom usbpci") => Some(Firmware::Usbpci),
+            Some(_) => Some(Firmware::Field),
+            None => self.version().map(|_| Firmware::Stock),
+        }
     }
 
     /// The sum of the body, modulo 256.

@@ -10,26 +10,47 @@ use crate::{Error, Layer, Result};
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Job<'a> {
-    /// This image, with the dock's own configuration.
+    /// This image, with the dock's own configuration. A build of the usbpci firmware that has not
+    /// run on the dock is first written as its [`Trial`](super::Trial).
     Flash(&'a Image),
     /// All of this backup, which must be the dock's own.
     Restore(&'a Backup),
+    /// The dock's own image with the hook, by which it can [`load`](super::load) firmware into RAM.
+    /// The result is booted on the simulated CPU first, cold and with a payload.
+    Hook,
+    /// The dock's own image without the hook.
+    Unhook,
 }
 
 impl Job<'_> {
-    /// The job's image, if it is intact and for the ASM2464.
+    /// The job's image, if it names one that is intact and for the ASM2464.
     pub fn image(&self) -> Result<Image> {
         let image = match self {
             Self::Flash(image) => (*image).clone(),
             Self::Restore(backup) => backup.image().map_err(|error| {
                 error.context("in the backup").advise("use an earlier backup, or flash an image")
             })?,
+            Self::Hook | Self::Unhook => {
+                return Err(Error::invalid(Layer::Flash, "this job's image depends on the dock")
+                    .advise("take it from the plan"));
+            }
         };
         if image.chip() != Chip::Asm2464 {
             let message = format!("the image is for the wrong chip, an {}", image.chip());
             return Err(Error::invalid(Layer::Flash, message).advise("get one for the ASM2464"));
         }
         Ok(image)
+    }
+
+    /// Fails if anything that the job brings along is damaged.
+    pub(super) fn check(&self) -> Result<()> {
+        if let Self::Flash(_) | Self::Restore(_) = self {
+            self.image()?;
+        }
+        let Self::Restore(backup) = self else { return Ok(()) };
+        backup.config().require_undamaged("the backup").map_err(|error| {
+            error.advise("use another backup, or write only its image with `usbpci firmware flash`")
+        })
     }
 }
 
@@ -46,7 +67,8 @@ pub struct Options {
     pub accept_brick_risk: bool,
     /// The dock's [`DebugPort`](super::DebugPort) is attached, so no image can brick it.
     pub debug_port: bool,
-    /// Go on when the dock's configuration can be neither read nor found.
+    /// Go on when the dock's configuration can be neither read nor found. The ROM and stock
+    /// firmware are then sent none, which is unproven on hardware, and a damaged block is erased.
     pub without_config: bool,
     /// Restore a backup although its configuration is not the dock's present one.
     pub replace_config: bool,
@@ -67,6 +89,10 @@ pub enum Assurance {
     DebugPort,
     /// It is unproven, and the caller has accepted the risk.
     RiskAccepted,
+    /// It is the dock's own with the hook, and has booted and loaded a payload in simulation.
+    Rehearsed,
+    /// Its trial is running. The write needs a pass of [`Trial::self_test`](super::Trial::self_test).
+    PassedTrial,
 }
 
 /// Where the configuration that the flash ends with comes from.
@@ -81,6 +107,8 @@ pub enum ConfigSource {
     File(PathBuf),
     /// Nowhere: none is sent.
     Unknown,
+    /// The flash itself, but its damaged block is left blank.
+    DamageErased,
 }
 
 /// Something that the user should hear before the first erase.
@@ -99,6 +127,8 @@ pub enum Warning {
     OwnerUnknown,
     /// On this operating system a dock that falls back to its ROM may be out of reach.
     RomOutOfReach,
+    /// The hook has run only in simulation.
+    HookUnproven,
 }
 
 impl fmt::Display for Warning {
@@ -125,6 +155,11 @@ impl fmt::Display for Warning {
             Self::RomOutOfReach => {
                 "if the write is cut short the dock falls back to its ROM, which this system's \
                  storage driver keeps; have a Linux machine at hand, and take the backup to it"
+            }
+            Self::HookUnproven => {
+                "the hook has run only in simulation; its first few instructions run at every \
+                 start, and if they hang, only the debug port or an external programmer brings \
+                 the dock back"
             }
         })
     }

@@ -3,14 +3,17 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::Config;
 use super::store::Record;
+use super::{Backup, Config, Image, Route};
+use crate::asm24::Firmware;
 use crate::text::printable;
 use crate::usb::DeviceInfo;
 use crate::{Error, ErrorKind, Layer, Result};
 
 /// The most backups that an error lists.
 const LISTED: usize = 8;
+pub(super) const NAME_BACKUP: &str =
+    "name its backup in `Options::backup`, or set `Options::without_config`";
 
 /// What there is to go by.
 pub(super) struct Evidence<'a> {
@@ -59,6 +62,7 @@ impl<'a> Evidence<'a> {
         if candidates.is_empty() && self.seen.is_none() {
             candidates = self.related().collect();
         }
+        candidates.retain(|record| record.config().require_undamaged("").is_ok());
         if candidates.windows(2).any(|pair| pair[0].config != pair[1].config) {
             return Err(self.undecided("several backups could be this dock's", candidates));
         }
@@ -76,6 +80,33 @@ impl<'a> Evidence<'a> {
         Err(self.undecided("nothing shows which backup, if any, is this dock's", suspects))
     }
 
+    /// Whether a backup shows that this dock has run `image`. One that was written on trust may
+    /// have been backed up before it ever booted.
+    pub fn has_run(&self, image: &Image) -> bool {
+        let md5 = Some(image.md5());
+        let is_on_trust = self.related().any(|record| record.unproven_image == md5);
+        self.related().any(|it| it.backed_up_image == md5 && (it.has_booted || !is_on_trust))
+    }
+
+    /// Whether the dock has booted `image`, which was written on trust and is in its flash: it
+    /// runs such firmware now, and ran other firmware then.
+    pub fn has_booted(&self, image: &Image, route: Route) -> bool {
+        let (md5, running) = (Some(image.md5()), &self.device.product);
+        let is_running = match route {
+            Route::Stock => image.firmware() == Some(Firmware::Stock),
+            _ => image.product() == Some(running),
+        };
+        let write = self.related().filter(|record| record.unproven_image == md5).last();
+        let ran_then = write.and_then(|record| record.written_under.as_ref());
+        is_running && ran_then.is_some_and(|product| product != running)
+    }
+
+    /// Whether the IDs are those of an ASM2464, which alone may be sent the vendor's commands.
+    pub fn is_known_asm2464(&self) -> bool {
+        let ids = (self.device.vendor_id, self.device.product_id);
+        matches!(ids, (0x174c, 0x2461..=0x2464) | (0xadd1 | 0x3801, 0x0001))
+    }
+
     /// Whether this is the ROM under its own name, which it uses when block 0 is not valid.
     pub fn is_bare_rom(&self) -> bool {
         self.device.vendor_id == 0x174c && self.device.product.starts_with("AS2462")
@@ -85,7 +116,7 @@ impl<'a> Evidence<'a> {
         let location = &self.device.location;
         let message = format!("{location} cannot give its configuration, and {why}");
         Error::new(Layer::Flash, ErrorKind::NotFound, message + &list(records))
-            .advise("name its backup with --backup FILE, or pass --without-config if it has none")
+            .advise(format!("{NAME_BACKUP} if it has none"))
     }
 }
 
@@ -112,6 +143,20 @@ pub(super) fn only_backup(evidence: &Evidence) -> Result<PathBuf> {
         }
     };
     Err(Error::new(Layer::Flash, ErrorKind::NotFound, message).advise("name the file to restore"))
+}
+
+/// The image of `firmware` in the dock's newest backup that has one, and that backup.
+pub(super) fn newest_image(firmware: Firmware, evidence: &Evidence) -> Result<(Image, PathBuf)> {
+    let backups = Vec::from_iter(evidence.related().filter_map(|record| record.backup.as_ref()));
+    let found = backups.into_iter().rev().find_map(|path| {
+        let image = Backup::load(path).ok()?.image().ok()?;
+        (image.firmware() == Some(firmware)).then(|| (image, path.clone()))
+    });
+    found.ok_or_else(|| {
+        let message = format!("no backup of {} holds the {firmware}", evidence.device.location);
+        Error::new(Layer::Flash, ErrorKind::NotFound, message)
+            .advise("name a file that has it, an image or a backup")
+    })
 }
 
 /// The backups of `records`, in parentheses, newest first.

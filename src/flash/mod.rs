@@ -3,6 +3,8 @@
 //! A [`Flasher`] first makes a [`Plan`], which reads, checks and may refuse but changes nothing.
 //! Applying the plan saves a backup and then writes. After any interruption, the same two steps
 //! complete the write.
+//!
+//! After one such write, [`Job::Hook`], [`load`] runs other firmware from RAM and writes no flash.
 
 mod backup;
 mod config;
@@ -10,6 +12,7 @@ mod debug_port;
 mod durable;
 mod file;
 mod flasher;
+mod goal;
 mod guards;
 mod image;
 mod intel_hex;
@@ -18,6 +21,7 @@ mod layout;
 mod lookup;
 mod plan;
 mod progress;
+mod ram;
 mod sectors;
 mod spi;
 mod store;
@@ -33,4 +37,5 @@ pub use image::{Chip, Image};
 pub use job::{Assurance, ConfigSource, Job, Options, Warning};
 pub use plan::Plan;
 pub use progress::{Event, Observer, Phase};
+pub use ram::{Connect, FirmwareState, Payload, load, unload};
 pub use trial::Trial;

@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::guards::{assure, choose_config};
+use super::goal::Goal;
+use super::guards::choose_config;
 use super::layout::{ERASED, IMAGE_END, IMAGE_START, SECTOR, used_length};
 use super::lookup::Evidence;
+use super::ram::hook;
 use super::store::{Record, Store, holds};
 use super::{
     Assurance, Backup, Config, ConfigSource, Image, Job, Options, Route, Warning, sectors,
@@ -23,6 +25,9 @@ pub struct Plan {
     /// Whether the dock gave its configuration blocks when it was asked.
     pub(super) gave_config: bool,
     assurance: Assurance,
+    is_trial: bool,
+    /// Whether the dock is seen to have booted the image in its flash.
+    pub(super) has_booted: bool,
     warnings: Vec<Warning>,
     pub(super) current: Option<Backup>,
     backup: Option<PathBuf>,
@@ -67,6 +72,11 @@ impl Plan {
         self.assurance
     }
 
+    /// Whether the image is only the [`Trial`](super::Trial) of the one that was asked for.
+    pub fn is_trial(&self) -> bool {
+        self.is_trial
+    }
+
     /// How many 4 KiB sectors will be written; none if the flash is right already.
     pub fn sectors(&self) -> usize {
         self.sectors.len()
@@ -85,8 +95,9 @@ impl Plan {
         evidence: &Evidence,
         store: Store,
     ) -> Result<Self> {
-        let image = job.image()?;
         let (config, config_source) = choose_config(job, options, route, evidence)?;
+        let Goal { image, assurance, is_trial } =
+            Goal::of(job, options, current.as_ref(), evidence)?;
         let mut target = lay_out(job, &image, current.as_ref());
         if let Some(config) = &config {
             target[..IMAGE_START].copy_from_slice(config.bytes());
@@ -94,8 +105,8 @@ impl Plan {
         let present = current.as_ref().map(|current| &current.bytes()[..target.len()]);
         let used = |flash: &[u8]| used_length(&flash[..IMAGE_END]);
         let end = match job {
-            Job::Flash(_) => 0,
             Job::Restore(_) => used(&target).max(present.map_or(0, used)),
+            _ => 0,
         };
         let end = end.max(IMAGE_START + image.bytes().len());
         let marker = IMAGE_START + image.marker_offset();
@@ -104,10 +115,13 @@ impl Plan {
             Some(order) if route == Route::Registers || order.0.is_empty() => order,
             _ => ((0..end).step_by(SECTOR).collect(), IMAGE_START),
         };
+        let in_flash = current.as_ref().and_then(|current| current.image().ok());
         let mut plan = Self {
-            assurance: assure(job, &image, options, current.as_ref(), evidence)?,
+            assurance,
+            is_trial,
+            has_booted: in_flash.is_some_and(|image| evidence.has_booted(&image, route)),
             resumes: evidence.unfinished().cloned().collect(),
-            leave_unprotected: options.leave_unprotected,
+            leave_unprotected: options.leave_unprotected || is_trial,
             is_named: options
                 .backup
                 .as_ref()
@@ -138,7 +152,9 @@ impl Plan {
     fn place_backup(&mut self, options: &Options, evidence: &Evidence) {
         let Some(mut current) = self.current.take() else { return };
         // A rerun will trust this file, so it must not hold blocks that an erase has spoilt.
-        if let Some(config) = self.config.as_ref().filter(|config| evidence.allows(config)) {
+        if let Some(config) = self.config.as_ref().filter(|config| evidence.allows(config))
+            && self.config_source != ConfigSource::DamageErased
+        {
             current = current.with_config(config);
         }
         let is_debris = current.image().is_err() && !self.resumes.is_empty();
@@ -157,6 +173,7 @@ impl Plan {
         let is_confirmed = evidence.has_identity() || !self.resumes.is_empty();
         let conditions = [
             (Warning::Unproven, self.is_unproven()),
+            (Warning::HookUnproven, self.assurance == Assurance::Rehearsed),
             (Warning::UnknownBanks, code > 0x1_0000 && code != STOCK_BODY),
             (Warning::NoReadBack, self.route == Route::Rom),
             (Warning::ConfigUnknown, self.config.is_none()),
@@ -181,7 +198,12 @@ fn lay_out(job: Job, image: &Image, current: Option<&Backup>) -> Vec<u8> {
     let end = IMAGE_START + image.bytes().len();
     if flash[IMAGE_START..end] != *image.bytes() {
         flash[IMAGE_START..end].copy_from_slice(image.bytes());
-        flash[end..end.next_multiple_of(SECTOR)].fill(ERASED);
+        let leftovers = match job {
+            Job::Hook => 0..0,
+            Job::Unhook => hook::ADDED,
+            _ => end..end.next_multiple_of(SECTOR),
+        };
+        flash[leftovers].fill(ERASED);
     }
     flash.truncate(IMAGE_END);
     flash

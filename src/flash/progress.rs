@@ -19,6 +19,8 @@ pub enum Phase {
     Writing,
     /// Reading back what was written.
     Verifying,
+    /// Sending firmware to the chip's RAM.
+    Loading,
 }
 
 /// Something that the flasher has done.

@@ -1,10 +1,12 @@
 //! Reading and rewriting the flash by sectors, in an order that is safe at every power cut.
 //!
 //! The ROM may check no more than an 8-bit sum, which one half-written image in 256 would pass,
-//! and such an image would hang. So one chunk is the gate: it is erased first and programmed
-//! last, once all else has read back right. The gate holds the image's length if sector 0
-//! changes, and its end marker otherwise. Without either, the ROM stays in its own USB mode.
+//! and such an image would hang. So one chunk is the gate: it is erased before any other
+//! part of the old image, and programmed last, once all else has read back right.
+//! The gate holds the image's length if sector 0 changes, and its end marker otherwise.
+//! Without either, the ROM stays in its own USB mode.
 
+use super::image::{self, FOOTER, HEADER, Image};
 use super::layout::{ERASED, IMAGE_START, SECTOR, is_erased};
 use super::progress::{Event, Observer, Phase, announce, checkpoint, require_equal, retry};
 use super::spi::{Spi, USABLE_READ};
@@ -38,6 +40,18 @@ pub(super) fn read(spi: &mut Spi, observer: Observer) -> Result<Vec<u8>> {
     Ok(flash)
 }
 
+/// The image in the flash, if it is whole. Its checksums stand in for a second read.
+pub(super) fn read_image(spi: &mut Spi) -> Result<Option<Image>> {
+    for _ in 0..2 {
+        let header = spi.read(IMAGE_START, HEADER)?;
+        let length = HEADER + image::stated_length(&header).unwrap_or(0) + FOOTER;
+        if let Ok(image) = Image::parse(&spi.read(IMAGE_START, length)?) {
+            return Ok(Some(image));
+        }
+    }
+    Ok(None)
+}
+
 /// The addresses of the sectors that turn `current` into `target`, in the order of writing,
 /// and the address of the gate. `marker` is where the new image has its end marker.
 pub(super) fn order(current: &[u8], target: &[u8], marker: usize) -> (Vec<usize>, usize) {
@@ -50,8 +64,14 @@ pub(super) fn order(current: &[u8], target: &[u8], marker: usize) -> (Vec<usize>
         Some(_) => marker,
         None => return (sectors, marker),
     };
-    sectors.retain(|&sector| sector != gate - gate % SECTOR);
-    sectors.insert(0, gate - gate % SECTOR);
+    let gate_sector = gate - gate % SECTOR;
+    sectors.retain(|&sector| sector != gate_sector);
+    sectors.insert(0, gate_sector);
+    // What lies beyond a whole image can be written while that image still boots.
+    if let Ok(present) = Image::parse(&current[IMAGE_START..]) {
+        let end = IMAGE_START + present.bytes().len();
+        sectors.sort_by_key(|&sector| sector < end);
+    }
     (sectors, gate)
 }
 
@@ -87,7 +107,7 @@ pub(super) fn write(
         let (done, total) = (sector + SECTOR, gated.len());
         announce(observer, Event::Progress { phase: Phase::Verifying, done, total });
     }
-    let gate_sector = sectors[0];
+    let gate_sector = gate - gate % SECTOR;
     let mut spoilt = false;
     retry(observer, REWRITES, |_| {
         if std::mem::replace(&mut spoilt, true) {

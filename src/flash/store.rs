@@ -34,6 +34,10 @@ pub(super) struct Record {
     pub backed_up_image: Option<String>,
     /// The MD5 of the image being written, if nothing showed that it runs.
     pub unproven_image: Option<String>,
+    /// The product string of the firmware through which it was written; empty for the ROM.
+    pub written_under: Option<String>,
+    /// Whether the dock was seen to have booted the image in the backup.
+    pub has_booted: bool,
     /// The MD5 of the image being written, if it comes from a backup that is being restored.
     pub restored_image: Option<String>,
     /// The flash's status register before protection was lifted.
@@ -104,7 +108,7 @@ impl Store {
         }
         let data = dirs::data_dir().ok_or_else(|| {
             Error::new(Layer::Flash, ErrorKind::NotFound, "this user has no data directory")
-                .advise("name a place for backups with --backup-dir")
+                .advise("name a place for backups in `Options::directory`")
         })?;
         let backups = data.join("usbpci").join("backups");
         // A simulated dock's configuration must never reach a real one.

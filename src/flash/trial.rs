@@ -1,6 +1,7 @@
 //! The built-in firmware, and installing it by way of a trial boot.
 
 use super::Image;
+use super::ram::mailbox::PASSED_TRIAL_ADDRESS;
 use crate::asm24::protocol::extensions;
 use crate::asm24::{Bank, Bridge, LinkState, Options};
 use crate::pci::Address;
@@ -22,7 +23,8 @@ const FRONT_PAGE: usize = 4096;
 const SPARE_XDATA: u16 = 0x5000;
 
 impl Image {
-    /// This release's usbpci firmware. It has run only in simulation: install it by a [`Trial`].
+    /// This release's usbpci firmware. It has run only in simulation: [`load`](super::load) it
+    /// into RAM, or install it by a [`Trial`].
     pub fn builtin() -> Self {
         Self::pack(BUILT_IN).expect("the built-in firmware fits an image")
     }
@@ -30,11 +32,12 @@ impl Image {
 
 /// The two images by which a build of the usbpci firmware is installed with a way back.
 ///
-/// 1. Write [`trial_image`](Self::trial_image) with
-///    [`leave_unprotected`](super::Options::leave_unprotected), and start it. Its first act is to
-///    void its own copy in flash, so that the next power cycle ends in the ROM.
+/// 1. Flash the build. The plan [`is_trial`](super::Plan::is_trial): it writes the
+///    [`trial_image`](Self::trial_image), and leaves the flash unprotected. Start that by a power
+///    cycle or by [`Flasher::start_trial`](super::Flasher::start_trial). Its first act is to void
+///    its own copy in flash, so that the next power cycle ends in the ROM.
 /// 2. Once it [`is_running`](Self::is_running), run the [`self_test`](Self::self_test).
-/// 3. Write [`permanent_image`](Self::permanent_image).
+/// 3. Flash the build again. Only now is the [`permanent_image`](Self::permanent_image) written.
 #[derive(Clone, Debug)]
 pub struct Trial {
     trial: Image,
@@ -98,7 +101,8 @@ impl Trial {
             exercise(&Bridge::open(connect()?, options)?, field_requests.into())
                 .map_err(|error| error.context(format_args!("testing its {way}")))?;
         }
-        Ok(())
+        let bridge = Bridge::open(connect()?, Options { field_requests: true, ..options.clone() })?;
+        bridge.write_xdata(Bank::Main, PASSED_TRIAL_ADDRESS, &self.permanent.crc32().to_le_bytes())
     }
 }
 
@@ -120,12 +124,9 @@ fn exercise(bridge: &Bridge, seed: u8) -> Result<()> {
     require(seen == pattern, "an upload to the SRAM reads back wrong")?;
 
     // An empty slot is no fault, but a card that does not train may be this firmware's.
-    if !matches!(bridge.link()?.state, LinkState::Detect | LinkState::Up) {
-        bridge.power_on()?;
+    if let Err(error) = bridge.power_on() {
+        return if bridge.link()?.state == LinkState::Detect { Ok(()) } else { Err(error) };
     }
-    if bridge.link()?.state == LinkState::Up {
-        let ids = bridge.read_config(Address::new(0, 0, 0), 0)?;
-        require(ids & 0xffff == ASMEDIA, "the chip's own PCIe port reads wrong")?;
-    }
-    Ok(())
+    let ids = bridge.read_config(Address::new(0, 0, 0), 0)?;
+    require(ids & 0xffff == ASMEDIA, "the chip's own PCIe port reads wrong")
 }

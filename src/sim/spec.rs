@@ -32,6 +32,15 @@ pub(crate) enum Build {
     August,
 }
 
+impl Build {
+    pub fn product(self) -> &'static str {
+        match self {
+            Self::April => "custom v0.1",
+            Self::August => "custom ed4e39b7-CLEAN",
+        }
+    }
+}
+
 /// How link training goes once the firmware has done everything right.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Training {

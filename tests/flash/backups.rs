@@ -1,6 +1,6 @@
 //! Backups: never lost, and never given to the wrong dock.
 
-use usbpci::flash::{Assurance, Backup, ConfigSource, Job, Warning};
+use usbpci::flash::{Assurance, Backup, ConfigSource, Job, Route, Warning};
 
 use crate::rig::*;
 use crate::support::Tool;
@@ -35,7 +35,10 @@ fn a_bare_rom_that_could_be_several_docks_needs_its_backup_named() {
     // A dock that has moved is as doubtful as one of two.
     for dock in [bench.power_on("port", ""), bench.plug("elsewhere", &flash_with(&[], &[]), "")] {
         let error = bench.flash(&dock, &new).unwrap_err().to_string();
-        assert!(["DOCK1", "DOCK2", "--backup"].iter().all(|it| error.contains(it)), "{error}");
+        assert!(
+            ["DOCK1", "DOCK2", "Options::backup"].iter().all(|it| error.contains(it)),
+            "{error}"
+        );
         assert_eq!(dock.sim.stats().flash_changes, 0);
     }
     std::fs::write(bench.path("second"), field_dock(2)).unwrap();
@@ -79,11 +82,13 @@ fn firmware_that_outlives_the_erase_gets_the_configuration_back() {
 }
 
 #[test]
-fn a_rom_with_no_backup_is_sent_no_configuration_and_the_plan_says_so() {
+fn a_rom_with_no_backup_is_sent_no_configuration_only_if_that_is_asked_for() {
     let (bench, new) = (Bench::new(), image("field", 0, 300));
     let dock = bench.plug("dock", &flash_with(&config(1), &[]), "");
-    let plan = open(dock.sim.connect()).plan(Job::Flash(&new), &bench.options(), &mut unobserved);
-    let plan = plan.unwrap();
+    let plan = |it| open(dock.sim.connect()).plan(Job::Flash(&new), &it, &mut unobserved);
+    let error = plan(bench.options()).unwrap_err();
+    assert!(error.message().contains("no flasher is known to have tried"), "{error}");
+    let plan = plan(bench.options_for(Route::Rom)).unwrap();
     assert_eq!(plan.config_source(), &ConfigSource::Unknown);
     assert_eq!(plan.warnings(), [Warning::Unproven, Warning::NoReadBack, Warning::ConfigUnknown]);
 
@@ -92,6 +97,58 @@ fn a_rom_with_no_backup_is_sent_no_configuration_and_the_plan_says_so() {
     let error = write(stranger, Job::Flash(&new), &bench.options()).unwrap_err();
     assert!(error.message().contains("nothing shows that it is an ASM2464"));
     assert_eq!(dock.sim.stats().flash_changes, 0);
+}
+
+#[test]
+fn the_refusal_of_a_rom_with_no_backup_names_its_flag() {
+    let tool = Tool::new();
+    tool.write("new", image("field", 0, 300).bytes());
+    let flash = "-d sim:empty,fw=rom,flash=f firmware flash new --yes --accept-brick-risk";
+    assert!(tool.fails(1, flash).contains("pass --without-config"));
+    assert!(tool.read("f").iter().all(|&byte| byte == 0xff));
+    tool.ok(&format!("{flash} --without-config"));
+}
+
+#[test]
+fn a_backup_whose_configuration_is_damaged_is_written_by_no_route() {
+    let own = image("field", 1, 300);
+    for (running, at) in [("stock", 0x10), ("stock", 0x90), ("field", 0x10), ("rom", 0x90)] {
+        let tool = Tool::new();
+        let in_flash =
+            if running == "rom" { vec![] } else { image(running, 2, 300).bytes().into() };
+        let before = flash_with(&config(1), &in_flash);
+        let mut damaged = flash_with(&config(1), own.bytes());
+        damaged[at] ^= 1;
+        tool.write("f", &before);
+        tool.write("bad", damaged);
+        assert!(tool.ok("firmware info bad").contains("damaged"));
+        for command in ["restore bad", "restore bad --replace-config", "flash bad --backup bad"] {
+            let line = format!("-d sim:empty,flash=f firmware {command} -y --accept-brick-risk");
+            let stderr = tool.fails(1, &line);
+            assert!(stderr.contains(&format!("block {} of", at / 0x80)), "{stderr}");
+            assert!(stderr.contains("is damaged") && !stderr.contains("--replace-config"));
+            assert!(tool.read("f") == before, "{running}: {command}");
+        }
+    }
+}
+
+#[test]
+fn a_damaged_block_in_the_dock_is_replaced_or_erased_but_never_written_back() {
+    let (tool, new) = (Tool::new(), image("field", 0, 300));
+    let mut damaged = field_dock(1);
+    damaged[0x90] ^= 1;
+    tool.write("good", field_dock(1));
+    tool.write("new", new.bytes());
+    let flash = "-d sim:empty,flash=f firmware flash new --yes --accept-brick-risk";
+    let erased = [&config(1)[..0x80], &[0xff; 0x80]].concat();
+    for (flag, blocks) in [("--backup good", config(1)), ("--without-config --backup was", erased)]
+    {
+        tool.write("f", &damaged);
+        assert!(tool.fails(1, flash).contains("is damaged"));
+        tool.ok(&format!("{flash} {flag}"));
+        assert!(tool.read("f") == flash_with(&blocks, new.bytes()), "{flag}");
+    }
+    assert!(tool.read("was") == damaged);
 }
 
 #[test]
@@ -116,7 +173,7 @@ fn stock_firmware_that_keeps_its_configuration_to_itself_is_not_written() {
     let mut cable = Cable::new(&dock.sim, |_, _, _| {});
     cable.rewrite = |cdb| cdb[0] = if cdb[0] == 0xe0 { 0xe7 } else { cdb[0] };
     let error = write(cable, Job::Flash(&image("field", 0, 300)), &bench.options()).unwrap_err();
-    assert!(error.to_string().contains("--without-config"), "{error}");
+    assert!(error.to_string().contains("Options::without_config"), "{error}");
     assert_eq!(dock.sim.stats().flash_changes, 0);
 }
 
@@ -137,7 +194,7 @@ fn blocks_that_stock_firmware_misreads_are_not_written_back() {
             cable
         };
         let error = write(cable(), Job::Flash(&image("field", 0, 300)), &bench.options());
-        assert!(error.unwrap_err().to_string().contains("--without-config"));
+        assert!(error.unwrap_err().to_string().contains("Options::without_config"));
         assert_eq!(dock.sim.stats().flash_changes, 0);
         open(cable()).verify(Job::Flash(&own), &mut unobserved).unwrap();
     }

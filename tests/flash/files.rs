@@ -45,6 +45,30 @@ fn info_tells_the_kinds_apart() {
 }
 
 #[test]
+fn info_shows_the_name_of_a_build() {
+    let tool = Tool::new();
+    for (strings, name, firmware) in [
+        ("tiny\0custom 0a1b2c3d-CLEAN\0", "custom 0a1b2c3d-CLEAN", "field"),
+        ("\"custom v0.1\0", "custom v0.1", "field"),
+        ("\"a86b682f-DIRTY\0", "a86b682f-DIRTY", "field"),
+        ("custom usbpci 0123abcd\0", "custom usbpci 0123abcd", "usbpci"),
+    ] {
+        let code = [&[2, 0, 3, 0x80, 0xfe], strings.as_bytes()].concat();
+        tool.write("build", Image::pack(&code).unwrap().bytes());
+        assert!(tool.ok("firmware info build").contains(&format!("Version   {name}\n")));
+        assert_eq!(tool.json("firmware info build")["image"]["firmware"], firmware);
+    }
+}
+
+#[test]
+fn an_archive_is_to_be_unpacked() {
+    let tool = Tool::new();
+    tool.write("download.zip", [b"PK\x03\x04", &noise(1, 300)[..]].concat());
+    let stderr = tool.fails(1, "firmware info download.zip");
+    assert!(stderr.contains("unpack it, and use the .bin file inside"), "{stderr}");
+}
+
+#[test]
 fn pack_wraps_binaries_and_hex_as_people_save_them() {
     let tool = Tool::new();
     tool.write("code", "123456789");

@@ -1,6 +1,6 @@
 //! The way back from an image that hangs, and from any other.
 
-use usbpci::flash::{DebugPort, Image, Job};
+use usbpci::flash::{DebugPort, Image, Job, Route};
 
 use crate::rig::*;
 use crate::support::{Dock, Tool};
@@ -61,23 +61,28 @@ fn an_image_that_crashes_the_cpu_does_not_fail_its_own_recovery() {
     let flash = "-d sim:empty,flash=f firmware flash new --yes --accept-brick-risk";
     assert!(tool.fails(1, flash).contains("a complete image that hangs"));
     tool.ok("-d sim:empty,flash=f firmware recover --ftdi");
-    tool.ok(flash);
+    tool.ok(&format!("{flash} --without-config"));
 }
 
 #[test]
 fn a_rom_that_chokes_on_the_probe_at_usb_2_can_still_be_flashed() {
     let (bench, new) = (Bench::new(), image("field", 1, 300));
     let dock = bench.plug("dock", &flash_with(&config(1), &[]), "speed=high");
+    let (fault, fired) = Fired::new();
     let garbling = |spoilt: &'static [u8]| {
+        let fault = fault.clone();
         Cable::new(&dock.sim, move |_, cdb, completion| {
             if spoilt.contains(&cdb[0]) && completion.buffer.starts_with(b"USBS") {
                 completion.buffer[4] ^= 1;
+                fault.fire();
             }
         })
     };
-    let flash = |cable| write(cable, Job::Flash(&new), &bench.options());
+    let flash = |cable| write(cable, Job::Flash(&new), &bench.options_for(Route::Rom));
     flash(garbling(&[0xe4, 0x12])).unwrap_err();
     assert_eq!(dock.sim.stats().flash_changes, 0, "a bad cable is not taken for a ROM");
+    let earlier = fired.count();
     flash(garbling(&[0xe4])).unwrap();
+    assert!(fired.count() > earlier);
     assert!(dock.sim.flash() == flash_with(&config(1), new.bytes()));
 }

@@ -2,10 +2,12 @@
 
 use std::ops::ControlFlow;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use tempfile::TempDir;
-use usbpci::flash::{Event, Flasher, Image, Job, Options, Outcome};
+use usbpci::flash::{Event, Flasher, Image, Job, Options, Outcome, Route};
 use usbpci::sim::Simulator;
 use usbpci::usb::{Buffer, Completion, DeviceInfo, Operation, Pipe, Request, Transport};
 use usbpci::{Clock, Result};
@@ -92,6 +94,13 @@ impl Bench {
         options
     }
 
+    /// The same, for a ROM that has no backup.
+    pub fn options_for(&self, route: Route) -> Options {
+        let mut options = self.options();
+        options.without_config = route == Route::Rom;
+        options
+    }
+
     pub fn flash(&self, dock: &Dock, image: &Image) -> Result<Outcome> {
         write(dock.sim.connect(), Job::Flash(image), &self.options())
     }
@@ -102,6 +111,26 @@ impl Bench {
         let paths = files.map(|file| file.unwrap().path());
         let backups = paths.filter(|path| path.extension().is_some_and(|end| end == "bin"));
         backups.map(|path| std::fs::read(path).unwrap()).collect()
+    }
+}
+
+/// Counts how often a fault has struck, so that a test which rides it out can show that it did.
+#[derive(Clone)]
+pub struct Fired(Arc<AtomicU32>);
+
+impl Fired {
+    /// A handle for the fault, and one for the test.
+    pub fn new() -> (Self, Self) {
+        let fired = Self(Arc::default());
+        (fired.clone(), fired)
+    }
+
+    pub fn fire(&self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+
+    pub fn count(&self) -> u32 {
+        self.0.load(Relaxed)
     }
 }
 

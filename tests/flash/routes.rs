@@ -29,7 +29,8 @@ fn every_route_ends_byte_exact_at_both_speeds() {
             let before = dock.sim.flash();
             assert_eq!(open(dock.sim.connect()).route(), route);
 
-            let outcome = bench.flash(&dock, &new).unwrap();
+            let options = bench.options_for(route);
+            let outcome = write(dock.sim.connect(), Job::Flash(&new), &options).unwrap();
             assert!(dock.sim.flash() == flash_with(&config(1), new.bytes()), "{route} {speed}");
             assert_eq!(outcome.verified, route != Route::Rom);
             assert_eq!(dock.sim.flash_status(), PROTECTED);
@@ -88,6 +89,7 @@ fn unchanged_sectors_are_skipped() {
 fn stopping_finishes_the_sector_and_restores_protection_and_the_clock() {
     let (bench, new) = (Bench::new(), image("field", 1, 9000));
     let dock = dock_running(&bench, Route::Registers, "");
+    let before = dock.sim.flash();
     let mut flasher = open(dock.sim.connect());
     let plan = flasher.plan(Job::Flash(&new), &bench.options(), &mut unobserved).unwrap();
     let mut stop_in_second_sector = |event| match event {
@@ -99,8 +101,10 @@ fn stopping_finishes_the_sector_and_restores_protection_and_the_clock() {
     drop(flasher);
 
     let (flash, wanted) = (dock.sim.flash(), flash_with(&config(1), new.bytes()));
-    assert!(flash[..0x100] == wanted[..0x100] && flash[0x180..0x2000] == wanted[0x180..0x2000]);
-    assert_eq!((flash[0x2000], dock.sim.flash_status()), (0xff, PROTECTED));
+    assert!(flash[..0x100] == wanted[..0x100] && flash[0x180..0x1000] == wanted[0x180..0x1000]);
+    // The sector beyond the old image came first.
+    assert!(flash[0x2000..] == wanted[0x2000..] && flash[0x1000..0x2000] == before[0x1000..0x2000]);
+    assert_eq!(dock.sim.flash_status(), PROTECTED);
     let mut clock = [0];
     dock.bridge().read_xdata(Bank::Main, 0xca81, &mut clock).unwrap();
     assert_eq!(clock, [0x0e]);
@@ -129,8 +133,9 @@ fn ctrl_c_stops_the_tool_between_sectors() {
 
     let flash = tool.read("f");
     let wanted = flash_with(&flash[..IMAGE_START], new.bytes());
-    let written = (0x180..wanted.len()).find(|&at| flash[at] != wanted[at]).unwrap();
-    assert!(written >= 0x1000 && written % 0x1000 < 4, "stopped at {written:#x}");
+    // The write starts beyond the old image, which ends in the third sector.
+    let written = (0x3000..wanted.len()).find(|&at| flash[at] != wanted[at]).unwrap();
+    assert!(written >= 0x4000 && written % 0x1000 < 4, "stopped at {written:#x}");
     assert!(!tool.dir.path().join("f.state").exists(), "protection is back on");
 }
 
@@ -154,13 +159,16 @@ fn usb_errors_during_a_write_are_ridden_out() {
         let (bench, new) = (Bench::new(), image("field", 1, 6000));
         let dock = dock_running(&bench, route, "");
         let mut transfers = 0;
+        let (fault, fired) = Fired::new();
         let cable = Cable::new(&dock.sim, move |_, _, completion| {
             transfers += 1;
             if transfers == period || (route == Route::Registers && transfers % period == 0) {
                 completion.status = Err(Fault::Io);
+                fault.fire();
             }
         });
-        write(cable, Job::Flash(&new), &bench.options()).unwrap();
+        write(cable, Job::Flash(&new), &bench.options_for(route)).unwrap();
+        assert!(fired.count() > 0, "{route}");
         assert!(dock.sim.flash() == flash_with(&config(1), new.bytes()), "{route}");
     }
 }

@@ -4,7 +4,7 @@ use usbpci::ErrorKind;
 use usbpci::asm24::{Bank, Bridge};
 use usbpci::usb::{Completion, Fault};
 
-use crate::rig::{Cable, config, flash_with};
+use crate::rig::{Cable, Fired, config, flash_with};
 use crate::support::{CARDS, Dock, SPEEDS, Tool};
 
 #[test]
@@ -78,14 +78,21 @@ fn a_refusal_comes_with_its_sense_data() {
 #[test]
 fn a_command_that_meets_a_unit_attention_is_sent_again() {
     let dock = Dock::new("empty,fw=stock");
-    let mut is_first = true;
+    let ((sending, sent), (fault, fired)) = (Fired::new(), Fired::new());
     let cable = Cable::new(&dock.sim, move |_, cdb, completion| match completion.buffer.len() {
-        13 if std::mem::take(&mut is_first) => completion.buffer[12] = 1,
-        18 if cdb[0] == 0x03 => completion.buffer[2] = 0x06,
+        13 if cdb[..5] == [0xe4, 3, 0x50, 0x07, 0xf0] => {
+            completion.buffer[12] = (sending.count() == 0).into();
+            sending.fire();
+        }
+        18 if cdb[0] == 0x03 && sending.count() == 1 => {
+            completion.buffer[2] = 0x06;
+            fault.fire();
+        }
         _ => {}
     });
-    let bridge = Bridge::open(cable, dock.options()).unwrap();
-    bridge.read_xdata(Bank::Main, 0, &mut [0]).unwrap();
+    let (bridge, mut version) = (Bridge::open(cable, dock.options()).unwrap(), [0; 3]);
+    bridge.read_xdata(Bank::Main, 0x07f0, &mut version).unwrap();
+    assert_eq!((version, fired.count(), sent.count()), ([0x24, 0x04, 0x17], 1, 2));
 }
 
 #[test]

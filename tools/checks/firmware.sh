@@ -10,4 +10,6 @@ if ! cmp firmware/usbpci.bin "$build/usbpci.bin"; then
     sdcc --version >&2
     exit 1
 fi
+make --silent -C firmware/hook BUILD="$build/hook" OUT="$build"
+for piece in stub warm; do cmp "firmware/hook/$piece.bin" "$build/$piece.bin"; done
 echo "firmware: $(wc -c <firmware/usbpci.bin) bytes, the same as rebuilt"

@@ -16,6 +16,6 @@ pub(crate) use batch_runner::{Place, Progress};
 pub(crate) use field::Field;
 pub(crate) use interface::Protocol;
 pub use journal::{Recoveries, Recovery, RecoveryStep};
-pub(crate) use repeat::{in_pieces, mark_indeterminate, repeat};
+pub(crate) use repeat::{Connection, in_pieces, mark_indeterminate, repeat};
 pub(crate) use select::{claim, claim_storage, firmware_at, observe};
 pub(crate) use sram_engine::{Owner, SramEngine, UploadRing};

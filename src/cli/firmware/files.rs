@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
+use usbpci::asm24::Firmware;
 use usbpci::flash::{BlockState, Config, FirmwareFile, Image};
 use usbpci::text::{Size, printable};
 
@@ -50,6 +51,10 @@ impl Facts {
         let mut facts = Self::new(kind, format!("{name}; `usbpci firmware pack` makes an image"));
         facts.line("Code", format!("{} bytes", code.len()));
         facts.json["code_size"] = code.len().into();
+        if let Some(name) = Image::pack(code).ok().and_then(|image| image.name()) {
+            facts.line("Version", &name);
+            facts.json["version"] = name.into();
+        }
         facts
     }
 
@@ -60,14 +65,19 @@ impl Facts {
     fn add_image(&mut self, image: &Image) {
         let (sum, crc) = (format!("{:02x}", image.checksum()), format!("{:08x}", image.crc32()));
         self.line("Code", format!("{} bytes", image.body().len()));
-        self.line("Version", image.version().unwrap_or("none".into()));
+        self.line("Version", image.name().unwrap_or("none".into()));
+        if image.is_hooked() {
+            self.line("Hook", "present, so it can run other firmware from RAM");
+        }
         self.line("Checks", format!("valid; sum {sum}, CRC-32 {crc}"));
         self.line("MD5", image.md5());
         self.line("Known as", image.known_as().unwrap_or("not known to run on hardware"));
         self.json["chip"] = image.chip().to_string().into();
         self.json["image"] = json!({
             "code_size": image.body().len(),
-            "version": image.version(),
+            "version": image.name(),
+            "firmware": image.firmware().map(Firmware::name),
+            "hooked": image.is_hooked(),
             "checksum": sum,
             "crc32": crc,
             "md5": image.md5(),

@@ -7,7 +7,7 @@ use serde_json::json;
 use usbpci::flash::{FirmwareFile, Job};
 use usbpci::text::Size;
 
-use super::Directory;
+use super::session::{self, Directory};
 use super::watch::watch;
 use crate::context::{Context, UsageError};
 use crate::output;
@@ -48,7 +48,7 @@ pub fn backup(context: &Context, args: BackupArgs) -> Result<()> {
             "flash: {name} exists, and is never overwritten; choose another name"
         );
     }
-    let mut flasher = super::open(context, args.yes)?;
+    let mut flasher = session::open(context, args.yes)?;
     let (backup, path) = watch(|observer| flasher.back_up(file, directory, observer))?;
     if let Err(error) = backup.image() {
         output::note(format_args!("warning: in this flash {}", error.message()));
@@ -69,7 +69,7 @@ pub fn verify(context: &Context, args: VerifyArgs) -> Result<()> {
             Job::Flash(&image)
         }
     };
-    let mut flasher = super::open(context, args.yes)?;
+    let mut flasher = session::open(context, args.yes)?;
     let compared = watch(|observer| flasher.verify(job, observer))
         .map_err(|error| error.context(format_args!("comparing with {name}")))?;
     let text = format!("The flash matches {name} in all {compared} bytes compared.");

@@ -27,6 +27,7 @@ pub fn watch<T>(work: impl FnOnce(Observer) -> usbpci::Result<T>) -> usbpci::Res
                 bar.set_message(match phase {
                     Phase::Reading => "reading",
                     Phase::Writing => "writing",
+                    Phase::Loading => "loading",
                     _ => "verifying",
                 });
                 bar.set_length(total as u64);

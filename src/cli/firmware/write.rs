@@ -1,18 +1,20 @@
-//! `usbpci firmware flash` and `restore`.
+//! `usbpci firmware flash`, `switch` and `restore`.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use serde_json::{Value, json};
-use usbpci::flash::{
-    Assurance, Backup, ConfigSource, FirmwareFile, Flasher, Image, Job, Options, Plan, Route, Trial,
-};
-use usbpci::text::printable;
+use anyhow::{Result, ensure};
+use usbpci::asm24::Firmware;
+use usbpci::flash::{Backup, FirmwareFile, Flasher, Image, Job, Options, Trial};
 
+use super::session::{self, Common, report, write};
 use super::watch::watch;
-use super::{Directory, recover, trial};
+use super::{recover, trial};
 use crate::context::Context;
 use crate::output;
+
+const WAY_BACK: &str = "\
+Stock firmware offers a USB4 tunnel, but usbpci has no DMA through it over USB 3. The way back,
+`usbpci firmware switch field`, needs Linux, this computer's backups, and a port or hub without USB4.";
 
 /// Write an image, keeping the dock's configuration; run it again to complete a broken-off write
 #[derive(clap::Args)]
@@ -23,14 +25,31 @@ pub struct FlashArgs {
     /// Install the usbpci firmware, by way of a trial boot. It has run only in simulation
     #[arg(long, conflicts_with = "file")]
     builtin: bool,
-    /// Start the trial only by a power cycle, which proves more than a restart does
-    #[arg(long)]
-    power_cycle: bool,
-    /// Go on even if the dock's configuration can be neither read nor found in a backup
-    #[arg(long)]
-    without_config: bool,
     #[command(flatten)]
-    common: Common,
+    flashing: Flashing,
+}
+
+/// Change to another firmware from the dock's backups, keeping its configuration
+#[derive(clap::Args)]
+pub struct SwitchArgs {
+    /// The firmware to change to
+    #[arg(ignore_case = true)]
+    firmware: Choice,
+    /// An image or a backup that holds it [default: the dock's newest backup that does; for
+    /// usbpci, the built-in image]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    flashing: Flashing,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Choice {
+    /// ASMedia's, which offers a USB4 tunnel
+    Stock,
+    /// tinygrad's, which docks ship with
+    Field,
+    /// This project's, by way of a trial boot
+    Usbpci,
 }
 
 /// Write one of the dock's own backups back, configuration and all
@@ -42,23 +61,26 @@ pub struct RestoreArgs {
     #[arg(long)]
     replace_config: bool,
     #[command(flatten)]
-    common: Common,
+    writing: Writing,
 }
 
 #[derive(clap::Args)]
-struct Common {
-    /// Do not ask
-    #[arg(short, long)]
-    yes: bool,
-    /// Show what would happen, and write nothing
+struct Flashing {
+    /// Start the trial only by a power cycle, which proves more than a restart does
     #[arg(long)]
-    dry_run: bool,
-    /// Save the flash here first; an existing backup of this dock is kept, and supplies a lost
-    /// configuration [default: a new file in the backup directory]
-    #[arg(long, value_name = "FILE")]
-    backup: Option<PathBuf>,
+    power_cycle: bool,
+    /// Go on even if the dock's configuration can be neither read nor found in a backup; sending
+    /// the ROM an image without one is unproven on hardware
+    #[arg(long)]
+    without_config: bool,
     #[command(flatten)]
-    directory: Directory,
+    writing: Writing,
+}
+
+#[derive(clap::Args)]
+struct Writing {
+    #[command(flatten)]
+    common: Common,
     /// Write an image that is not known to run; if it hangs, only the debug port can undo that
     #[arg(long)]
     accept_brick_risk: bool,
@@ -67,47 +89,71 @@ struct Common {
     ftdi: Option<Option<String>>,
 }
 
-#[derive(Clone, Copy)]
-pub struct Consent {
-    pub yes: bool,
-    pub dry_run: bool,
-}
-
-pub struct Written {
-    pub json: Value,
-    /// Not if the flash was right already.
-    pub has_written: bool,
-    is_verified: bool,
-}
-
-impl Common {
-    fn consent(&self) -> Consent {
-        Consent { yes: self.yes, dry_run: self.dry_run }
-    }
-
-    fn options(&self, context: &Context) -> Result<Options> {
+impl Writing {
+    fn open(&self, context: &Context) -> Result<(Flasher, Options)> {
         let port = self.ftdi.as_ref().map(|name| recover::debug_port(context, name.as_deref()));
-        let mut options = Options::default();
+        let mut options = self.common.options();
         options.debug_port = port.transpose()?.is_some();
-        options.backup.clone_from(&self.backup);
-        options.directory.clone_from(&self.directory.backup_dir);
         options.accept_brick_risk = self.accept_brick_risk;
-        Ok(options)
+        Ok((session::open(context, self.common.yes)?, options))
     }
 }
 
-pub fn flash(context: &Context, args: FlashArgs) -> Result<()> {
-    let image = args.file.as_deref().map_or_else(|| Ok(Image::builtin()), load)?;
-    let mut options = args.common.options(context)?;
-    options.without_config = args.without_config;
-    let mut flasher = super::open(context, args.common.yes)?;
-    let consent = args.common.consent();
-    match Trial::of(&image) {
-        Some(it) => trial::install(context, flasher, &it, &options, consent, args.power_cycle),
-        None => {
-            report(context, write(context, &mut flasher, Job::Flash(&image), &options, consent)?)
+impl Flashing {
+    fn run(
+        &self,
+        context: &Context,
+        (mut flasher, mut options): (Flasher, Options),
+        image: &Image,
+    ) -> Result<()> {
+        options.without_config = self.without_config;
+        let consent = self.writing.common.consent();
+        match Trial::of(image) {
+            Some(it) => trial::install(context, flasher, &it, &options, consent, self.power_cycle),
+            None => {
+                report(context, write(context, &mut flasher, Job::Flash(image), &options, consent)?)
+            }
         }
     }
+}
+
+pub fn flash(context: &Context, FlashArgs { file, flashing, .. }: FlashArgs) -> Result<()> {
+    let image = file.as_deref().map_or_else(|| Ok(Image::builtin()), load)?;
+    flashing.run(context, flashing.writing.open(context)?, &image)
+}
+
+pub fn switch(
+    context: &Context,
+    SwitchArgs { firmware, file, flashing }: SwitchArgs,
+) -> Result<()> {
+    let firmware = match firmware {
+        Choice::Stock => Firmware::Stock,
+        Choice::Field => Firmware::Field,
+        Choice::Usbpci => Firmware::Usbpci,
+    };
+    let mut image = (firmware == Firmware::Usbpci).then(Image::builtin);
+    if let Some(file) = file {
+        ensure!(
+            image.insert(load(&file)?).firmware() == Some(firmware),
+            "flash: {} does not hold the {firmware}; `usbpci firmware info` says what it holds, \
+             and `usbpci firmware flash` writes any image",
+            file.display(),
+        );
+    }
+    let (mut flasher, options) = flashing.writing.open(context)?;
+    let image = match image {
+        Some(image) => image,
+        None => {
+            let directory = options.directory.as_deref();
+            let (image, path) = watch(|it| flasher.find_image(firmware, directory, it))?;
+            path.inspect(|it| output::note(format_args!("Taking the image in {}", it.display())));
+            image
+        }
+    };
+    if firmware == Firmware::Stock {
+        output::note(WAY_BACK);
+    }
+    flashing.run(context, (flasher, options), &image)
 }
 
 fn load(file: &Path) -> usbpci::Result<Image> {
@@ -119,9 +165,8 @@ fn load(file: &Path) -> usbpci::Result<Image> {
 
 pub fn restore(context: &Context, args: RestoreArgs) -> Result<()> {
     let named = args.file.as_ref().map(Backup::load).transpose()?;
-    let mut options = args.common.options(context)?;
+    let (mut flasher, mut options) = args.writing.open(context)?;
     options.replace_config = args.replace_config;
-    let mut flasher = super::open(context, args.common.yes)?;
     let backup = match named {
         Some(backup) => backup,
         None => {
@@ -131,98 +176,6 @@ pub fn restore(context: &Context, args: RestoreArgs) -> Result<()> {
             Backup::load(path)?
         }
     };
-    let job = Job::Restore(&backup);
-    report(context, write(context, &mut flasher, job, &options, args.common.consent())?)
-}
-
-/// Plans, asks and writes. A dry run prints the plan, and gives `None`.
-pub fn write(
-    context: &Context,
-    flasher: &mut Flasher,
-    job: Job,
-    options: &Options,
-    consent: Consent,
-) -> Result<Option<Written>> {
-    let plan = watch(|observer| flasher.plan(job, options, observer))?;
-    let (mut json, text) = describe(flasher, &plan);
-    let warn = || plan.warnings().iter().for_each(|w| output::note(format_args!("warning: {w}")));
-    if consent.dry_run {
-        context.print(&json, text)?;
-        warn();
-        return Ok(None);
-    }
-    let writes = plan.sectors() > 0;
-    if writes {
-        output::note(text);
-        warn();
-        context.confirm("Write the flash?", consent.yes)?;
-    }
-    let outcome = watch(|observer| flasher.apply(plan, observer))?;
-    json["written"] = writes.into();
-    json["verified"] = outcome.verified.into();
-    Ok(Some(Written { json, has_written: writes, is_verified: outcome.verified }))
-}
-
-pub fn report(context: &Context, written: Option<Written>) -> Result<()> {
-    let Some(Written { json, has_written, is_verified }) = written else { return Ok(()) };
-    let text = match (has_written, is_verified) {
-        (false, _) => "The flash holds this already; nothing was written.",
-        (true, true) => "Written and verified. Remove all power from the dock to start it.",
-        (true, false) => {
-            "Written, but not verified: the ROM cannot read the flash. Remove all power from the \
-             dock to start it, then run `usbpci firmware verify`."
-        }
-    };
-    context.print(&json, text)
-}
-
-fn describe(flasher: &Flasher, plan: &Plan) -> (Value, String) {
-    let device = flasher.info();
-    let present = match plan.current().map(Backup::image) {
-        Some(Ok(image)) => name(&image),
-        Some(Err(error)) => error.message().into(),
-        None => "unknown".into(),
-    };
-    let assurance = match plan.assurance() {
-        Assurance::OwnImage => "this dock's own",
-        Assurance::Known(name) => name,
-        Assurance::DebugPort => "unproven; the debug port can undo it",
-        _ => "unproven",
-    };
-    let config = match plan.config_source() {
-        ConfigSource::Device => "kept as it is".into(),
-        ConfigSource::Restored => "from the backup".into(),
-        ConfigSource::File(path) => format!("from {}", path.display()),
-        _ => "unknown, and not sent".into(),
-    };
-    let backup = plan.backup().map(|path| path.display().to_string());
-    let lines = [
-        ("Dock", format!("{} ({})", device.location, device.product)),
-        ("Through", flasher.route().to_string()),
-        ("Now", present),
-        ("New", format!("{} ({assurance})", name(plan.image()))),
-        ("Config", config),
-        ("Backup", backup.clone().unwrap_or("no new one".into())),
-        ("Sectors", format!("{} to write", plan.sectors())),
-    ];
-    let json = json!({
-        "route": match flasher.route() {
-            Route::Rom => "rom",
-            Route::Stock => "stock",
-            _ => "registers",
-        },
-        "md5": plan.image().md5(),
-        "backup": backup,
-        "sectors": plan.sectors(),
-        "warnings": Vec::from_iter(plan.warnings().iter().map(ToString::to_string)),
-        "written": false,
-        "verified": false,
-    });
-    (json, lines.map(|(name, value)| format!("{name:8} {}", printable(&value))).join("\n"))
-}
-
-fn name(image: &Image) -> String {
-    let version = image.version().map(|version| format!("version {version}, "));
-    let (size, crc) = (image.body().len(), image.crc32());
-    format!("{}{size} bytes, CRC-32 {crc:08x}", version.unwrap_or_default())
+    let (job, consent) = (Job::Restore(&backup), args.writing.common.consent());
+    report(context, write(context, &mut flasher, job, &options, consent)?)
 }

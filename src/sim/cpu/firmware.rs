@@ -7,6 +7,7 @@ use super::probe::RegisterWrite;
 use crate::sim::chip::Chip;
 use crate::sim::chip::regs::*;
 use crate::sim::firmware::{Firmware, Wake};
+use crate::sim::flash::contents;
 use crate::sim::spec::Readings;
 use crate::sim::timing::MILLISECOND;
 use crate::sim::tlp::Nanos;
@@ -20,26 +21,37 @@ const RUNAWAY_PAUSE: Nanos = 10 * MILLISECOND;
 
 const SPI_START: u16 = 0xC8A9;
 
+/// Makes the model that takes over where the code is only a stand-in for the field firmware.
+type MakeModel = Box<dyn Fn() -> Box<dyn Firmware> + Send>;
+
 /// The firmware that an image's body is, just out of reset.
-pub(crate) fn start(body: &[u8], readings: Readings) -> Box<dyn Firmware> {
+pub(crate) fn start(body: &[u8], readings: Readings, make_model: MakeModel) -> Box<dyn Firmware> {
     let mut cpu = Cpu::new(&image::lay_out(body), 0);
     cpu.loads_follow_code_write = readings.loads_follow_code_write;
-    Box::new(Program { cpu, fruitless: 0 })
+    Box::new(Program { cpu, fruitless: 0, make_model, model: None })
 }
 
 struct Program {
     cpu: Cpu,
     /// Instructions since the last idle loop or output.
     fruitless: u64,
+    make_model: MakeModel,
+    model: Option<Box<dyn Firmware>>,
 }
 
 impl Firmware for Program {
     fn run(&mut self, chip: &mut Chip, until: Nanos) -> Wake {
+        if let Some(model) = &mut self.model {
+            return model.run(chip, until);
+        }
         self.cpu.clock = self.cpu.clock.max(clock_at(chip.now()));
         loop {
             let events = chip.events_seen();
             let is_idle = self.run_to(chip, until.min(chip.next_event()));
             chip.advance_to(nanos(self.cpu.clock));
+            if self.model.is_some() {
+                return Wake::At(chip.now());
+            }
             if is_idle && chip.events_seen() == events && !chip.awaits_completion() {
                 return Wake::Event;
             }
@@ -54,7 +66,7 @@ impl Firmware for Program {
 
     fn restart(&mut self) -> bool {
         self.cpu.restart();
-        self.fruitless = 0;
+        (self.fruitless, self.model) = (0, None);
         true
     }
 }
@@ -78,7 +90,11 @@ impl Program {
             chip.violations.record("cpu-runaway", detail);
         }
         if let Some((fault, address)) = cpu.fault.take() {
-            chip.violations.record(fault.rule(), format_args!("at {address:04X}: {fault}"));
+            if contents::is_field_model(&cpu.code[address.into()..]) {
+                self.model = Some((self.make_model)());
+            } else {
+                chip.violations.record(fault.rule(), format_args!("at {address:04X}: {fault}"));
+            }
             return false;
         }
         let idled = if waits_for_card { 0 } else { cpu.skipped - skipped };

@@ -41,6 +41,9 @@ pub(crate) fn start(program: &Program, spec: &Spec, chip: &Chip) -> Box<dyn Firm
         Program::Rom => whole::run(Storage::new(Role::Rom, chip)),
         Program::Stock => whole::run(Storage::new(Role::Stock, chip)),
         Program::Field => Box::new(field::Field::new(spec.build)),
-        Program::Code(body) => cpu::start(body, chip.readings()),
+        Program::Code(body) => {
+            let build = spec.build;
+            cpu::start(body, chip.readings(), Box::new(move || Box::new(field::Field::new(build))))
+        }
     }
 }

@@ -2,13 +2,16 @@
 
 use crate::Result;
 use crate::sim::cpu;
-use crate::sim::spec::{FirmwareChoice, RomChecks};
+use crate::sim::spec::{Build, FirmwareChoice, RomChecks};
 
 const CAPACITY: usize = 256 << 10;
 const IMAGE: usize = 0x100;
 /// An image whose code begins with one of these stands for that firmware model.
 const FIELD_TAG: &[u8] = b"usbpci-sim:field";
 const STOCK_TAG: &[u8] = b"usbpci-sim:stock";
+/// The field firmware's stand-in starts as that firmware does, with a jump, so that it can be
+/// hooked and loaded. A CPU that comes to the illegal opcode and the tag hands over to the model.
+const FIELD_START: &[u8] = b"\x02\x00\x03\xA5usbpci-sim:field";
 pub const STOCK_VERSION: [u8; 6] = [0x24, 0x04, 0x17, 0x85, 0x00, 0x00];
 
 /// What the ROM has put in code RAM.
@@ -44,10 +47,17 @@ pub fn program(flash: &[u8], checks: RomChecks) -> Program {
     };
     match checked_body() {
         None => Program::Rom,
-        Some(body) if body.starts_with(FIELD_TAG) => Program::Field,
+        Some(body) if body.starts_with(FIELD_TAG) || body.starts_with(FIELD_START) => {
+            Program::Field
+        }
         Some(body) if body.starts_with(STOCK_TAG) => Program::Stock,
         Some(body) => Program::Code(body.into()),
     }
+}
+
+/// Whether `code`, at which a CPU has stopped, stands for the field firmware.
+pub fn is_field_model(code: &[u8]) -> bool {
+    code.starts_with(&FIELD_START[3..])
 }
 
 pub fn label(flash: &[u8]) -> Option<Label> {
@@ -64,11 +74,13 @@ pub fn label(flash: &[u8]) -> Option<Label> {
 }
 
 /// A flash that boots `firmware`. For the ROM it is blank.
-pub fn factory(firmware: &FirmwareChoice) -> Result<Vec<u8>> {
+pub fn factory(firmware: &FirmwareChoice, build: Build) -> Result<Vec<u8>> {
     let mut flash = vec![0xFF; CAPACITY];
     let body = match firmware {
         FirmwareChoice::Rom => return Ok(flash),
-        FirmwareChoice::Field => stand_in(FIELD_TAG, 9_000),
+        FirmwareChoice::Field => {
+            stand_in(&[FIELD_START, b"\0", build.product().as_bytes(), b"\0"].concat(), 9_000)
+        }
         FirmwareChoice::Stock => {
             let mut body = stand_in(STOCK_TAG, 98_006);
             body[0x200..0x206].copy_from_slice(&STOCK_VERSION);

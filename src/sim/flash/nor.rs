@@ -41,7 +41,7 @@ pub struct Nor {
 
 impl Nor {
     pub fn new(spec: &Spec, violations: Violations) -> Result<Self> {
-        let factory = || contents::factory(&spec.firmware);
+        let factory = || contents::factory(&spec.firmware, spec.build);
         let (file, cells, state) = match &spec.flash {
             Some(path) => FlashFile::open(path, factory).map(|(f, c, s)| (Some(f), c, s))?,
             None => (None, factory()?, State::default()),

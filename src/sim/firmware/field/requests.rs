@@ -95,16 +95,16 @@ impl Field {
     }
 
     fn send_descriptor(&self, chip: &mut Chip, value: u16, length: usize) {
-        let (vendor_id, product) = match self.build {
-            Build::April => (0xADD1, "custom v0.1"),
-            Build::August => (0x3801, "custom ed4e39b7-CLEAN"),
+        let vendor_id = match self.build {
+            Build::April => 0xADD1,
+            Build::August => 0x3801,
         };
         let identity = Identity {
             vendor_id,
             product_id: 0x0001,
             version: 0x0001,
             manufacturer: "tiny".into(),
-            product: product.into(),
+            product: self.build.product().into(),
             serial: if value == SERIAL_STRING { read_serial(chip) } else { String::new() },
             interface: Interface::Vendor,
         };

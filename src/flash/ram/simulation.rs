@@ -1,0 +1,69 @@
+//! Booting an image on the simulated CPU, to see what it would do to a dock.
+
+use crate::Result;
+use crate::flash::Image;
+use crate::usb::Transport;
+
+/// A simulated dock that has booted an image from its flash.
+pub trait Booted {
+    fn connect(&self) -> Result<Box<dyn Transport>>;
+
+    /// Whether the image has tried to change the flash so far, or does in a boot of its own.
+    fn writes_flash(&self) -> bool;
+}
+
+#[cfg(not(feature = "sim"))]
+pub fn boot(_: &Image) -> Result<Box<dyn Booted>> {
+    let message = "this build has no simulator on which to try the image first";
+    Err(crate::Error::unsupported(crate::Layer::Flash, message)
+        .advise("build with the `sim` feature"))
+}
+
+#[cfg(feature = "sim")]
+pub use simulated::boot;
+
+#[cfg(feature = "sim")]
+mod simulated {
+    use std::io::Write;
+    use std::time::Duration;
+
+    use tempfile::NamedTempFile;
+
+    use super::{Booted, Image, Result, Transport};
+    use crate::sim::Simulator;
+    use crate::{Error, ErrorKind, Layer};
+
+    /// How long the image is watched after it has appeared on USB, or failed to.
+    const WATCHED: Duration = Duration::from_secs(5);
+    const SPI_OPCODE: u16 = 0xc8aa;
+    /// No flash takes an erase, a program or a new status without one of these.
+    const WRITE_ENABLES: [u8; 2] = [0x06, 0x50];
+
+    pub fn boot(image: &Image) -> Result<Box<dyn Booted>> {
+        let file = NamedTempFile::new()
+            .and_then(|mut file| file.write_all(image.bytes()).map(|()| file))
+            .map_err(|cause| Error::io(Layer::Flash, "writing a temporary file", cause))?;
+        let path = file.path().to_string_lossy().replace(',', ",,");
+        Ok(Box::new(Simulator::new(&format!("pm174x,code-loads=code,fw={path}"))?))
+    }
+
+    impl Booted for Simulator {
+        fn connect(&self) -> Result<Box<dyn Transport>> {
+            let transport = Simulator::connect(self);
+            let absent =
+                || Error::new(Layer::Sim, ErrorKind::NotFound, "it does not appear on USB");
+            self.attachment().map(|_| transport).ok_or_else(absent)
+        }
+
+        fn writes_flash(&self) -> bool {
+            self.log_register_writes(true);
+            self.power_cycle();
+            self.clock().sleep(WATCHED);
+            let enables_writing = self.take_register_writes().iter().any(|store| {
+                (store.bank, store.address) == (0, SPI_OPCODE)
+                    && WRITE_ENABLES.contains(&store.value)
+            });
+            enables_writing || self.stats().flash_changes > 0
+        }
+    }
+}
