@@ -10,11 +10,11 @@ CFLAGS = -mmcs51 --model-small --std-c11 --opt-code-speed --Werror -I$(BUILD)
 LDFLAGS = -mmcs51 --nostdlib --code-size $(CODE_BUDGET) --iram-size 256 --xram-size 0 \
 	--stack-size $(STACK_BUDGET)
 
-# start comes first, since it holds address 0.
-MODULES = start boot trial spi chip board slot usb control descriptors requests \
-	tlp loops stream sram lists operations
+# start holds address 0. Each module uses only those behind it, which tools/layers.py checks.
+MODULES = start boot jobs lists operations stream tlp wait requests descriptors control \
+	report usb sram slot board trial spi chip loops header
 TABLES = $(BUILD)/usb-phy.inc $(BUILD)/pcie-phy.inc
-# Where start.asm leaves room for the build's name, which is the checksum of the rest.
+# Where header.asm leaves room for the build's name, which is the checksum of the rest.
 NAME_OFFSET = 22
 
 $(IMAGE): $(MODULES:%=$(BUILD)/%.rel)

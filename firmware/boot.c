@@ -8,15 +8,22 @@
 #include "board.h"
 #include "chip.h"
 #include "control.h"
+#include "jobs.h"
 #include "lists.h"
+#include "report.h"
 #include "slot.h"
 #include "spi.h"
 #include "stream.h"
 #include "trial.h"
 #include "usb.h"
+#include "wait.h"
 
 static const __code struct step usb_phy[] = {
 #include "usb-phy.inc"
+    {0},
+};
+
+static const __code struct step tlp_header[] = {
     {0xB213, 0x00, 0x01}, /* every TLP has one dword */
     {0xB216, 0x00, 0x20}, /* and this tag */
     {0},
@@ -33,21 +40,20 @@ static void start_uart(void)
     log_line("usbpci");
 }
 
-static void tune_phys(void)
+static void start_usb(void)
 {
     run_steps(usb_phy);
+    usb_start();
+}
+
+/* These writes could wedge a SuperSpeed link that has yet to train, so they come after it. */
+static void start_pcie(void)
+{
+    run_steps(tlp_header);
     XBANK = 1;
     run_steps(pcie_phy);
     XBANK = 0;
-}
-
-/* Hosts expect a link that has settled by the time that the dock appears. */
-static void start_slot(void)
-{
-    slot_off();
-    slot_on();
-    while (slot_is_starting)
-        slot_advance();
+    slot_cycle();
 }
 
 static void serve(void)
@@ -60,20 +66,20 @@ static void serve(void)
         else
             stream_advance();
         if (control_job)
-            control_run_job();
+            jobs_run_request();
     }
 }
 
 void boot(void)
 {
+    usb_stop_if_warm();
     trial_void_image();
     start_uart();
     spi_start();
     board_start();
-    tune_phys();
-    start_slot();
-    usb_start();
-    board_start_monitor();
+    start_usb();
     usb_await_host();
+    start_pcie();
+    board_start_monitor();
     serve();
 }

@@ -1,15 +1,10 @@
 #include "chip.h"
 
-#include "slot.h"
-#include "usb.h"
-
 #define TIMER_START 0x01
 #define TIMER_CLEAR 0x02
 #define TIMER_STOP 0x04
 #define HALF_MILLISECOND_TICKS 0x04
 
-__data uint16_t copy_from, copy_to;
-__data uint8_t copy_from_bank, copy_to_bank;
 __idata uint16_t counters[COUNTERS];
 
 void run_steps(const __code struct step *step)
@@ -44,19 +39,4 @@ void count(uint8_t counter)
 {
     if (counters[counter] != UINT16_MAX)
         counters[counter]++;
-}
-
-void keep_alive(void)
-{
-    if (USB_PENDING)
-        usb_serve();
-    if (slot_is_starting)
-        slot_advance();
-}
-
-void pause_ms(uint16_t milliseconds)
-{
-    timer_start(WAIT_TIMER, milliseconds);
-    while (!timer_expired(WAIT_TIMER))
-        keep_alive();
 }

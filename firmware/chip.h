@@ -1,4 +1,4 @@
-/* What every subsystem uses: register sequences, timers, copies, the log and the counters. */
+/* What every subsystem uses: register sequences, timers, the log and the counters. */
 #pragma once
 
 #include "registers.h"
@@ -10,17 +10,12 @@ struct step {
 };
 void run_steps(const __code struct step *step);
 
-/* One timer paces the slot's power-up, and the other bounds whatever the main loop waits for. */
+/* One timer paces the slot's power-up, or else a poll. The other bounds the main loop's waits. */
 #define SLOT_TIMER XDATA(0xCC10)
 #define WAIT_TIMER XDATA(0xCC16)
 #define LONGEST_TIMER_MS 32767
 void timer_start(volatile __xdata uint8_t *timer, uint16_t milliseconds);
 #define timer_expired(timer) ((timer)[1] & 0x02)
-
-/* Copies in ascending order, in loops.asm. The banks go back to 0 after each copy. */
-extern __data uint16_t copy_from, copy_to;
-extern __data uint8_t copy_from_bank, copy_to_bank;
-void copy_xdata(uint16_t length);
 
 /* A line on the UART. Nothing waits for its FIFO, so lines are short and rare. */
 void log_line(const __code char *text);
@@ -37,7 +32,3 @@ enum counter {
 };
 extern __idata uint16_t counters[COUNTERS];
 void count(uint8_t counter);
-
-/* Keeps endpoint 0 and the slot going. Every wait calls it, and it never waits itself. */
-void keep_alive(void);
-void pause_ms(uint16_t milliseconds);

@@ -46,13 +46,6 @@ void control_defer(void)
     control_job = !awaits_data;
 }
 
-void control_run_job(void)
-{
-    control_job = false;
-    control_is_awaited = true;
-    requests_run_job();
-}
-
 static void take_setup(void)
 {
     __data uint8_t *to = (__data uint8_t *)&setup;
@@ -62,15 +55,16 @@ static void take_setup(void)
         *to++ = *from++;
     control_job = control_is_awaited = is_stalled = awaits_data = holds_status = false;
     usb_note_host();
-    requests_dispatch();
 }
 
-void control_serve(void)
+bool control_serve(void)
 {
     uint8_t events = EP0_EVENT;
     if (events & EP0_SETUP) {
         take_setup();
-    } else if (control_job || control_is_awaited) {
+        return true;
+    }
+    if (control_job || control_is_awaited) {
         /* The later stages stay pending, which holds the host off until the job has replied. */
     } else if (is_stalled) {
         EP0_EVENT = events;
@@ -81,7 +75,7 @@ void control_serve(void)
         if (awaits_data) {
             awaits_data = false;
             control_job = holds_status = true;
-            return;
+            return false;
         }
         if (events & EP0_USB3_STATUS)
             EP0_COMMAND = EP0_FINISH;
@@ -90,4 +84,5 @@ void control_serve(void)
     } else {
         EP0_EVENT = events;
     }
+    return false;
 }

@@ -19,16 +19,12 @@ extern __bit control_job;
 /* Whether the host still waits for the job that is running, and has sent no other request. */
 extern __bit control_is_awaited;
 
-void control_serve(void);
-void control_run_job(void);
+/* Serves the stages of a transfer. Says if `setup` is new: reply to it, stall it or defer it. */
+bool control_serve(void);
 
 /* Sends as much of `length` bytes of CONTROL_DATA as was asked for; 0 acknowledges. */
 void control_reply(uint16_t length);
 void control_reply_from(const __code uint8_t *bytes, uint8_t length);
 void control_stall(void);
-/* Calls requests_run_job() from the main loop, once any OUT data is in CONTROL_DATA. */
+/* Sets `control_job`, once any OUT data is in CONTROL_DATA. */
 void control_defer(void);
-
-/* In requests.c. Each replies, stalls or defers. */
-void requests_dispatch(void);
-void requests_run_job(void);

@@ -3,6 +3,7 @@
 
 #include "board.h"
 #include "control.h"
+#include "header.h"
 #include "trial.h"
 #include "usb.h"
 
@@ -19,8 +20,6 @@ enum { WINDOWS_COMPATIBLE_ID = 4, WINDOWS_PROPERTIES };
 #define BULK(address, packet) 7, ENDPOINT, address, 2, WORD(packet), 0
 #define BURST_OF_16 6, COMPANION, 15, 0, 0, 0
 #define SEND(bytes) control_reply_from(bytes, sizeof bytes)
-
-extern const __code char image_name[];
 
 static const __code uint8_t usb2_device[] = DEVICE_DESCRIPTOR(0x0200, 64);
 static const __code uint8_t usb3_device[] = DEVICE_DESCRIPTOR(0x0320, 9);
@@ -74,7 +73,7 @@ static void send_string(uint8_t index)
         break;
     case PRODUCT:
         put_text(image_name);
-        if (trial_state() != TRIAL_NONE)
+        if (trial_state != TRIAL_NONE)
             put_text(" trial");
         break;
     case SERIAL:

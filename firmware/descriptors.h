@@ -3,7 +3,7 @@
 
 /* bcdDevice, by which a host knows the protocol without asking. */
 #define PROTOCOL_MAJOR 1
-#define PROTOCOL_MINOR 0
+#define PROTOCOL_MINOR 1
 
 #define REQUEST_WINDOWS 0xD4
 

@@ -2,12 +2,14 @@
 
 #include "chip.h"
 #include "control.h"
+#include "operations.h"
+#include "report.h"
 #include "sram.h"
 #include "tlp.h"
 #include "usb.h"
+#include "wait.h"
 
 #define LIST_MARK 'L'
-#define REPLY_MARK 'R'
 #define END_OF_LIST 0
 
 enum {
@@ -16,13 +18,9 @@ enum {
     FORGET_FAILURE = 0x04,
     THEN_CLOSE = 0x08,
     DATA_FOLLOWS = 0x10,
-    UNKNOWN_FLAGS = 0xE0,
+    SPARE_STAGING = 0x20,
+    UNKNOWN_FLAGS = 0xC0,
 };
-
-enum { STATE_OPEN = 0x01, STATE_REPLY_WAITING = 0x02 };
-
-/* The copies of the last replies, by sequence number: 16 places of four pages from XDATA 1000. */
-#define COPY_PAGE(sequence) (0x10 + (((uint8_t)(sequence) & 15) << 2))
 
 struct list_header {
     uint8_t mark, flags;
@@ -30,29 +28,21 @@ struct list_header {
 };
 #define LIST (*(__xdata struct list_header *)OUT_BUFFER)
 
-struct reply_header {
-    uint8_t mark, outcome;
-    uint16_t sequence, failed_sequence;
-    uint8_t failed_operation, failed_dword;
-};
+static __data uint8_t flags, copy_page;
 
-__bit lists_are_open;
-static __data uint8_t flags;
-/* The next reply's header. Its sequence number is the one expected, and a failure stays in it. */
-static __data struct reply_header report;
+/*
+ * The copies of replies take four pages each. These places lie outside XDATA 1000..5FFF, where a
+ * host stages firmware to run from RAM: four in RAM, and three in the rest of the IN buffer.
+ */
+static const __code uint8_t places[] = {0x00, 0x04, 0x08, 0x0C, 0x84, 0x88, 0x8C};
 
-static void put_report(volatile __xdata uint8_t *to)
+static uint8_t place_of_copy(void)
 {
-    __data uint8_t *from = (__data uint8_t *)&report;
-    report.mark = REPLY_MARK;
-    for (uint8_t left = sizeof report; left; left--)
-        *to++ = *from++;
-}
-
-void lists_describe(volatile __xdata uint8_t *record)
-{
-    *record = (lists_are_open ? STATE_OPEN : 0) | (in_is_full ? STATE_REPLY_WAITING : 0);
-    put_report(record + 1);
+    uint8_t number = report.sequence;
+    if (flags & SPARE_STAGING)
+        return places[number % (uint8_t)sizeof places];
+    /* Hosts of protocol 1.0 look for 16 copies from XDATA 1000, and stage nothing. */
+    return 0x10 + ((number & 15) << 2);
 }
 
 void lists_close(void)
@@ -87,7 +77,9 @@ static void run_list(void)
     source = (__xdata uint8_t *)(OUT_BUFFER + sizeof(struct list_header));
     sink = (__xdata uint8_t *)(IN_BUFFER + sizeof report);
     sink_end = flags & WANTS_REPLY ? IN_BUFFER + bulk_packet_size : (uint16_t)sink;
-    mirror_pages = COPY_PAGE(report.sequence) - (IN_BUFFER >> 8);
+    if (flags & WANTS_REPLY)
+        copy_page = place_of_copy();
+    mirror_pages = copy_page - (IN_BUFFER >> 8);
     if (flags & FORGET_FAILURE)
         report.outcome = DONE;
     tlp_was_slow = false;
@@ -99,7 +91,7 @@ static void run_list(void)
     if (flags & WANTS_REPLY) {
         put_report(XDATA(IN_BUFFER));
         in_arm(flags & PAD_REPLY ? bulk_packet_size : (uint16_t)sink - IN_BUFFER);
-        put_report(XDATA(COPY_PAGE(report.sequence) << 8));
+        put_report(XDATA(copy_page << 8));
     }
     report.sequence++;
 }

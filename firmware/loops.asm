@@ -1,10 +1,8 @@
 ; The loops in which every clock counts. The comments give running totals, with MOVX at 5 clocks.
 ; There is one data pointer, so they change only its low byte while they stay among the TLP
-; engine's registers. tlp.h and chip.h describe what C may call.
+; engine's registers. loops.h describes what C may call.
 
 	.module loops
-	.globl _source, _sink, _mirror_pages, _source_step
-	.globl _copy_from, _copy_to, _copy_from_bank, _copy_to_bank
 
 XBANK = 0x93
 
@@ -15,6 +13,16 @@ DATA = 0x20
 COMPLETION_STATUS = 0x2A
 GO = 0x54
 STATUS = 0x96
+
+	.area DSEG (DATA)
+_source::		.ds 2
+_sink::			.ds 2
+_mirror_pages::		.ds 1
+_source_step::		.ds 1
+_copy_from::		.ds 2
+_copy_to::		.ds 2
+_copy_from_bank::	.ds 1
+_copy_to_bank::		.ds 1
 
 	.area CSEG (CODE)
 

@@ -1,19 +1,22 @@
-/* The operations of a command list. Each is checked whole before any of it runs. */
+#include "operations.h"
+
 #include "chip.h"
 #include "control.h"
-#include "lists.h"
 #include "slot.h"
 #include "sram.h"
 #include "tlp.h"
+#include "wait.h"
 
-enum { WRITE = 1, FILL, READ, WRITE_CONFIG, POLL, READ_XDATA, WRITE_XDATA, ARM, FENCE };
+enum { WRITE = 1, FILL, READ, WRITE_CONFIG, POLL, READ_XDATA, WRITE_XDATA, ARM, FENCE, WATCH };
 
 #define ADDRESS_LENGTH 8
 /* A running link leaves its up state for a moment when it retrains. */
 #define RETRAIN_MS 50
 #define ENGINE_IDLE_MS 500
-/* A poll reads this often without a pause, for about a millisecond, and then once in each. */
+/* A poll reads without pause for about 1 ms, then about every 40 µs, and later once in each ms. */
 #define EAGER_READS 255
+#define BRISK_MS 32
+#define BRISK_TURNS 120
 
 __data uint16_t source_end, sink_end;
 
@@ -99,31 +102,54 @@ static bool matches(void)
     return true;
 }
 
+static __data uint16_t milliseconds_left;
+static __data uint8_t eager_reads, brisk_milliseconds;
+
+/* Waits until a poll's next read is due. Waits for completions use the other timer. */
+static void pace_poll(void)
+{
+    if (eager_reads) {
+        if (!--eager_reads && brisk_milliseconds)
+            timer_start(SLOT_TIMER, 1);
+        keep_alive();
+    } else if (brisk_milliseconds) {
+        for (uint8_t turns = BRISK_TURNS; turns; turns--)
+            keep_alive();
+        if (timer_expired(SLOT_TIMER)) {
+            timer_start(SLOT_TIMER, 1);
+            brisk_milliseconds--;
+            milliseconds_left--;
+        }
+    } else {
+        milliseconds_left--;
+        pause_ms(1);
+    }
+}
+
+/* A poll waits for a match. A watch waits for a difference, and does not mind if none comes. */
 static uint8_t poll(void)
 {
-    static __data uint16_t pauses;
-    static __data uint8_t eager_reads, outcome;
+    static __data uint8_t outcome;
+    static __bit is_watch;
     if (!is_read() || head.tlp.dwords != 1 || !has_operands(ADDRESS_LENGTH + 12) || !has_room(4))
         return MALFORMED;
     load_header();
-    pauses = operand_word(8);
-    for (eager_reads = EAGER_READS;;) {
+    is_watch = head.tlp.code == WATCH;
+    milliseconds_left = operand_word(8);
+    eager_reads = milliseconds_left || is_watch ? EAGER_READS : 0;
+    brisk_milliseconds = slot_is_starting ? 0 : BRISK_MS;
+    for (;;) {
         tlp_send();
         if ((outcome = tlp_await()) != DONE)
             return outcome;
-        if (matches())
+        if (matches() != is_watch)
             break;
-        if (control_job || !pauses) {
-            outcome = pauses ? INTERRUPTED : TIMED_OUT;
+        if (control_job || !eager_reads && !milliseconds_left) {
+            if (!is_watch)
+                outcome = milliseconds_left ? INTERRUPTED : TIMED_OUT;
             break;
         }
-        if (eager_reads) {
-            eager_reads--;
-            keep_alive();
-        } else {
-            pauses--;
-            pause_ms(1);
-        }
+        pace_poll();
     }
     tlp_collect(1);
     source += 12;
@@ -200,6 +226,7 @@ uint8_t run_operation(void)
     case WRITE_CONFIG:
         return write_config();
     case POLL:
+    case WATCH:
         return poll();
     case READ_XDATA:
     case WRITE_XDATA:

@@ -67,7 +67,7 @@ __sfr __at(0xA8) IE;
 #define SUPER_FAILED 0x04
 #define SUPER_EVENT_2 REGISTER(0x9301)
 #define SUPER_EVENT_3 REGISTER(0x9302)
-#define USB_ATTACH REGISTER(0xCC28)
+#define USB_CYCLE REGISTER(0xCC28)
 #define USB3_ENABLE REGISTER(0xCC30)
 
 /* The TLP engine. Addresses and data are big-endian. loops.asm uses these too. */
@@ -83,7 +83,9 @@ __sfr __at(0xA8) IE;
 #define TLP_ERROR 0x01
 #define TLP_COMPLETED 0x02
 
-/* The link. */
+/* The slot and its link. */
+#define SLOT_SUPPLY REGISTER(0xC656)
+#define SLOT_3V3 0x20
 #define LTSSM REGISTER(0xB450)
 #define LTSSM_UP 0x78
 #define LINK_STATUS REGISTER(0xE765)

@@ -4,10 +4,12 @@
 #include "chip.h"
 
 #define STEP_MS 100
+#define REST_MS 1000
 #define MOST_READINGS 20
 #define STEADY_READINGS 3
 
 __bit slot_is_starting;
+static __bit is_resting;
 static __idata uint8_t readings, good_readings;
 
 static const __code struct step power_off[] = {
@@ -39,18 +41,29 @@ static const __code struct step train[] = {
 
 void slot_off(void)
 {
-    slot_is_starting = false;
+    slot_is_starting = is_resting = false;
     run_steps(power_off);
     board_show(LED_BLUE);
 }
 
+void slot_cycle(void)
+{
+    uint16_t rest = SLOT_SUPPLY & SLOT_3V3 ? REST_MS : STEP_MS;
+    slot_off();
+    slot_is_starting = is_resting = true;
+    timer_start(SLOT_TIMER, rest);
+}
+
 void slot_on(void)
 {
+    /* A host that finds the slot off does not cut its rest short. */
+    if (is_resting)
+        return;
     run_steps(hold_card);
     XBANK = 1;
     REGISTER(0x6025) |= 0x80; /* route TLPs to the card */
     XBANK = 0;
-    REGISTER(0xC656) |= 0x20; /* 3.3 V */
+    SLOT_SUPPLY |= SLOT_3V3;
     readings = good_readings = 0;
     slot_is_starting = true;
     timer_start(SLOT_TIMER, STEP_MS);
@@ -60,6 +73,11 @@ void slot_advance(void)
 {
     if (!timer_expired(SLOT_TIMER))
         return;
+    if (is_resting) {
+        is_resting = false;
+        slot_on();
+        return;
+    }
     if (!readings)
         run_steps(train);
     good_readings = LTSSM == LTSSM_UP ? good_readings + 1 : 0;

@@ -1,4 +1,4 @@
-; The image's header and start-up. SDCC's own start-up uses paged MOVX, which the chip may lack.
+; The start-up. SDCC's own start-up uses paged MOVX, which the chip may lack.
 
 	.module start
 	.globl _boot
@@ -15,18 +15,18 @@ CBANK = 0x96
 	.area SSEG
 stack:	.ds 1
 
-; No interrupt is ever enabled, so the header lies where the vectors would. The flasher relies on
-; its layout.
+; The linker places the areas in this order.
 	.area HOME (CODE)
-	ljmp	start
-	.db	1			; the header's version
-_image_fuse::
-	.db	0, 0, 0, 0		; "TRY!" in a trial image
-_image_name::
-	.ascii	"custom usbpci 00000000"
-	.db	0, 0
-	.dw	_boot			; for tests that hang each stage of the boot
+	.area HEADER (CODE)
+	.area CSEG (CODE)
+	.area CONST (CODE)
+	.area END (CODE)
 
+	.area HOME
+	ljmp	start
+
+	.area CSEG
+	.dw	_boot			; behind the header, for tests that hang each stage of the boot
 start:	clr	a
 	mov	ie, a
 	mov	psw, a
@@ -37,6 +37,3 @@ start:	clr	a
 	djnz	r0, 1$
 	mov	sp, #stack - 1
 	ljmp	_boot
-
-	.area CSEG (CODE)
-	.area CONST (CODE)

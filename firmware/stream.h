@@ -1,8 +1,6 @@
 /* The field firmware's request F0: single TLPs, and streams over the bulk endpoints. */
 #pragma once
 
-#define TLP_REQUEST_LENGTH 12
-
 /* The jobs of F0 OUT and F0 IN. */
 void stream_begin(void);
 void stream_send_completion(void);

@@ -1,19 +1,12 @@
 #include "tlp.h"
 
 #include "chip.h"
-#include "control.h"
+#include "wait.h"
 
 /* Above PCIe's default completion timeout, which is at most 50 ms. */
 #define COMPLETION_MS 200
 
-__xdata uint8_t *__data source;
-__xdata uint8_t *__data sink;
-__data uint8_t mirror_pages, source_step;
 __bit tlp_was_slow;
-
-/* In loops.asm. */
-uint8_t tlp_post(uint8_t dwords);
-void tlp_next_address(void);
 
 static uint8_t outcome_so_far(void)
 {

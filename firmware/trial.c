@@ -1,12 +1,12 @@
 #include "trial.h"
 
+#include "header.h"
 #include "spi.h"
 
-/* The image lies at 0100 in flash, where its length comes before the code. */
-#define IMAGE_IN_FLASH 0x0100
-#define FUSE_OFFSET 8
-#define FUSE_LENGTH 4
-#define SECOND_SECTOR 0x1000
+/* In flash, the image's length comes before its code, and the marker after. */
+#define LENGTH_IN_FLASH 0x0100
+#define CODE_IN_FLASH 0x0104
+#define FUSE_IN_FLASH (CODE_IN_FLASH + HEADER_ADDRESS + FUSE_IN_HEADER)
 /* Shorter reads fill the buffer unreliably. */
 #define SOUND_READ 4096
 #define ATTEMPTS 5
@@ -14,14 +14,23 @@
 #define STATUS_BUSY 0x01
 #define STATUS_PROTECTION 0x1C
 
+/* What look_at() has read. This RAM holds nothing else until lists run. */
+#define SEEN XDATA(0x0000)
+#define SEEN_LENGTH 40
+#define SEEN_HEADER (SEEN + CODE_IN_FLASH - LENGTH_IN_FLASH + HEADER_ADDRESS)
+/* Code before the marker and sums behind it show that a zero came from the flash. */
+#define BEFORE_MARKER 16
+
+__idata uint8_t trial_state;
+static __idata uint16_t marker_in_flash;
+
 /* Gives the status register once the flash is ready, or after at least half a second. */
 static uint8_t settled_status(void)
 {
     uint8_t ready = 0;
-    for (uint16_t tries = 10000; tries && ready < 2; tries--) {
+    for (uint16_t tries = 10000; tries && ready < 3; tries--) {
         for (volatile uint16_t delay = 300; delay; delay--) {
         }
-        SPI_BUFFER[0] = STATUS_BUSY;
         spi_transact(FLASH_READ_STATUS, 0, 1);
         /* The first byte of a read can be stale, so one answer is not enough. */
         ready = SPI_BUFFER[0] & STATUS_BUSY ? 0 : ready + 1;
@@ -29,63 +38,106 @@ static uint8_t settled_status(void)
     return SPI_BUFFER[0];
 }
 
+/* The buffer is filled last, so that no other transaction comes between it and its use. */
 static void write_zeros(uint8_t opcode, uint16_t address, uint8_t length)
 {
+    spi_command(FLASH_WRITE_ENABLE);
     for (uint8_t i = 0; i < FUSE_LENGTH; i++)
         SPI_BUFFER[i] = 0;
-    spi_command(FLASH_WRITE_ENABLE);
     spi_transact(opcode, address, length);
     settled_status();
 }
 
-static bool is_fuse_blown(void)
+/*
+ * Reads the flash into SEEN, and says whether that can be believed. Filling the buffer first would
+ * race with the controller, so stale bytes are told by reading from two offsets: they stay in
+ * place, and then agree only if they are all alike.
+ */
+static bool look_at(uint16_t address)
 {
-    uint8_t bits = 0;
-    for (uint8_t i = 0; i <= FUSE_LENGTH; i++)
-        SPI_BUFFER[FUSE_OFFSET + i] = 0xFF;
-    spi_transact(FLASH_READ, IMAGE_IN_FLASH, SOUND_READ);
-    for (uint8_t i = 0; i < FUSE_LENGTH; i++)
-        bits |= SPI_BUFFER[FUSE_OFFSET + i];
-    /* The name follows the fuse, and shows that the zeros came from the flash. */
-    return !bits && SPI_BUFFER[FUSE_OFFSET + FUSE_LENGTH] == 'c';
+    bool varies = false;
+    spi_transact(FLASH_READ, address - 1, SOUND_READ);
+    for (uint8_t i = 0; i < SEEN_LENGTH; i++)
+        SEEN[i] = SPI_BUFFER[1 + i];
+    spi_transact(FLASH_READ, address - 2, SOUND_READ);
+    for (uint8_t i = 0; i < SEEN_LENGTH; i++) {
+        if (SEEN[i] != SPI_BUFFER[2 + i])
+            return false;
+        if (SEEN[i] != SEEN[0])
+            varies = true;
+    }
+    return varies;
 }
 
-static uint8_t blow_fuse(void)
+static bool look_at_header(void)
+{
+    for (uint8_t attempt = ATTEMPTS; attempt; attempt--)
+        if (look_at(LENGTH_IN_FLASH))
+            return true;
+    return false;
+}
+
+static bool saw_this_build(void)
+{
+    for (uint8_t i = FUSE_IN_HEADER + FUSE_LENGTH; i < HEADER_LENGTH; i++)
+        if (SEEN_HEADER[i] != image_header[i])
+            return false;
+    return true;
+}
+
+static bool saw_blown_fuse(void)
+{
+    return !*(volatile __xdata uint32_t *)(SEEN_HEADER + FUSE_IN_HEADER);
+}
+
+static bool is_marker_spoilt(void)
+{
+    return look_at(marker_in_flash - BEFORE_MARKER) && !SEEN[BEFORE_MARKER];
+}
+
+static uint8_t void_flash(void)
 {
     for (uint8_t attempt = 0; attempt < ATTEMPTS; attempt++) {
         /* The ROM and stock firmware may have switched protection on behind the image. */
         if (settled_status() & STATUS_PROTECTION || attempt > 1)
             write_zeros(FLASH_WRITE_STATUS, 0, 1);
-        write_zeros(FLASH_PROGRAM, IMAGE_IN_FLASH + FUSE_OFFSET, FUSE_LENGTH);
-        if (is_fuse_blown())
+        /* The marker comes first: with only its fuse blown, a trial would pass for permanent. */
+        write_zeros(FLASH_PROGRAM, marker_in_flash, 1);
+        if (!is_marker_spoilt())
+            continue;
+        write_zeros(FLASH_PROGRAM, FUSE_IN_FLASH, FUSE_LENGTH);
+        if (look_at_header() && saw_blown_fuse())
             return TRIAL_VOIDED;
     }
     /* Erasing needs no buffer, so it may work where programming does not. */
-    write_zeros(FLASH_ERASE_SECTOR, SECOND_SECTOR, 0);
+    write_zeros(FLASH_ERASE_SECTOR, marker_in_flash, 0);
     return TRIAL_NOT_VOIDED;
 }
 
-/* A CPU restart can keep code RAM, and must not void whatever the flash holds by then. */
-static void remember(uint8_t state) __naked
+/*
+ * After a CPU restart or a load into RAM, the flash may hold anything. One that cannot be read is
+ * voided all the same: the ROM is a way back, and a valid image that hangs leaves none.
+ */
+static uint8_t void_own_image(void)
 {
-    (void)state;
-    __asm
-        mov  a, dpl
-        mov  dptr, #_image_fuse
-        orl  _PCON, #PCON_CODE_WRITE
-        movx @dptr, a
-        anl  _PCON, #~PCON_CODE_WRITE
-        ret
-    __endasm;
+    marker_in_flash = CODE_IN_FLASH + (uint16_t)image_end;
+    if (look_at_header()) {
+        if (!saw_this_build())
+            return TRIAL_NOT_VOIDED;
+        marker_in_flash = CODE_IN_FLASH + *(volatile __xdata uint16_t *)SEEN;
+        /* An earlier run has voided it, or it has been made permanent since. */
+        if (saw_blown_fuse())
+            return is_marker_spoilt() ? TRIAL_VOIDED : TRIAL_NONE;
+    }
+    return void_flash();
 }
 
 void trial_void_image(void)
 {
-    if (trial_state() != TRIAL_PENDING)
+    if (!image_fuse[0])
         return;
     uint8_t clocks = CLOCK_CONTROL;
     spi_start_writing();
-    uint8_t state = blow_fuse();
+    trial_state = void_own_image();
     CLOCK_CONTROL = clocks;
-    remember(state);
 }

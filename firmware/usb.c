@@ -1,18 +1,17 @@
 #include "usb.h"
 
 #include "chip.h"
-#include "control.h"
 
 #define FULL_SPEED 0
 #define SUPER_SPEED 2
 #define CONNECT_HIGH_SPEED 0x10
-#define HOST_PATIENCE_MS 4000
+#define HOST_PATIENCE_MS 500
 #define REATTACH_MS 25
 
 __bit usb_is_super;
 __data uint16_t bulk_packet_size;
 __bit out_is_armed, out_is_full, in_is_full;
-static __bit has_host, has_fallen_back;
+static __bit is_warm, has_fallen_back;
 
 static const __code struct step start_up[] = {
     {0x92C2, 0xBF, 0x00},
@@ -25,39 +24,83 @@ static const __code struct step start_up[] = {
     {0},
 };
 
-static const __code struct step forget_connection[] = {
-    {0xCC30, 0x00, 0x01}, /* try USB 3 again */
-    {0x91C0, 0xFF, 0x01},
-    {0x91C0, 0xFE, 0x00},
+/* The warm start of tinygrad's bootstub, whole: nobody knows which of its steps matter. */
+static const __code struct step stop_endpoints[] = {
+    {0xC8D4, 0x00, 0x00}, /* DMA */
+    {0x9003, 0x00, 0x00}, {0x9004, 0x00, 0x00}, {0x9006, 0x00, 0x00}, /* endpoint 0 */
+    {0x9092, 0x00, 0x00}, {0x9091, 0x00, 0x1F},
+    {0x900B, 0x00, 0x00}, {0x901A, 0x00, 0x00}, {0x900C, 0x00, 0x00}, /* mass storage */
+    {0x900D, 0x00, 0x00}, {0x900E, 0x00, 0x00}, {0x900F, 0x00, 0x00},
+    {0x9010, 0x00, 0x00}, {0x9011, 0x00, 0x00}, {0x905A, 0x00, 0x00},
+    {0x905B, 0x00, 0x00}, {0x905C, 0x00, 0x00}, {0x905E, 0x00, 0x00},
     {0x9090, 0x00, 0x80}, /* address 0 */
+    {0x9093, 0x00, 0x0F}, {0x9094, 0x00, 0x01}, {0x9094, 0x00, 0x08}, /* bulk */
     {0},
 };
 
-void usb_start(void)
+static const __code struct step initial_values[] = {
+    {0x9097, 0x00, 0xFF}, {0x9098, 0x00, 0xFF}, {0x9099, 0x00, 0xFF},
+    {0x909A, 0x00, 0xFF}, {0x909B, 0x00, 0xFF}, {0x909C, 0x00, 0xFF},
+    {0x909D, 0x00, 0xFF}, {0x909E, 0x00, 0x03}, {0x90E2, 0x00, 0x01},
+    {0},
+};
+
+static const __code struct step try_super_speed[] = {
+    {0xCC30, 0x00, 0x01}, {0x91C0, 0xFF, 0x01}, {0x91C0, 0xFE, 0x00}, {0},
+};
+
+static void forget_connection(void)
 {
-    run_steps(start_up);
-    IE = 0x80; /* with no source enabled: the state in which polling is known to work */
+    run_steps(stop_endpoints);
+    uint8_t done = ENDPOINT_DONE;
+    if (done)
+        ENDPOINT_DONE = done;
+    run_steps(initial_values);
 }
 
-/* After a CPU restart a dock has been seen to stay off the bus until it attached anew. */
+/*
+ * The host that asked for a restart had given the dock an address. In case the ROM clears that, the
+ * other registers that are known to survive count too. A warm start from cold does no harm.
+ */
+void usb_stop_if_warm(void)
+{
+    is_warm = USB_ADDRESS & ~USB_ADDRESS_BULK_ON || USB_CYCLE || !(USB3_ENABLE & 1) ||
+              SLOT_SUPPLY & SLOT_3V3;
+    if (is_warm)
+        forget_connection();
+}
+
+static void set_cycle(uint8_t value)
+{
+    USB_CYCLE = value;
+    timer_start(WAIT_TIMER, REATTACH_MS);
+    while (!timer_expired(WAIT_TIMER)) {
+    }
+}
+
+void usb_start(void)
+{
+    if (is_warm)
+        forget_connection();
+    run_steps(start_up);
+    IE = 0x80; /* with no source enabled: the state in which polling is known to work */
+    if (!is_warm)
+        return;
+    run_steps(try_super_speed);
+    set_cycle(0);
+    set_cycle(1);
+}
+
 void usb_await_host(void)
 {
     timer_start(WAIT_TIMER, HOST_PATIENCE_MS);
-    while (!has_host && !timer_expired(WAIT_TIMER))
-        keep_alive();
-    if (has_host)
-        return;
-    has_fallen_back = false;
-    run_steps(forget_connection);
-    USB_ATTACH = 0;
-    pause_ms(REATTACH_MS);
-    USB_ATTACH = 1;
+    while (!usb_serve() && !timer_expired(WAIT_TIMER)) {
+    }
 }
 
 void usb_note_host(void)
 {
     uint8_t speed = USB_SPEED & 3;
-    has_host = true;
     usb_is_super = speed >= SUPER_SPEED && !has_fallen_back;
     bulk_packet_size = usb_is_super ? 1024 : speed == FULL_SPEED ? 64 : 512;
 }
@@ -100,7 +143,7 @@ static void acknowledge_link(uint8_t pending)
     }
 }
 
-void usb_serve(void)
+bool usb_serve(void)
 {
     uint8_t pending = USB_PENDING;
     if (SUPER_EVENT_3 & 0x20)
@@ -109,8 +152,7 @@ void usb_serve(void)
         acknowledge_link(pending);
     if (pending & PENDING_BULK)
         serve_bulk();
-    if (pending & PENDING_CONTROL)
-        control_serve();
+    return pending & PENDING_CONTROL;
 }
 
 void out_arm(void)

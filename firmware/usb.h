@@ -8,9 +8,13 @@ extern __data uint16_t bulk_packet_size;
 /* Whether OUT is armed, OUT_BUFFER holds a new packet, and IN_BUFFER one that is not yet taken. */
 extern __bit out_is_armed, out_is_full, in_is_full;
 
+/* After a CPU restart this stops the endpoints, which could keep SPI reads out of their buffer. */
+void usb_stop_if_warm(void);
 void usb_start(void);
+/* Returns once the link has carried a setup packet, or when no host seems to be there. */
 void usb_await_host(void);
-void usb_serve(void);
+/* Serves the link and the bulk endpoints. Says if endpoint 0 has an event. */
+bool usb_serve(void);
 
 #define out_length() (OUT_LENGTH_HIGH << 8 | OUT_LENGTH_LOW)
 void out_arm(void);

@@ -46,9 +46,19 @@ impl World {
 
     /// As [`device`](Self::device), but gives a chip that is booting the time to appear.
     pub fn await_device(&mut self) -> Option<&DeviceInfo> {
-        if self.chip.is_plugged() {
-            let deadline = self.now + LONGEST_BOOT;
+        let deadline = self.now + LONGEST_BOOT;
+        while self.chip.is_plugged() && self.now < deadline {
             self.run(deadline, |chip| chip.usb_speed().map_or(NEVER, |_| chip.now()));
+            let session = self.chip.usb_session();
+            self.device();
+            // A warm start may take the device off the bus while it is being enumerated.
+            if self.chip.usb_session() == session {
+                break;
+            }
+        }
+        // Whoever has switched a dock on is slower than a firmware that starts its slot after USB.
+        if std::mem::take(&mut self.is_just_powered) {
+            self.run(deadline, |chip| if chip.is_timer_running() { NEVER } else { chip.now() });
         }
         self.device()
     }

@@ -97,7 +97,6 @@ pub(crate) struct Readings {
     pub restart_reloads: bool,
     /// Whether CODE_WRITE redirects MOVX loads as well as stores.
     pub loads_follow_code_write: bool,
-    #[expect(dead_code)]
     pub warm_usb: WarmUsb,
 }
 

@@ -23,6 +23,8 @@ pub(super) struct World {
     pub mishaps: Mishaps,
     /// The host's time.
     pub now: Nanos,
+    /// Whether nobody has waited for the dock since it got power.
+    pub is_just_powered: bool,
     program: Program,
     firmware: Box<dyn Firmware>,
     wake: Wake,
@@ -42,6 +44,7 @@ impl World {
             chip,
             os: Os::default(),
             now: 0,
+            is_just_powered: true,
             program,
             wake: Wake::At(0),
             events_seen: 0,
@@ -53,6 +56,7 @@ impl World {
     pub fn power_cycle(&mut self) {
         self.chip.power_on_reset();
         self.chip.flash.set_strapped(self.strap_high);
+        self.is_just_powered = true;
         self.boot(0);
     }
 
@@ -80,8 +84,7 @@ impl World {
 
     /// Code RAM is kept, unless the firmware has asked for the ROM.
     fn restart_cpu(&mut self) {
-        self.chip.restart_requested = false;
-        self.chip.stop_usb();
+        self.chip.restart_cpu();
         let asks_for_rom = self.chip.read(BOOT_MODE) & FROM_CODE_RAM == 0;
         if asks_for_rom || self.chip.readings().restart_reloads {
             return self.boot(timing::CPU_RESTART);

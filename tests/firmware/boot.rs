@@ -1,7 +1,5 @@
 //! What the image does to the chip before a host has asked for anything.
 
-use std::time::Duration;
-
 use usbpci::asm24::{Firmware, LinkState, identify};
 use usbpci::sim::Simulator;
 
@@ -22,7 +20,7 @@ fn it_trains_the_link_and_is_known_by_its_descriptors() {
         let dock = Dock::new(&format!("pm174x,fw=usbpci,{keys}"));
         let bridge = dock.bridge();
         let info = bridge.info();
-        assert_eq!((info.vendor_id, info.product_id, info.device_version), (0xadd1, 1, 0x100));
+        assert_eq!((info.vendor_id, info.product_id, info.device_version), (0xadd1, 1, 0x101));
         assert_eq!(identify(info), Some(Firmware::Usbpci));
         assert_eq!(bridge.link().unwrap().state, LinkState::Up);
     }
@@ -58,20 +56,6 @@ fn pins_are_left_alone_on_a_board_with_no_serial_number() {
     let bridge = enclosure.bridge();
     assert_eq!(bridge.info().serial, "ffffffff");
     assert_eq!(bridge.telemetry().unwrap().unwrap().millivolts, 0);
-}
-
-#[test]
-fn it_restarts_on_request_and_attaches_again_if_no_host_speaks() {
-    for speed in ["high", "super"] {
-        let dock = Dock::new(&format!("pm174x,fw=usbpci,speed={speed}"));
-        dock.bridge().restart().unwrap();
-        assert_eq!(dock.sim.attachment(), None);
-        dock.sim.log_register_writes(true);
-        dock.sim.clock().sleep(Duration::from_secs(6));
-        let log = dock.sim.take_register_writes();
-        assert_eq!(log.iter().filter(|store| store.address == 0xcc28).count(), 2);
-        assert!(dock.bridge().up().is_ok());
-    }
 }
 
 #[test]

@@ -42,13 +42,63 @@ fn every_operation_runs_in_order() {
 }
 
 #[test]
+fn copies_of_replies_can_keep_out_of_the_staging_area() {
+    let mut host = Host::with_lists("");
+    let ram = |host: &mut Host, range: std::ops::Range<u16>| {
+        Vec::from_iter(range.step_by(512).flat_map(|address| host.read(address, 512)))
+    };
+    let staged = ram(&mut host, 0x1000..0x6000);
+    let places = [0x0000, 0x0400, 0x0800, 0x0c00, 0x8400, 0x8800, 0x8c00];
+    let replies =
+        Vec::from_iter((0..7).map(|n| {
+            host.ask(SPARE_STAGING, n, &[write(BAR + 1012, &[n.into()]), read(BAR, 254)])
+        }));
+    for (place, reply) in places.into_iter().zip(replies) {
+        assert_eq!(ram(&mut host, place..place + 1024), reply);
+    }
+    assert!(ram(&mut host, 0x1000..0x6000) == staged);
+    host.broke(&[]);
+}
+
+#[test]
+fn a_watch_ends_at_a_change_or_after_its_time_and_never_fails() {
+    let mut host = Host::with_lists("");
+    let watch = |value, milliseconds| tlp_op(10, 0x00, 1, BAR, &[0xff, value, milliseconds]);
+    host.ask(0, 0, &[write(BAR, &[0x105])]);
+    for (sequence, value, milliseconds, microseconds) in
+        [(1, 4, 0, 0..300), (2, 5, 0, 500..2000), (3, 5, 10, 10_000..13_000)]
+    {
+        let taken = host.time(|host| {
+            let reply = host.ask(0, sequence, &[watch(value, milliseconds), read(BAR, 1)]);
+            assert_eq!((reply[1], dwords(&reply[8..])), (0, vec![0x105; 2]));
+        });
+        assert!(microseconds.contains(&taken.as_micros()), "{taken:?}");
+    }
+}
+
+#[test]
+fn a_poll_notices_a_change_within_50_us_for_its_first_30_ms() {
+    let mut host = Host::with_lists("");
+    for (sequence, microseconds) in (0..).zip([500, 5_010, 5_020, 5_030, 5_040, 29_300]) {
+        let value = u32::from(sequence) + 100;
+        host.bulk_out(&list(REPLY, sequence, &[poll(BAR, value, 100)])).unwrap();
+        host.submit(Request::BulkIn { length: 1024 }, &[]);
+        host.sleep(Duration::from_micros(microseconds));
+        host.dock.poke(BAR, &value.to_le_bytes()).unwrap();
+        let taken = host.time(|host| assert_eq!(host.reap(Pipe::BulkIn).unwrap()[1], 0));
+        // The host hears of a transfer's end 55 µs later.
+        assert!(taken < Duration::from_micros(55 + 50 + 10), "{taken:?}");
+    }
+}
+
+#[test]
 fn a_failure_names_its_operation_and_stops_all_until_it_is_forgotten() {
     let mut host = Host::with_lists("");
     host.ask(0, 0, &[write(BAR, &[1])]);
     let reply = host.ask(0, 1, &[read(BAR, 1), read(UNCLAIMED, 2), write(BAR, &[2])]);
     assert_eq!(reply, [b'R', 1, 1, 0, 1, 0, 1, 0, 1, 0, 0, 0]);
     assert_eq!(host.ask(0, 2, &[write(BAR, &[3])]), [b'R', 1, 2, 0, 1, 0, 1, 0]);
-    assert_eq!(host.status(), [1, 0, 0, 1, b'R', 1, 3, 0, 1, 0, 1, 0]);
+    assert_eq!(host.status(), [1, 1, 0, 1, b'R', 1, 3, 0, 1, 0, 1, 0]);
     assert_eq!(dwords(&host.ask(FORGET, 3, &[read(BAR, 1)])[8..]), [1]);
 }
 

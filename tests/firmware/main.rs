@@ -9,6 +9,7 @@ mod lists;
 mod noise;
 mod raw;
 mod requests;
+mod restart;
 mod speed;
 #[path = "../support/mod.rs"]
 mod support;

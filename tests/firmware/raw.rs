@@ -4,6 +4,7 @@ use crate::host::{Host, control};
 
 pub const REPLY: u8 = 0x01;
 pub const FORGET: u8 = 0x04;
+pub const SPARE_STAGING: u8 = 0x20;
 
 pub fn tlp_op(code: u8, format_type: u8, dwords: u8, address: u64, operands: &[u32]) -> Vec<u8> {
     let operands = operands.iter().flat_map(|operand| operand.to_le_bytes());

@@ -42,6 +42,10 @@ fn with_image(flash: &[u8], image: &Image) -> Vec<u8> {
     flash
 }
 
+fn marker_of(image: &Image) -> usize {
+    IMAGE_START + 4 + image.body().len()
+}
+
 fn write_unproven(tool: &Tool, dock: &Dock, image: &Image) {
     let mut options = Options::default();
     (options.accept_brick_risk, options.directory) = (true, Some(tool.dir.path().into()));
@@ -87,13 +91,13 @@ fn after_a_power_cycle_the_same_command_goes_on() {
     expect_installed(&tool, &original);
 }
 
-/// Trial images that hang at the start of each stage of the boot but the first.
+/// Trial images that hang at the start of each stage of the boot after the voiding.
 fn hanging_images() -> Vec<Image> {
     let body = builtin().trial_image().body().to_vec();
     let boot = usize::from(u16::from_be_bytes([body[BOOT_POINTER], body[BOOT_POINTER + 1]]));
     let calls = body[boot..].chunks(3).take_while(|code| code[0] == LCALL).count();
     let hang_at = |at: usize| Image::pack(&[&body[..at], &HANG, &body[at + 2..]].concat()).unwrap();
-    (1..=calls).map(|call| hang_at(boot + 3 * call)).collect()
+    (2..=calls).map(|call| hang_at(boot + 3 * call)).collect()
 }
 
 #[test]
@@ -102,7 +106,7 @@ fn a_hang_at_any_stage_leaves_a_dock_that_restore_recovers() {
     let original = factory(&tool, "field");
     tool.ok(&format!("{DEVICE} firmware backup -o backup"));
     let images = hanging_images();
-    assert_eq!(images.len(), 9);
+    assert_eq!(images.len(), 8);
     for (stage, image) in images.iter().enumerate() {
         tool.write("dock", with_image(&original, image));
         let dock = power_on(&tool, &format!("seed={stage}"));
@@ -112,6 +116,7 @@ fn a_hang_at_any_stage_leaves_a_dock_that_restore_recovers() {
         let voided = dock.sim.flash();
         let body = Image::pack(&voided[IMAGE_START + 4..][..image.body().len()]).unwrap();
         assert!(body.checksum() != image.checksum() && body.crc32() != image.crc32());
+        assert_eq!(voided[marker_of(image)], 0);
         drop(dock);
         tool.ok(&format!("{DEVICE} firmware restore backup --yes"));
         assert!(tool.read("dock").starts_with(&original[..9000]), "stage {stage}");
@@ -153,13 +158,82 @@ fn voiding_gets_through_every_fault_of_the_flash() {
         tool.write("dock", &flash);
         let dock = power_on(&tool, &format!("seed={seed}"));
         dock.sim.clock().sleep(Duration::from_millis(60));
+        assert_eq!(dock.sim.flash()[marker_of(builtin().trial_image())], 0, "seed {seed}");
         assert_eq!(dock.sim.flash()[IMAGE_START + 8..][..4], [0; 4], "seed {seed}");
-        repeats += dock.sim.stats().flash_changes - 1;
+        repeats += dock.sim.stats().flash_changes - 2;
         if repeats > 0 {
             break;
         }
     }
     assert!(repeats > 0, "no program was corrupted, so the retry is untested");
+}
+
+#[test]
+fn the_rom_takes_over_whatever_it_checks_and_wherever_the_power_fails() {
+    let tool = Tool::new();
+    let flash = with_image(&factory(&tool, "field"), builtin().trial_image());
+    for checks in ["all", "marker", "sums"] {
+        for cut in ["cut=1", "cut=2", ""] {
+            tool.write("dock", &flash);
+            let dock = power_on(&tool, &format!("rom-checks={checks},code-loads=code,{cut}"));
+            assert_eq!(dock.sim.attachment().is_some(), cut.is_empty(), "the cut strikes");
+            dock.sim.power_cycle();
+            if (checks, cut) == ("sums", "cut=1") {
+                // Only the marker is gone, so it boots once more, and still as a trial.
+                assert!(builtin().is_running(dock.sim.connect().info()));
+                dock.sim.power_cycle();
+            }
+            assert_eq!(running(&dock), Some(Firmware::Rom), "{checks}, {cut}");
+        }
+    }
+}
+
+/// A wrapper that copies `payload` to code address 0 and runs it, as a load into RAM does.
+fn loading(payload: &[u8]) -> Image {
+    const STORED: usize = 0x4000;
+    let pages = payload.len().div_ceil(256) as u8;
+    #[rustfmt::skip]
+    let copier = [
+        0x90, 0x00, 0x00,       // mov dptr, #0
+        0x43, 0x83, 0x40,       // 1: orl dph, #40
+        0xe4, 0x93,             // clr a; movc a, @a+dptr
+        0x53, 0x83, 0x3f,       // anl dph, #3f
+        0x75, 0x87, 0x10, 0xf0, // mov pcon, #10; movx @dptr, a
+        0x75, 0x87, 0x00, 0xa3, // mov pcon, #0; inc dptr
+        0xe5, 0x83,             // mov a, dph
+        0xb4, pages, 0xeb,      // cjne a, #pages, 1
+        0x02, 0x00, 0x00,       // ljmp 0
+    ];
+    let mut body = vec![0x02, 0x3f, 0x00];
+    body.resize(0x3f00, 0xff);
+    body.extend(copier);
+    body.resize(STORED, 0xff);
+    body.extend(payload);
+    Image::pack(&body).unwrap()
+}
+
+#[test]
+fn a_trial_that_finds_another_image_in_flash_writes_nothing() {
+    let tool = Tool::new();
+    let flash = with_image(&factory(&tool, "field"), &loading(builtin().trial_image().body()));
+    tool.write("dock", &flash);
+    let dock = power_on(&tool, "");
+    assert!(builtin().is_running(dock.sim.connect().info()));
+    assert_eq!((dock.sim.stats().flash_changes, dock.sim.flash_status()), (0, PROTECTED));
+    let refusal = builtin().self_test(&|| Ok(dock.sim.connect()), &dock.options()).unwrap_err();
+    assert!(refusal.message().contains("void"), "{refusal}");
+}
+
+#[test]
+fn a_restart_of_the_trial_leaves_its_own_permanent_image_alone() {
+    let tool = Tool::new();
+    tool.write("dock", with_image(&factory(&tool, "field"), builtin().trial_image()));
+    let dock = power_on(&tool, "");
+    write_unproven(&tool, &dock, builtin().permanent_image());
+    dock.bridge().restart().unwrap();
+    assert!(builtin().is_installed(dock.sim.connect().info()));
+    dock.sim.power_cycle();
+    assert!(builtin().is_installed(dock.sim.connect().info()));
 }
 
 #[test]

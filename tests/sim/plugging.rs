@@ -95,14 +95,16 @@ fn unplugging_ends_transfers_and_only_a_power_cycle_clears_memory() {
     assert_eq!(host.byte(0x1234), 0x5A);
     host.dock.power_cycle();
     let mut host = Host::on(host.dock.clone());
-    assert_eq!((host.byte(0x1234), host.byte(0xB450)), (0, 0x78));
+    assert_eq!(host.byte(0xB450), 0x78);
+    assert_ne!(host.byte(0x1234), 0x5A);
+    assert_ne!(host.read(0x1000, 16), [0; 16], "RAM starts with noise");
     host.broke(&[]);
 }
 
 #[test]
 fn a_cpu_restart_drops_the_connection_and_keeps_ram() {
     for speed in ["high", "super"] {
-        let mut host = Host::new(&format!("pm174x,speed={speed}"));
+        let mut host = Host::new(&format!("pm174x,speed={speed},warm-usb=fine"));
         host.write(0x1234, 0x5A);
         assert_eq!(host.transfer(control(0x40, 0xE5, 0xCC31, 1, 0), &[]), Err(Fault::Disconnected));
         assert_eq!(Host::on(host.dock.clone()).byte(0x1234), 0x5A);

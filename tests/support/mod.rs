@@ -143,3 +143,8 @@ impl Tool {
         std::fs::read(self.dir.path().join(name)).unwrap()
     }
 }
+
+/// A file that release 4a49007 wrote or shipped.
+pub fn released(name: &str) -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/4a49007").join(name)
+}

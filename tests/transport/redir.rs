@@ -112,7 +112,7 @@ fn unplugging_in_the_middle_of_a_stream_is_no_violation() {
 
 #[test]
 fn a_restarting_bridge_leaves_the_bus_and_comes_back() {
-    let served = Served::new();
+    let served = Served::with(&format!("{},warm-usb=fine", suite::CARD));
     let usb = &mut *served.waiting_owner();
     usb.submit(write_xdata(0xcc31, 1), Buffer::default());
     assert_eq!(finish(usb, Pipe::BulkIn).status, Err(Fault::Disconnected));

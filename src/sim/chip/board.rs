@@ -3,7 +3,8 @@
 use super::regs::*;
 use super::{Chip, Event};
 use crate::sim::spec::Supply;
-use crate::sim::timing::{MILLISECOND, NEVER};
+use crate::sim::timing::{MICROSECOND, NEVER};
+use crate::sim::tlp::Nanos;
 use crate::text::printable;
 
 const SUPPLY_FAULT_PIN: u16 = 1;
@@ -12,7 +13,6 @@ pub(super) const ATX_PIN_MODE: u16 = GPIO_MODE + 15;
 const DRIVE_LOW: u8 = 0x02;
 const DRIVE_HIGH: u8 = 0x03;
 
-const HALF_MILLISECOND_TICK: u8 = 4;
 const LONGEST_UART_LINE: usize = 200;
 
 impl Chip {
@@ -24,13 +24,28 @@ impl Chip {
         }
         self.memory.clear_bits(register, command & 0x02);
         if command & 0x01 != 0 {
-            let tick = self.memory.get(register - 1) & 0x07;
-            if tick != HALF_MILLISECOND_TICK {
-                self.violations.record("not-modelled", format_args!("timer tick {tick}"));
-            }
             let ticks = self.memory.word(register + 1) as u64;
-            self.agenda.set(event, self.now + ticks * MILLISECOND / 2);
+            let tick = self.tick(self.memory.get(register - 1) & 0x07);
+            self.agenda.set(event, tick.map_or(NEVER, |tick| self.now + ticks * tick));
         }
+    }
+
+    /// Stock firmware uses rates 2, 3 and 5, whose lengths nobody has measured. Here each differs
+    /// tenfold from the next, so that a program which takes one for rate 4 goes plainly wrong.
+    fn tick(&self, rate: u8) -> Option<Nanos> {
+        match rate {
+            4 => {}
+            2 | 3 | 5 => self.record_tolerated("timer-rate", format_args!("rate {rate}")),
+            _ => {
+                self.violations.record("not-modelled", format_args!("timer rate {rate}"));
+                return None;
+            }
+        }
+        Some(5 * MICROSECOND * 10_u64.pow(u32::from(rate) - 2))
+    }
+
+    pub fn is_timer_running(&self) -> bool {
+        self.agenda.has(Event::Timer) || self.agenda.has(Event::Timer2)
     }
 
     pub(super) fn transmit(&mut self, byte: u8) {

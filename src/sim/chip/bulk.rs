@@ -21,7 +21,7 @@ const QUEUED_PACKETS: usize = 2;
 
 #[derive(Default)]
 pub(super) struct RawEndpoints {
-    out_armed: bool,
+    pub out_armed: bool,
     in_packets: VecDeque<Vec<u8>>,
 }
 

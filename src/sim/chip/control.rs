@@ -1,6 +1,7 @@
 //! Endpoint 0: the stages of a control transfer, as events and commands in registers.
 
 use super::regs::*;
+use super::usb::BLOCKS_READS;
 use super::{Chip, Event};
 use crate::sim::timing::CONTROL_STAGE;
 use crate::usb::{Fault, Pipe};
@@ -16,6 +17,7 @@ const ACCEPT: u8 = 0x02;
 const SEND: u8 = 0x04;
 const FINISH_STATUS: u8 = 0x08;
 
+const VENDOR_IN: u8 = 0xC0;
 const BUFFER_SIZE: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +82,9 @@ impl Chip {
         match (self.control, command) {
             (Stage::Idle | Stage::Setup, _) => {}
             (_, STALL) => self.finish_transfer(Pipe::Control, Err(Fault::Stall)),
+            (Stage::DataIn, SEND) if self.is_read_blocked() => {
+                self.finish_transfer(Pipe::Control, Err(Fault::Io));
+            }
             (Stage::DataIn, SEND) => self.send_control_data(),
             (Stage::DataOutHeld, ACCEPT) => self.enter(Stage::DataOut),
             (Stage::StatusIn, SEND) if self.memory.word(EP0_LEN) != 0 => {
@@ -92,6 +97,10 @@ impl Chip {
             }
             _ => {}
         }
+    }
+
+    fn is_read_blocked(&self) -> bool {
+        self.memory.get(SS_EVENT3) & BLOCKS_READS != 0 && self.memory.get(SETUP) == VENDOR_IN
     }
 
     fn receive_setup(&mut self) {

@@ -10,6 +10,7 @@ mod i2c;
 mod link;
 mod memory;
 pub(super) mod regs;
+mod restart;
 mod spi;
 mod sram;
 mod tlp_engine;
@@ -28,6 +29,8 @@ use super::timing::NEVER;
 use super::tlp::{Answer, Nanos, Upstream};
 use super::violations::Violations;
 use crate::usb::Pipe;
+
+const RAM_SIZE: usize = 0x6000;
 
 pub(crate) struct Chip {
     pub port: Port,
@@ -48,6 +51,8 @@ pub(crate) struct Chip {
     events_seen: u64,
     memory: Memory,
     usb: usb::Attachment,
+    /// `Some` from a CPU restart until firmware has started USB warm.
+    leftovers: Option<restart::Leftovers>,
     control: control::Stage,
     bulk: bulk::RawEndpoints,
     answer: Option<Answer>,
@@ -57,6 +62,10 @@ pub(crate) struct Chip {
     link: link::Link,
     monitor: i2c::Monitor,
     spi_faults: fastrand::Rng,
+    /// Until then a store to the SPI buffer races with a read that starts.
+    buffer_settles: Nanos,
+    /// Decides what RAM holds at power-on.
+    ram_noise: fastrand::Rng,
     uart_line: Vec<u8>,
 }
 
@@ -81,6 +90,7 @@ impl Chip {
             agenda: Agenda::new(),
             events_seen: 0,
             usb: usb::Attachment::default(),
+            leftovers: None,
             control: control::Stage::Idle,
             bulk: bulk::RawEndpoints::default(),
             answer: None,
@@ -89,6 +99,8 @@ impl Chip {
             link: link::Link::default(),
             monitor: i2c::Monitor::default(),
             spi_faults: fastrand::Rng::with_seed(spec.seed),
+            buffer_settles: 0,
+            ram_noise: fastrand::Rng::with_seed(spec.seed),
             uart_line: Vec::new(),
         };
         chip.power_on_reset();
@@ -101,6 +113,7 @@ impl Chip {
         self.flash.power_up();
         self.agenda = Agenda::new();
         self.memory = Memory::new(self.violations.clone());
+        self.ram_noise.fill(&mut self.memory.bank0[..RAM_SIZE]);
         self.answer = None;
         self.is_wedged = false;
         self.sram = sram::Engine::default();
@@ -111,7 +124,7 @@ impl Chip {
             (IO_SUBMISSION_BASE, &[0x08, 0x20]),
             (IO_COMPLETION_BASE, &[0x08, 0x22]),
             (BRIDGE_CTRL, &[0x01]),
-            (USB_ATTACH, &[0x01]),
+            (SPI_FORMAT, &[0x04]),
             (USB3_ENABLE, &[0x01]),
             (POWER_DOMAINS, &[0x80]),
             (UART_TX_FREE, &[16]),
@@ -161,6 +174,7 @@ impl Chip {
                 Event::BulkIn => self.move_bulk(Pipe::BulkIn),
                 Event::LatePacket => self.report_packet(),
                 Event::UsbLink => self.train_usb(),
+                Event::LinkEventsOverdue => self.require_link_events_served(),
                 Event::PcieLink => self.update_link(),
                 Event::Timer => self.memory.set_bits(TIMER_CSR, 0x02),
                 Event::Timer2 => self.memory.set_bits(TIMER2_CSR, 0x02),
@@ -255,8 +269,10 @@ impl Chip {
     }
 
     pub fn write(&mut self, address: u16, value: u8) {
+        self.follow_warm_start(address, value);
         match address {
             0x6000..=0x6FFF | CPU_EVENT => {}
+            USB_CYCLE => self.cycle_usb(value),
             USB_SPEED | LTSSM | LINK_STATUS | REVISION | UART_TX_FREE => {}
             EP0_EVENT => self.acknowledge_control(value),
             BULK_EVENT | EP_DONE | CBW_EVENT | USB_BUS_EVENT | SS_EVENT | SS_EVENT2 | SS_EVENT3 => {
@@ -282,7 +298,8 @@ impl Chip {
     /// The effects of registers that keep what is written to them.
     fn after_write(&mut self, address: u16) {
         match address {
-            USB_CFG | USB2_PHY | USB_ATTACH => self.configure_usb(address),
+            USB_CFG | USB2_PHY => self.configure_usb(address),
+            BULK_OUT_BUFFER..BULK_IN_BUFFER => self.buffer_settles = self.now + spi::SETTLING,
             USB_ADDR | MSC_CTRL => self.plan_bulk(),
             SRAM_SLOT => self.arm_sram(),
             SRAM_RESET => self.reset_sram_if_asked(),

@@ -24,6 +24,7 @@ pub const BULK_EVENT: u16 = 0x9093;
 pub const BULK_CMD: u16 = 0x9094;
 pub const EP_DONE: u16 = 0x9096;
 pub const CBW_EVENT: u16 = 0x90E2;
+pub const CBW_CMD: u16 = 0x90E3;
 pub const USB_SPEED: u16 = 0x9100;
 pub const USB_PENDING: u16 = 0x9101;
 pub const SETUP: u16 = 0x9104;
@@ -40,7 +41,7 @@ pub const SS_EVENT3: u16 = 0x9302;
 pub const SS_EVENT_CFG: u16 = 0x9303;
 pub const IRQ_ENABLE: u16 = 0xC800;
 pub const IRQ_PENDING: u16 = 0xC802;
-pub const USB_ATTACH: u16 = 0xCC28;
+pub const USB_CYCLE: u16 = 0xCC28;
 pub const USB3_ENABLE: u16 = 0xCC30;
 
 pub const TLP_TYPE: u16 = 0xB210;

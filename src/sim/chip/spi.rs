@@ -7,8 +7,12 @@ use crate::sim::tlp::Nanos;
 const LONGEST: usize = 0x1000;
 /// Assumed: the clock rate is not published.
 const TIME_PER_BYTE: Nanos = 80;
-const NO_ADDRESS: u8 = 0x04;
-const THREE_ADDRESS_BYTES: u8 = 0x07;
+/// Assumed: how long "just before a read" is, in which a store races with the controller.
+pub(super) const SETTLING: Nanos = 5_000;
+/// A bit of the format that has no known effect.
+const IGNORED: u8 = 0x04;
+const NO_ADDRESS: u8 = 0x00;
+const THREE_ADDRESS_BYTES: u8 = 0x03;
 const READ: u8 = 0x03;
 const PROGRAM: u8 = 0x02;
 const CORRUPTED_CHUNKS: f64 = 0.013;
@@ -20,6 +24,10 @@ impl Chip {
         }
         if self.memory.get(SPI_GO) != 0 {
             self.violations.record("spi-busy", "a transaction began before the last had ended");
+        }
+        let fills_buffer = self.memory.get(SPI_MODE) == 0 && self.memory.word(SPI_LEN) != 0;
+        if fills_buffer && self.now < self.buffer_settles {
+            self.violations.record("spi-buffer-race", "a store to 7000 just before a read");
         }
         self.memory.set(SPI_GO, 1);
         let bytes = self.memory.word(SPI_LEN).min(LONGEST) as Nanos + 4;
@@ -34,7 +42,7 @@ impl Chip {
         let is_set_up = self.memory.get(SPI_DIV) == 0x04
             && self.memory.get(BUF_ROUTE) & 0x06 == 0x02
             && (!alters || self.memory.get(CLOCK_CTRL) & 1 != 0);
-        let is_known = matches!(format, NO_ADDRESS | THREE_ADDRESS_BYTES)
+        let is_known = matches!(format & !IGNORED, NO_ADDRESS | THREE_ADDRESS_BYTES)
             && mode <= 1
             && len <= LONGEST
             && (len == 0 || self.memory.word(SPI_OFFSET) == 0);
@@ -45,7 +53,8 @@ impl Chip {
             return self.violations.record(rule, detail);
         }
         let [low, middle, high] = SPI_ADDR.map(|register| usize::from(self.memory.get(register)));
-        let address = (format == THREE_ADDRESS_BYTES).then_some(high << 16 | middle << 8 | low);
+        let address =
+            (format & !IGNORED == THREE_ADDRESS_BYTES).then_some(high << 16 | middle << 8 | low);
         let mut data = self.memory.load(BULK_OUT_BUFFER, len).to_vec();
         if mode == 1 || len == 0 {
             if opcode == PROGRAM && len > 0 {
@@ -58,7 +67,9 @@ impl Chip {
         if opcode == READ && !self.flash.is_in_otp() {
             self.spoil_read(&mut data);
         }
-        self.memory.store(BULK_OUT_BUFFER, &data);
+        if !self.is_buffer_held() {
+            self.memory.store(BULK_OUT_BUFFER, &data);
+        }
     }
 
     /// Takes the chip off the bus if the flash's last change was the one that `cut=N` names.

@@ -3,11 +3,17 @@
 use super::regs::*;
 use super::{Chip, Event, bulk, control};
 use crate::sim::port::{Client, PIPES, Transfer};
+use crate::sim::spec::WarmUsb;
 use crate::sim::timing::{self, NEVER};
+use crate::sim::tlp::Nanos;
 use crate::usb::{Fault, Pipe, Speed};
 
 const SUPERSPEED_UP: u8 = 0x02;
 const SUPERSPEED_FAILED: u8 = 0x04;
+/// In `SS_EVENT3`. Vendor requests cannot send data until it is acknowledged.
+pub(super) const BLOCKS_READS: u8 = 0x20;
+/// The soonest that a link has been seen to die of an event that firmware ignored.
+const LINK_EVENT_PATIENCE: Nanos = 30_000 * timing::MILLISECOND;
 
 #[derive(Default)]
 pub(super) struct Attachment {
@@ -60,10 +66,16 @@ impl Chip {
     }
 
     /// Takes the device off the bus until firmware starts the controller again.
-    pub fn stop_usb(&mut self) {
+    pub(super) fn detach_usb(&mut self) {
         self.leave_bus();
         self.usb.started = false;
         self.usb.whole_transfers = false;
+    }
+
+    /// As [`detach_usb`](Self::detach_usb), and the controller forgets everything.
+    pub fn stop_usb(&mut self) {
+        self.detach_usb();
+        self.leftovers = None;
         self.bulk = bulk::RawEndpoints::default();
         for register in [USB_CFG, USB2_PHY, EP0_EVENT, BULK_EVENT, USB_BUS_EVENT, SS_EVENT] {
             self.memory.set(register, 0);
@@ -73,6 +85,8 @@ impl Chip {
     /// Joins the bus for a firmware that works with [`offered`](Self::offered) and
     /// [`finish_transfer`](Self::finish_transfer) in place of the endpoint registers.
     pub fn start_usb_for_whole_transfers(&mut self) {
+        // The ROM and stock firmware restart on real docks, by means that are unknown.
+        self.leftovers = None;
         self.usb.started = true;
         self.usb.whole_transfers = true;
         self.start_training();
@@ -80,18 +94,33 @@ impl Chip {
 
     pub(super) fn configure_usb(&mut self, register: u16) {
         self.usb.started |= register == USB_CFG;
-        if self.memory.get(USB_ATTACH) & 1 == 0 { self.leave_bus() } else { self.start_training() }
+        self.start_training();
+    }
+
+    /// Only a rise is known to cycle the controller's power.
+    pub(super) fn cycle_usb(&mut self, value: u8) {
+        let rises = value & !self.memory.get(USB_CYCLE) & 1 != 0;
+        self.memory.set(USB_CYCLE, value);
+        if rises {
+            self.leave_bus();
+            self.memory.set(EP0_EVENT, 0);
+            self.start_training();
+        }
     }
 
     fn start_training(&mut self) {
-        let is_wanted = self.usb.started && self.memory.get(USB_ATTACH) & 1 != 0;
-        if is_wanted && self.is_plugged() && self.usb.speed.is_none() {
+        if self.usb.started && self.is_plugged() && self.usb.speed.is_none() {
             self.agenda.set(Event::UsbLink, self.now + timing::USB_TRAINING);
         }
     }
 
     pub(super) fn train_usb(&mut self) {
-        let speed = if self.dock.speed.is_super() && self.memory.get(USB3_ENABLE) & 1 != 0 {
+        let tries_super = self.dock.speed.is_super() && self.memory.get(USB3_ENABLE) & 1 != 0;
+        let warm = self.warm_usb();
+        if warm == WarmUsb::Stuck {
+            return;
+        }
+        let speed = if tries_super && warm == WarmUsb::Fine {
             self.memory.set_bits(SS_EVENT, SUPERSPEED_UP);
             self.dock.speed
         } else if self.usb.whole_transfers || self.memory.get(USB2_PHY) & 0x10 != 0 {
@@ -110,6 +139,7 @@ impl Chip {
 
     fn leave_bus(&mut self) {
         self.agenda.set(Event::UsbLink, NEVER);
+        self.agenda.set(Event::LinkEventsOverdue, NEVER);
         if self.usb.speed.take().is_some() {
             self.usb.departures += 1;
             self.fail_all(Fault::Disconnected);
@@ -119,8 +149,28 @@ impl Chip {
     /// The host resets the port. The endpoints and the SRAM engine keep their state.
     pub fn reset_bus(&mut self) {
         self.fail_all(Fault::Io);
-        self.memory.set_bits(USB_BUS_EVENT, 0x01);
         self.events_seen += 1;
+        self.memory.set_bits(USB_BUS_EVENT, 0x01);
+        if self.usb.whole_transfers {
+            return;
+        }
+        // What raises the others is not recorded. Firmware meets them all on real docks.
+        self.memory.set_bits(EP_DONE, 0x01);
+        self.memory.set_bits(CBW_EVENT, 0x01);
+        if self.wire_speed().is_super() {
+            self.memory.set_bits(SS_EVENT2, 0x01);
+            self.memory.set_bits(SS_EVENT3, BLOCKS_READS);
+        }
+        self.agenda.set(Event::LinkEventsOverdue, self.now + LINK_EVENT_PATIENCE);
+    }
+
+    pub(super) fn require_link_events_served(&mut self) {
+        for register in [USB_BUS_EVENT, SS_EVENT, SS_EVENT2, SS_EVENT3, EP_DONE, CBW_EVENT] {
+            if self.memory.get(register) != 0 {
+                let detail = format_args!("{register:04X} still holds the interrupt line");
+                self.violations.record("link-event-ignored", detail);
+            }
+        }
     }
 
     fn fail_all(&mut self, fault: Fault) {

@@ -95,16 +95,28 @@ impl Field {
     fn interrupt(&mut self, chip: &mut Chip) {
         chip.spend(timing::INTERRUPT_ENTRY);
         let pending = chip.read(USB_PENDING);
+        if chip.read(SS_EVENT3) & 0x20 != 0 {
+            chip.write(SS_EVENT3, 0x20);
+        }
         if pending & 0x01 != 0 {
             acknowledge(chip, USB_BUS_EVENT);
         } else if pending & 0x02 != 0 {
             self.control_event(chip);
+        } else if pending & 0x08 != 0 {
+            acknowledge(chip, SS_EVENT2);
         } else if pending & 0x04 != 0 {
             self.bulk_event(chip);
-        } else if pending & 0x10 != 0 && acknowledge(chip, SS_EVENT) & 0x04 != 0 {
-            self.is_usb2 = true;
-            chip.write(USB3_ENABLE, 0x00);
-            chip.write(USB2_PHY, 0x10);
+        } else if pending & 0x20 != 0 {
+            acknowledge(chip, EP_DONE);
+        } else if pending & 0x10 != 0 {
+            if acknowledge(chip, SS_EVENT) & 0x04 != 0 {
+                self.is_usb2 = true;
+                chip.write(USB3_ENABLE, 0x00);
+                chip.write(USB2_PHY, 0x10);
+            }
+        } else if pending & 0x40 != 0 {
+            acknowledge(chip, CBW_EVENT);
+            chip.write(CBW_CMD, 0x02);
         }
     }
 
