@@ -107,6 +107,7 @@ fn a_broken_exchange_fails_and_the_next_one_works() {
     ];
     for (stage, spoil, reason) in spoilers {
         let dock = Dock::new("empty,fw=stock");
+        dock.bridge().write_xdata(Bank::Main, 0x1234, &[0; 2]).unwrap();
         let cable = Cable::new(&dock.sim, move |_, cdb, completion| {
             if cdb[3..5] == [0x12, 0x34] && completion.buffer.starts_with(stage) {
                 spoil(completion);
