@@ -24,6 +24,7 @@
 
 pub mod asm24;
 pub mod bench;
+pub mod bringup;
 mod clock;
 pub mod device;
 pub mod dma;

@@ -202,6 +202,20 @@ impl Target {
         .cloned()
     }
 
+    /// Opens the function's configuration space as it is, for debugging bring-up itself.
+    ///
+    /// Behind a bridge this is [`Bridge::device_as_is`]. A card in this machine is reached through
+    /// sysfs, whoever has it. A served card has been brought up by its server.
+    pub fn device_as_is(&self) -> Result<Box<dyn PciDevice>> {
+        match self.native() {
+            Some((address, _)) => native::as_is(address),
+            None if self.is_bridge() => {
+                Bridge::open(self.transport()?, self.options.clone())?.device_as_is(self.function)
+            }
+            None => self.device(),
+        }
+    }
+
     fn connect_simulator(&self) -> Result<Box<dyn Transport>> {
         #[cfg(feature = "sim")]
         if let Some(simulator) = &self.simulator {

@@ -28,6 +28,7 @@ use usbpci_fuzz::ModelledTime;
 const POLICY: Policy = Policy {
     mem32: 0x1000_0000..1 << 32,
     mem64: 0x8_0000_0000..1 << 40,
+    grow_bars: true,
     retry_timeout: Duration::from_micros(20),
 };
 

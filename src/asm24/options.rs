@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::pci::LinkSpeed;
+
 /// Settings for [`Bridge::open`](super::Bridge::open). Start from `Options::default()`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -36,6 +38,12 @@ pub struct Options {
     /// messages at the chip's memory and polling that. Nobody has tried it on a dock;
     /// `usbpci selftest` checks it.
     pub interrupts: bool,
+    /// The most that bring-up lets the slot's link run at. It retrains a faster link before it
+    /// speaks to the card. By default the link stays as it has trained.
+    pub max_link_speed: Option<LinkSpeed>,
+    /// Whether bring-up resizes video memory to the most that fits, which is the default.
+    /// Without this, every BAR keeps the size that it has, unless the card does not fit.
+    pub grow_bars: bool,
 }
 
 impl Default for Options {
@@ -48,6 +56,8 @@ impl Default for Options {
             field_requests: false,
             self_rearm: false,
             interrupts: false,
+            max_link_speed: None,
+            grow_bars: true,
             layout_cache: dirs::cache_dir().map(|dir| dir.join("usbpci/layouts")),
         }
     }

@@ -60,6 +60,18 @@ pub trait PciDevice: Send + Sync {
     /// The BARs that the function implements, in order.
     fn bars(&self) -> Result<Vec<Bar>>;
 
+    /// The bridge directly above this function, for access to its configuration space.
+    /// `None` at the root, and where the back end cannot see it.
+    fn upstream(&self) -> Result<Option<Box<dyn PciDevice>>> {
+        Ok(None)
+    }
+
+    /// Reads the expansion ROM, such as a GPU's video BIOS.
+    /// [`pci::rom_images`](crate::pci::rom_images) lists what is in it.
+    fn read_rom(&self) -> Result<Vec<u8>> {
+        Err(self.lacks("read an expansion ROM").advise("read it on the machine that has the card"))
+    }
+
     /// Gives a resizable BAR a new size. BARs may move, so map them afterwards.
     fn resize_bar(&self, index: u8, size: u64) -> Result<()> {
         Err(self.lacks(&format!("resize BAR {index} to {}", Size(size))))

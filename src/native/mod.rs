@@ -78,7 +78,13 @@ pub fn scan() -> Result<Vec<HostFunction>> {
 /// A view of a function, whoever has it, that can only read configuration space and list BARs.
 /// Linux shows only the first 64 bytes to users other than root.
 pub fn inspect(address: Address) -> Result<Box<dyn PciDevice>> {
-    platform::inspect(address)
+    platform::inspect(address, false)
+}
+
+/// As [`inspect`], but root can also write configuration space and read the ROM, behind the back
+/// of whoever has the function, as with `setpci`.
+pub(crate) fn as_is(address: Address) -> Result<Box<dyn PciDevice>> {
+    platform::inspect(address, true)
 }
 
 /// Opens a function as its one owner, with bus mastering off. It is never taken from a kernel

@@ -21,7 +21,7 @@ pub(super) fn scan() -> Result<Vec<super::HostFunction>> {
     Err(refusal("listing this machine's PCI functions"))
 }
 
-pub(super) fn inspect(address: Address) -> Result<Box<dyn PciDevice>> {
+pub(super) fn inspect(address: Address, _: bool) -> Result<Box<dyn PciDevice>> {
     Err(refusal(format_args!("reading the config space of {address}")))
 }
 

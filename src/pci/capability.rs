@@ -26,6 +26,13 @@ impl CapabilityId {
     pub const MSI_X: Self = Self::Standard(0x11);
     /// Resizable BARs.
     pub const RESIZABLE_BAR: Self = Self::Extended(0x15);
+    /// Advanced error reporting.
+    pub const ERROR_REPORTING: Self = Self::Extended(0x01);
+    pub(super) const SUBSYSTEM: Self = Self::Standard(0x0d);
+    pub(super) const SERIAL_NUMBER: Self = Self::Extended(0x03);
+    pub(super) const LATENCY_TOLERANCE: Self = Self::Extended(0x18);
+    pub(super) const SECONDARY_EXPRESS: Self = Self::Extended(0x19);
+    pub(super) const L1_SUBSTATES: Self = Self::Extended(0x1e);
     const PCI_X: Self = Self::Standard(0x07);
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Capability, CapabilityId, find_capability};
-use crate::Result;
+use crate::{Error, Layer, Result};
 
 pub(super) const DEVICE_CAPABILITIES: u16 = 0x04;
 pub(super) const DEVICE_CONTROL: u16 = 0x08;
@@ -56,7 +56,7 @@ impl PortType {
     }
 
     /// Whether the bus behind is a link, which has room for one device.
-    pub(super) fn leads_to_link(self) -> bool {
+    pub(crate) fn leads_to_link(self) -> bool {
         matches!(self, Self::RootPort | Self::DownstreamPort | Self::BridgeFromPci)
     }
 }
@@ -78,8 +78,30 @@ impl fmt::Display for PortType {
 }
 
 /// A link's rate, as its generation: 1 is 2.5 GT/s. It prints as the rate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 pub struct LinkSpeed(pub u8);
+
+impl LinkSpeed {
+    pub(crate) fn check(self) -> Result<()> {
+        if (1..=6).contains(&self.0) {
+            return Ok(());
+        }
+        Err(Error::invalid(Layer::Input, format!("PCI Express has no generation {}", self.0))
+            .advise("choose 1 to 6"))
+    }
+}
+
+/// The speed that a function is set to train to. The capability's first version has no setting.
+pub(crate) fn target_speed(
+    mut read: impl FnMut(u16) -> Result<u32>,
+    express: &Capability,
+) -> Result<Option<LinkSpeed>> {
+    if express.header >> 16 & 0xf < 2 {
+        return Ok(None);
+    }
+    let target = read(express.offset + LINK_CONTROL_2)? as u8 & 0xf;
+    Ok((target != 0).then_some(LinkSpeed(target)))
+}
 
 impl fmt::Display for LinkSpeed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -114,6 +136,10 @@ impl ExpressLink {
             Some(express) => Self::read_at(read, &express),
             None => Ok(None),
         }
+    }
+
+    pub(crate) fn is_up(&self) -> bool {
+        self.active.unwrap_or(self.width != 0)
     }
 
     pub(super) fn read_at(

@@ -146,7 +146,7 @@ fn write_addresses(config: &mut Config, function: &Function) -> Result<()> {
 }
 
 /// The base-and-limit register, then the upper halves of base and limit.
-fn window_registers(window: &Option<Range<u64>>) -> [u32; 3] {
+pub(super) fn window_registers(window: &Option<Range<u64>>) -> [u32; 3] {
     let Some(window) = window else { return [registers::CLOSED_WINDOW, 0, 0] };
     let (base, last) = (window.start, window.end - 1);
     let low = (base >> 16) as u32 & 0xfff0 | last as u32 & 0xfff0_0000;

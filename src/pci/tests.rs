@@ -6,8 +6,12 @@ use std::time::Duration;
 use super::*;
 use crate::{Clock, ErrorKind, Result};
 
-const POLICY: Policy =
-    Policy { mem32: 1 << 28..1 << 32, mem64: 1 << 35..1 << 40, retry_timeout: Duration::ZERO };
+const POLICY: Policy = Policy {
+    mem32: 1 << 28..1 << 32,
+    mem64: 1 << 35..1 << 40,
+    retry_timeout: Duration::ZERO,
+    grow_bars: true,
+};
 
 /// Every position answers, with the read-only registers that `fixed` gives.
 struct Mock<F> {

@@ -49,12 +49,16 @@ impl Traffic {
     }
 
     fn set_up(&mut self, afresh: bool) -> Result<Layout> {
+        if let Some(speed) = self.slot.max_link_speed {
+            pci::limit_slot_speed(&mut Root::new(&mut *self.slot.protocol), speed)?;
+        }
         if !afresh && let Some(layout) = self.slot.confirmed_layout()? {
             return Ok(layout);
         }
         tracing::info!("numbering the buses and placing the BARs");
         self.slot.adopt(None);
-        let layout = pci::bring_up(&mut Root::new(&mut *self.slot.protocol), &POLICY)?;
+        let policy = pci::Policy { grow_bars: self.slot.grow_bars, ..POLICY };
+        let layout = pci::bring_up(&mut Root::new(&mut *self.slot.protocol), &policy)?;
         self.slot.adopt(Some(layout.clone()));
         Ok(layout)
     }

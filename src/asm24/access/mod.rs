@@ -3,6 +3,7 @@
 mod combiner;
 mod lifecycle;
 mod mapping;
+mod rom;
 mod steps;
 mod traffic;
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use super::as_is::Survey;
 use super::function::Card;
 use super::interrupts::Registry;
 use super::session::{Session, Shared};
@@ -149,6 +150,19 @@ impl Bridge {
         );
         let (clock, interrupts) = (self.clock(), self.interrupts.clone());
         Ok(Box::new(Card { session: self.session.clone(), identity, clock, interrupts }))
+    }
+
+    /// The configuration space of the function at `address`, or of the card's main one, as it is.
+    ///
+    /// Nothing is powered, brought up or repaired, now or when an access fails, so only what the
+    /// bridges' present bus numbers lead to is in reach. It has no BARs and no DMA.
+    pub fn device_as_is(&self, address: Option<Address>) -> Result<Box<dyn PciDevice>> {
+        Survey::take(&self.session, &self.info.location, self.clock())?.pick(address)
+    }
+
+    /// Every function that [`device_as_is`](Self::device_as_is) can reach, in address order.
+    pub fn devices_as_is(&self) -> Result<Vec<Box<dyn PciDevice>>> {
+        Ok(Survey::take(&self.session, &self.info.location, self.clock())?.all())
     }
 
     /// Switches the slot on, unless its link is running, and waits for the link or says why it

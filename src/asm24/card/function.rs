@@ -6,12 +6,13 @@ use super::dma_buffer;
 use super::interrupts::Registry;
 use super::session::Shared;
 use crate::asm24::access::Mapping;
+use crate::asm24::recovery::not_up;
 use crate::asm24::wire::sram_map::{SLOT, SRAM_SIZE};
 use crate::device::{
     Batch, Features, Identity, InterruptKind, Interrupts, RegionAccess, Reset, check_config_range,
     run_one_by_one,
 };
-use crate::pci::Bar;
+use crate::pci::{Bar, Function};
 use crate::sync::lock;
 use crate::{
     Caching, Clock, DmaBuffer, DmaRequest, Error, ErrorKind, Layer, PciDevice, PciDeviceExt,
@@ -79,6 +80,26 @@ impl PciDevice for Card {
 
     fn bars(&self) -> Result<Vec<Bar>> {
         Ok(lock(&self.session).traffic.slot.function(Some(self.identity.address))?.bars.clone())
+    }
+
+    fn upstream(&self) -> Result<Option<Box<dyn PciDevice>>> {
+        let Identity { location, address, .. } = &self.identity;
+        let above = {
+            let slot = &lock(&self.session).traffic.slot;
+            let mut functions = slot.layout.as_ref().ok_or_else(not_up)?.functions().iter();
+            functions
+                .find(|f| f.bridge.as_ref().is_some_and(|b| b.secondary == address.bus))
+                .cloned()
+        };
+        Ok(above.map(|Function { address, vendor, device, class, .. }| {
+            let mut card = Box::new(self.clone());
+            card.identity = Identity::new(location.clone(), address, vendor, device, class);
+            card as _
+        }))
+    }
+
+    fn read_rom(&self) -> Result<Vec<u8>> {
+        lock(&self.session).traffic.read_rom(self.identity.address)
     }
 
     fn resize_bar(&self, index: u8, size: u64) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The handles that programs hold: the bridge, its functions, their BARs and DMA buffers.
 
+mod as_is;
 mod batch;
 mod bridge;
 mod dma_buffer;

@@ -14,6 +14,7 @@ pub(crate) const POLICY: Policy = Policy {
     mem32: 0x1000_0000..1 << 32,
     mem64: 0x8_0000_0000..1 << 40,
     retry_timeout: Duration::from_secs(5),
+    grow_bars: true,
 };
 
 /// What is known about whether the card still decodes its BARs. Streams report no errors,
@@ -45,6 +46,8 @@ pub(crate) struct Slot {
     pub(super) is_ailing: bool,
     pub(super) may_reset: bool,
     pub link_timeout: Duration,
+    pub max_link_speed: Option<pci::LinkSpeed>,
+    pub grow_bars: bool,
     cache: Option<LayoutCache>,
 }
 
@@ -66,6 +69,8 @@ impl Slot {
             is_ailing: false,
             may_reset: options.may_reset,
             link_timeout: options.link_timeout,
+            max_link_speed: options.max_link_speed,
+            grow_bars: options.grow_bars,
         }
     }
 

@@ -6,7 +6,6 @@ use usbpci::Result;
 use usbpci::pci::{self, BarKind, Capability, CapabilityId, ExpressLink, PortType};
 use usbpci::text::Size;
 
-use super::capability_names;
 use super::entry::{Entry, ListedBar};
 
 const COMMAND: u16 = 0x04;
@@ -41,7 +40,7 @@ pub fn lines(entry: &Entry) -> Result<Vec<String>> {
         return Ok(lines);
     };
     for (position, capability) in capabilities.iter().enumerate() {
-        let (name, state) = (capability_names::name(capability.id), state(entry, capability)?);
+        let (name, state) = (capability.id.name(), state(entry, capability)?);
         lines.push(format!("Capabilities: [{:02x}] {name}{state}", capability.offset));
         if capabilities[..position].iter().all(|earlier| earlier.id != capability.id) {
             lines.extend(contents(entry, capability)?.iter().map(|line| format!("\t{line}")));

@@ -1,6 +1,5 @@
 //! `usbpci lspci`
 
-mod capability_names;
 mod details;
 mod entry;
 mod tree;

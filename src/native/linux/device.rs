@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::card::Card;
 use super::interrupts::Vectors;
-use super::{dma, peers, region, reshape};
+use super::observer::Observer;
+use super::{dma, peers, region, reshape, rom};
 use crate::Result;
 use crate::device::{
     Caching, Direction, DmaBuffer, DmaRequest, Features, HostMemory, Identity, InterruptKind,
@@ -38,6 +39,17 @@ impl PciDevice for Device {
 
     fn bars(&self) -> Result<Vec<Bar>> {
         self.0.config.bars()
+    }
+
+    fn upstream(&self) -> Result<Option<Box<dyn PciDevice>>> {
+        Observer::above(&self.0.node, true)
+    }
+
+    fn read_rom(&self) -> Result<Vec<u8>> {
+        match self.0.group {
+            Some(_) => rom::through_vfio(&self.0.node, &self.0.config.file),
+            None => rom::through_sysfs(&self.0.node),
+        }
     }
 
     fn resize_bar(&self, index: u8, size: u64) -> Result<()> {

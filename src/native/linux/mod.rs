@@ -16,6 +16,7 @@ mod peers;
 mod physical;
 mod region;
 mod reshape;
+mod rom;
 mod sysfs;
 mod vfio;
 mod vfio_ioctl;
@@ -29,8 +30,8 @@ pub(super) fn scan() -> Result<Vec<HostFunction>> {
     Host::real().scan()
 }
 
-pub(super) fn inspect(address: Address) -> Result<Box<dyn PciDevice>> {
-    Ok(Box::new(observer::Observer::open(&Host::real().node(address)?)?))
+pub(super) fn inspect(address: Address, may_write: bool) -> Result<Box<dyn PciDevice>> {
+    Ok(Box::new(observer::Observer::open(&Host::real().node(address)?, may_write)?))
 }
 
 pub(super) fn open(address: Address, access: Access) -> Result<Box<dyn PciDevice>> {

@@ -22,11 +22,14 @@ pub(crate) struct Policy {
     /// For 64-bit prefetchable BARs.
     pub mem64: Range<u64>,
     pub retry_timeout: Duration,
+    /// Whether video memory is resized to the most that fits.
+    pub grow_bars: bool,
 }
 
 /// Places every BAR, with each function's video memory as large as will fit.
 pub(super) fn plan(mut functions: Vec<Function>, policy: &Policy) -> Result<Layout> {
     let mut growing: Vec<_> = (functions.iter().enumerate())
+        .filter(|_| policy.grow_bars)
         .filter_map(|(position, function)| Some((position, video_memory(function)?)))
         .collect();
     growing.sort_by_key(|&(position, _)| !functions[position].is_display());

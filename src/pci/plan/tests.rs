@@ -12,7 +12,12 @@ pub(in crate::pci) fn seeded(cases: u32) -> Config {
 }
 
 fn policy() -> Policy {
-    Policy { mem32: 256 * MIB..4 * GIB, mem64: 32 * GIB..1 << 40, retry_timeout: Duration::ZERO }
+    Policy {
+        mem32: 256 * MIB..4 * GIB,
+        mem64: 32 * GIB..1 << 40,
+        retry_timeout: Duration::ZERO,
+        grow_bars: true,
+    }
 }
 
 /// A BAR's kind, its size, and the largest size that it can be given.

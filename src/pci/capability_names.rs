@@ -1,11 +1,14 @@
 //! The names of capabilities.
 
-use usbpci::pci::CapabilityId;
+use super::CapabilityId;
 
-pub fn name(id: CapabilityId) -> String {
-    match id {
-        CapabilityId::Standard(id) => standard(id).map_or(format!("Unknown {id:#04x}"), Into::into),
-        CapabilityId::Extended(id) => extended(id).map_or(format!("Unknown {id:#06x}"), Into::into),
+impl CapabilityId {
+    /// Its name, such as `Power Management`, or its number if it is not known.
+    pub fn name(self) -> String {
+        match self {
+            Self::Standard(id) => standard(id).map_or(format!("Unknown {id:#04x}"), Into::into),
+            Self::Extended(id) => extended(id).map_or(format!("Unknown {id:#06x}"), Into::into),
+        }
     }
 }
 
