@@ -135,11 +135,12 @@ fn bad_arguments_write_nothing() {
 fn dma_runs_both_ways_and_leaves_the_disk_as_it_was() {
     let (tool, disk) = (Tool::new(), noise(2, 1 << 20));
     tool.write("disk.img", &disk);
-    let arguments = "sim:qemu-nvme,disk=disk.img --only read-stream,dma,dma-slots";
+    let arguments = "sim:qemu-nvme,disk=disk.img --only read-stream,dma,dma-slots,interrupts";
     let report = selftest(&tool, 0, arguments);
     expect(&report, "dma", "passed", "QEMU");
+    expect(&report, "interrupts", "passed", "MSI-X");
     let capture = tool.read("usbpci-selftest.pcap");
     assert!(!capture.windows(16).any(|bytes| bytes == &disk[..16]));
-    assert_eq!(selftest(&tool, 0, &format!("{arguments} --allow read-disk"))["passed"], 3);
+    assert_eq!(selftest(&tool, 0, &format!("{arguments} --allow read-disk"))["passed"], 4);
     assert!(tool.read("disk.img") == disk);
 }

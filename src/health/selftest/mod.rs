@@ -58,6 +58,7 @@ const CHECKS: &[Entry] = &[
     ("self-rearm", "an upload that is queued before the engine is armed arrives whole", lists::self_rearm),
     ("dma", "a card reads the SRAM, and its completion releases a download", nvme::identify),
     ("dma-slots", "a download of many slots is exact", nvme::long_download),
+    ("interrupts", "a card's MSI-X message shows in the chip's memory, each time", nvme::interrupts),
     ("abandoned-download", "SET_CONFIGURATION frees an armed engine", resets::abandoned_download),
     ("power-cycle", "the card comes back the same after its power is cycled", resets::power_cycle),
 ];

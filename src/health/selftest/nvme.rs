@@ -4,15 +4,20 @@ use anyhow::{Result, ensure};
 
 use super::rig::{Permission, Rig, compare, skip};
 use super::sram::{PAGE, with_sram};
-use crate::Caching;
 use crate::nvme::{self, Disk};
 use crate::text::Size;
+use crate::{Caching, PciDevice};
 
 const CAPABILITIES: u64 = 0x00;
 const CONFIGURATION: u64 = 0x14;
 
 /// Runs `check` on the card as a drive.
 pub fn with_disk<T>(rig: &Rig, check: impl FnOnce(&mut Disk) -> Result<T>) -> Result<T> {
+    let card = drive(rig)?;
+    with_sram(rig, || check(&mut Disk::open(&*card)?))
+}
+
+fn drive(rig: &Rig) -> Result<Box<dyn PciDevice>> {
     let card = rig.card()?;
     if card.identity().class != nvme::CLASS {
         return skip("needs an NVMe drive in the slot");
@@ -24,7 +29,7 @@ pub fn with_disk<T>(rig: &Rig, check: impl FnOnce(&mut Disk) -> Result<T>) -> Re
     if registers.read_u32(CONFIGURATION)? & 1 != 0 {
         rig.require(Permission::Reset, "the drive's controller is running")?;
     }
-    with_sram(rig, || check(&mut Disk::open(&*card)?))
+    Ok(card)
 }
 
 /// The drive fetches each command from the SRAM, and writes its answer and completion back.
@@ -33,6 +38,17 @@ pub fn identify(rig: &Rig) -> Result<String> {
         let info = disk.info();
         ensure!(!info.model.is_empty() && info.blocks > 0, "the drive's identity is blank");
         Ok(format!("identified {}", info.model))
+    })
+}
+
+/// The driver fails a command that finishes without its interrupt.
+pub fn interrupts(rig: &Rig) -> Result<String> {
+    const FLUSHES: usize = 16;
+    let card = drive(rig)?;
+    with_sram(rig, || {
+        let mut disk = Disk::open_with_interrupts(&*card)?;
+        (0..FLUSHES).try_for_each(|_| disk.flush())?;
+        Ok(format!("the drive's start and {FLUSHES} flushes completed by MSI-X"))
     })
 }
 

@@ -59,6 +59,7 @@ impl Rig {
         scratch_bar: Option<u8>,
     ) -> crate::Result<Self> {
         let mut target = target.clone();
+        target.options.interrupts = true;
         let (splits, orders) = mpsc::channel();
         let transport = Splitter::new(target.transport()?, orders);
         let bridge = Bridge::open(Box::new(transport), target.options.clone())?;

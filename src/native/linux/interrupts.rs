@@ -11,9 +11,12 @@ use vfio_bindings::bindings::vfio::{VFIO_PCI_MSI_IRQ_INDEX, VFIO_PCI_MSIX_IRQ_IN
 use super::card::Card;
 use super::sysfs::busy;
 use super::vfio_ioctl as ioctl;
+use crate::clock::check_stop;
 use crate::device::{InterruptKind, Interrupts};
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Layer, Result};
+
+const STOP_CHECK_PERIOD: Duration = Duration::from_millis(50);
 
 pub(super) struct Vectors {
     card: Arc<Card>,
@@ -74,7 +77,8 @@ impl Interrupts for Vectors {
                 Ok(_) => return Ok(u64::from_ne_bytes(count)),
                 Err(Errno::AGAIN) if left.is_zero() => return Ok(0),
                 Err(Errno::AGAIN) => {
-                    let left = Timespec::try_from(left).ok();
+                    check_stop()?;
+                    let left = Timespec::try_from(left.min(STOP_CHECK_PERIOD)).ok();
                     poll(&mut [PollFd::new(event, PollFlags::IN)], left.as_ref())
                 }
                 failure => failure,
