@@ -99,8 +99,8 @@ pub fn open_instant(py: Python<'_>) -> PyResult<Device> {
         let mut options = Options::default();
         options.layout_cache = None;
         let bridge = Bridge::open(Box::new(transport), options)?;
-        let device = bridge.device(None)?;
+        let device = crate::bridge::Bridge::new(bridge, None)?.into_device(None)?;
         time.is_up.store(true, Relaxed);
-        Device::new(device, Some(bridge), None)
+        Ok(device)
     })
 }

@@ -1,33 +1,67 @@
 //! The bridge that a card sits behind.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use pyo3::prelude::*;
+use usbpci::Target;
 use usbpci::asm24::{self, identify};
+use usbpci::pci::Address;
 use usbpci::text::printable;
 
+use crate::device::Device;
 use crate::held::{Family, Held};
 use crate::idle::IdleSender;
+use crate::options::{self, Options};
+use crate::records::{self, Record};
 use crate::region::{Memory, Region};
-use crate::wait::{record, wait};
+use crate::simulator::Simulator;
+use crate::wait::{parse, record, wait};
 
 const XDATA_SIZE: u64 = 1 << 16;
+
+#[pyfunction]
+#[pyo3(signature = (selector = None, **options))]
+pub fn open_bridge(
+    py: Python<'_>,
+    selector: Option<String>,
+    options: Option<Options>,
+) -> PyResult<Bridge> {
+    let target = options::target(py, selector, options)?;
+    wait(py, || Bridge::open(&target))
+}
 
 #[pyclass(frozen, module = "usbpci")]
 #[derive(Clone)]
 pub struct Bridge {
-    bridge: Arc<Held<asm24::Bridge>>,
+    pub bridge: Arc<Held<asm24::Bridge>>,
     pub sender: Arc<IdleSender>,
+    family: Arc<Family>,
     #[pyo3(get)]
     firmware: &'static str,
+    #[pyo3(get)]
+    location: String,
+    #[pyo3(get)]
+    pub simulator: Option<Simulator>,
 }
 
 impl Bridge {
-    pub fn new(family: &Family, bridge: asm24::Bridge) -> usbpci::Result<Self> {
-        let firmware = bridge.firmware().name();
+    pub fn open(target: &Target) -> usbpci::Result<Self> {
+        Self::new(target.bridge()?, target.simulator().cloned().map(Simulator))
+    }
+
+    pub fn new(bridge: asm24::Bridge, simulator: Option<Simulator>) -> usbpci::Result<Self> {
+        let (firmware, location) = (bridge.firmware().name(), bridge.info().location.clone());
+        let family = Arc::<Family>::default();
         let bridge = family.hold(bridge);
         let sender = Arc::new(IdleSender::start(Arc::downgrade(&bridge))?);
-        Ok(Self { bridge, sender, firmware })
+        Ok(Self { bridge, sender, family, firmware, location, simulator })
+    }
+
+    /// A function that closes this bridge when it is closed.
+    pub fn into_device(self, function: Option<Address>) -> usbpci::Result<Device> {
+        let (device, family) = (self.bridge.get()?.device(function)?, self.family.clone());
+        Ok(Device::new(device, Some(self), family))
     }
 }
 
@@ -39,10 +73,59 @@ impl Bridge {
     }
 
     #[getter]
-    fn counters<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+    fn counters<'py>(&self, py: Python<'py>) -> Record<'py> {
         let (usb, recoveries) =
             self.bridge.with(py, |bridge| Ok((bridge.counters(), bridge.recoveries().total())))?;
         record(py, "UsbCounters", (usb.transfers, usb.waits, usb.errors, recoveries))
+    }
+
+    #[getter]
+    fn recoveries<'py>(&self, py: Python<'py>) -> Record<'py> {
+        let recoveries = self.bridge.with(py, |bridge| Ok(bridge.recoveries()))?;
+        let steps = recoveries.by_step.iter().map(|(step, count)| (step.to_string(), *count));
+        let last = recoveries.last.as_ref().map(|it| (it.step.to_string(), it.cause.message()));
+        let (step, cause) = last.unzip();
+        record(py, "Recoveries", (BTreeMap::from_iter(steps), step, cause))
+    }
+
+    fn link<'py>(&self, py: Python<'py>) -> Record<'py> {
+        records::link(py, self.bridge.with(py, asm24::Bridge::link)?)
+    }
+
+    fn telemetry<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        records::telemetry(py, self.bridge.with(py, asm24::Bridge::telemetry)?)
+    }
+
+    fn power_on<'py>(&self, py: Python<'py>) -> Record<'py> {
+        records::link(py, self.bridge.with(py, asm24::Bridge::power_on)?)
+    }
+
+    fn power_off(&self, py: Python<'_>) -> PyResult<()> {
+        self.bridge.with(py, asm24::Bridge::power_off)
+    }
+
+    fn set_atx_supply(&self, py: Python<'_>, on: bool) -> PyResult<()> {
+        self.bridge.with(py, |bridge| bridge.set_atx_supply(on))
+    }
+
+    #[pyo3(signature = (*, afresh = false))]
+    fn up<'py>(&self, py: Python<'py>, afresh: bool) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let up = if afresh { asm24::Bridge::up_afresh } else { asm24::Bridge::up };
+        records::functions(py, &self.bridge.with(py, up)?)
+    }
+
+    #[pyo3(signature = (function = None))]
+    fn device(&self, py: Python<'_>, function: Option<&str>) -> PyResult<Device> {
+        let function = function.map(|text| parse(py, text)).transpose()?;
+        self.bridge.with(py, |bridge| {
+            Ok(Device::new(bridge.device(function)?, Some(self.clone()), self.family.branch()))
+        })
+    }
+
+    fn restart(&self, py: Python<'_>) -> PyResult<()> {
+        self.bridge.with(py, |bridge| bridge.clone().restart())?;
+        self.close();
+        Ok(())
     }
 
     fn send(&self, py: Python<'_>) -> PyResult<()> {
@@ -50,6 +133,23 @@ impl Bridge {
             bridge.send();
             Ok(())
         })
+    }
+
+    fn close(&self) {
+        self.family.close();
+    }
+
+    fn __enter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+        this
+    }
+
+    #[pyo3(signature = (*_exception))]
+    fn __exit__(&self, _exception: &Bound<'_, PyAny>) {
+        self.close();
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<usbpci.Bridge {} with {} firmware>", self.location, self.firmware)
     }
 }
 

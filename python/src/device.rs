@@ -1,102 +1,62 @@
 //! One PCI function.
 
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 use usbpci::device::{Identity, Reset};
-use usbpci::{Caching, DmaRequest, ErrorKind, PciDevice, PciDeviceExt, Target, asm24};
+use usbpci::pci::{self, CapabilityId};
+use usbpci::{Caching, DmaRequest, ErrorKind, PciDevice, PciDeviceExt};
 
 use crate::batch::Batch;
 use crate::bridge::Bridge;
 use crate::dma::{self, DmaBuffer};
 use crate::held::{Family, Held};
+use crate::interrupts::{self, Interrupts};
+use crate::options::{self, Options};
+use crate::records::{self, Record};
 use crate::region::{Memory, Region};
 use crate::simulator::Simulator;
-use crate::wait::{invalid, record, seconds, wait};
+use crate::wait::{invalid, record, wait};
 
 const CONFIG_SIZE: u64 = 4096;
-const LONGEST_GAP: Duration = Duration::from_millis(100);
-
-fn setting(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
-}
 
 #[pyfunction]
-#[pyo3(signature = (
-    selector = None, *, function = None, link_timeout = None, gap = None,
-    field_requests = false, self_rearm = false, capture = None
-))]
-#[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
+#[pyo3(signature = (selector = None, **options))]
 pub fn open(
     py: Python<'_>,
     selector: Option<String>,
-    function: Option<&str>,
-    link_timeout: Option<f64>,
-    gap: Option<f64>,
-    field_requests: bool,
-    self_rearm: bool,
-    capture: Option<PathBuf>,
+    options: Option<Options>,
 ) -> PyResult<Device> {
-    let selector = selector.or_else(|| setting("USBPCI_DEVICE"));
-    let stack = setting("USBPCI_USB_STACK");
-    let link_timeout = link_timeout.map(|value| seconds(py, value)).transpose()?;
-    let gap = gap.map(|value| seconds(py, value)).transpose()?;
-    if let Some(gap) = gap.filter(|&gap| gap > LONGEST_GAP) {
-        return Err(invalid(
-            py,
-            format!("a gap of {gap:?} is too long"),
-            "give at most 0.1 seconds",
-        ));
-    }
+    let target = options::target(py, selector, options)?;
     wait(py, || {
-        let mut target = Target::new(selector.as_deref().unwrap_or("usb"))?;
-        target.function = function.map(str::parse).transpose()?;
-        target.usb_stack = stack.map_or(Ok(target.usb_stack), |name| name.parse())?;
-        target.options.link_timeout = link_timeout.unwrap_or(target.options.link_timeout);
-        target.options.gap = gap.unwrap_or(target.options.gap);
-        target.options.field_requests = field_requests;
-        target.options.self_rearm = self_rearm;
-        target.capture = capture;
-        let simulator = target.simulator().cloned().map(Simulator);
         if !target.is_bridge() {
-            return Device::new(target.device()?, None, simulator);
+            return Ok(Device::new(target.device()?, None, Arc::default()));
         }
-        let bridge = target.bridge()?;
-        Device::new(bridge.device(target.function)?, Some(bridge), simulator)
+        Bridge::open(&target)?.into_device(target.function)
     })
 }
 
 #[pyclass(frozen, module = "usbpci")]
 pub struct Device {
     pub device: Arc<Held<Box<dyn PciDevice>>>,
-    pub family: Family,
+    pub family: Arc<Family>,
     identity: Identity,
     #[pyo3(get)]
     dma_capacity: Option<usize>,
     #[pyo3(get)]
     bridge: Option<Bridge>,
-    #[pyo3(get)]
-    simulator: Option<Simulator>,
 }
 
 impl Device {
-    pub fn new(
-        device: Box<dyn PciDevice>,
-        bridge: Option<asm24::Bridge>,
-        simulator: Option<Simulator>,
-    ) -> usbpci::Result<Self> {
-        let family = Family::default();
-        Ok(Self {
+    pub fn new(device: Box<dyn PciDevice>, bridge: Option<Bridge>, family: Arc<Family>) -> Self {
+        Self {
             identity: device.identity().clone(),
             dma_capacity: device.features().dma_capacity,
-            bridge: bridge.map(|bridge| Bridge::new(&family, bridge)).transpose()?,
             device: family.hold(device),
+            bridge,
             family,
-            simulator,
-        })
+        }
     }
 }
 
@@ -134,12 +94,44 @@ impl Device {
 
     #[getter]
     fn bars<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let by_index = PyDict::new(py);
-        for bar in self.device.with(py, |device| device.bars())? {
-            let fields = (bar.kind.to_string(), bar.address, bar.size);
-            by_index.set_item(bar.index, record(py, "Bar", fields)?)?;
-        }
-        Ok(by_index)
+        records::bars(py, &self.device.with(py, |device| device.bars())?)
+    }
+
+    #[getter]
+    fn features<'py>(&self, py: Python<'py>) -> Record<'py> {
+        records::features(py, self.device.with(py, |device| Ok(device.features()))?)
+    }
+
+    #[getter]
+    fn capabilities<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let list: Vec<_> = self
+            .device
+            .with(py, |device| pci::capabilities(|at| device.read_config_u32(at)).collect())?;
+        let describe = |it: pci::Capability| match it.id {
+            CapabilityId::Standard(id) => record(py, "Capability", (it.offset, id, false)),
+            CapabilityId::Extended(id) => record(py, "Capability", (it.offset, id, true)),
+        };
+        list.into_iter().map(describe).collect()
+    }
+
+    #[getter]
+    fn simulator(&self) -> Option<Simulator> {
+        self.bridge.as_ref()?.simulator.clone()
+    }
+
+    fn is_bar_small(&self, py: Python<'_>, index: u8) -> PyResult<bool> {
+        self.device.with(py, |device| device.is_bar_small(index))
+    }
+
+    fn peer_address(&self, py: Python<'_>, peer: &Self, index: u8) -> PyResult<Option<u64>> {
+        self.device.with(py, |device| device.peer_address(&**peer.device.get()?, index))
+    }
+
+    #[pyo3(signature = (kind = "msi", vectors = 1))]
+    fn interrupts(&self, py: Python<'_>, kind: &str, vectors: u16) -> PyResult<Interrupts> {
+        let kind = interrupts::kind(py, kind)?;
+        let enabled = self.device.with(py, |device| device.interrupts(kind, vectors))?;
+        Ok(Interrupts(self.family.hold(enabled)))
     }
 
     #[pyo3(signature = (index, *, write_combining = false))]

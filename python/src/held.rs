@@ -59,24 +59,37 @@ impl<T: Send + Sync + 'static> Drop for Held<T> {
 
 /// All that came from one device, so that closing the device really releases it.
 #[derive(Default)]
-pub struct Family(Mutex<Vec<Weak<dyn Close>>>);
+pub struct Family {
+    members: Mutex<Vec<Weak<dyn Close>>>,
+    parent: Option<Arc<Family>>,
+}
 
 impl Family {
+    /// A family that can be closed alone, and is closed with this one.
+    pub fn branch(self: &Arc<Self>) -> Arc<Self> {
+        Arc::new(Self { members: Mutex::default(), parent: Some(self.clone()) })
+    }
+
     pub fn hold<T: Send + Sync + 'static>(&self, value: T) -> Arc<Held<T>> {
         let held = Arc::new(Held(Mutex::new(Some(Arc::new(value)))));
-        let mut members = lock(&self.0);
+        self.adopt(Arc::downgrade(&held) as Weak<dyn Close>);
+        held
+    }
+
+    fn adopt(&self, member: Weak<dyn Close>) {
+        self.parent.iter().for_each(|parent| parent.adopt(member.clone()));
+        let mut members = lock(&self.members);
         if members.len() == members.capacity() {
             members.retain(|member| member.strong_count() > 0);
             let live = members.len();
             members.reserve(live);
         }
-        members.push(Arc::downgrade(&held) as Weak<dyn Close>);
-        held
+        members.push(member);
     }
 
     /// Newest first, so that a copy engine stops before its memory goes.
     pub fn close(&self) {
-        let members = std::mem::take(&mut *lock(&self.0));
+        let members = std::mem::take(&mut *lock(&self.members));
         members.iter().rev().filter_map(Weak::upgrade).for_each(|member| member.close());
     }
 }

@@ -1,5 +1,6 @@
 //! The compiled part of the `usbpci` Python package. Its documentation is in `usbpci/_native.pyi`.
 
+mod advice;
 mod batch;
 #[cfg(feature = "bench")]
 mod bench;
@@ -8,9 +9,13 @@ mod bytes;
 mod copier;
 mod device;
 mod dma;
+mod health;
 mod held;
 mod idle;
+mod interrupts;
 mod item;
+mod options;
+mod records;
 mod region;
 mod simulator;
 mod wait;
@@ -23,13 +28,17 @@ mod _native {
     #[pymodule_export]
     use crate::bench::open_instant;
     #[pymodule_export]
-    use crate::bridge::{Bridge, bridges};
+    use crate::bridge::{Bridge, bridges, open_bridge};
     #[pymodule_export]
     use crate::copier::Copier;
     #[pymodule_export]
     use crate::device::{Device, open};
     #[pymodule_export]
     use crate::dma::DmaBuffer;
+    #[pymodule_export]
+    use crate::health::{doctor, selftest, soak};
+    #[pymodule_export]
+    use crate::interrupts::Interrupts;
     #[pymodule_export]
     use crate::region::Region;
     #[pymodule_export]

@@ -5,7 +5,7 @@ use pyo3::types::PyBytes;
 use usbpci::sim;
 
 use crate::bytes;
-use crate::wait::wait;
+use crate::wait::{invalid, wait};
 
 #[pyclass(frozen, module = "usbpci")]
 #[derive(Clone)]
@@ -47,6 +47,16 @@ impl Simulator {
     fn unplug(&self, py: Python<'_>) -> PyResult<()> {
         wait(py, || {
             self.0.unplug();
+            Ok(())
+        })
+    }
+
+    fn set_error_rate(&self, py: Python<'_>, rate: f64) -> PyResult<()> {
+        if !(0.0..=1.0).contains(&rate) {
+            return Err(invalid(py, format!("{rate} is no share of the transfers"), "give 0 to 1"));
+        }
+        wait(py, || {
+            self.0.set_error_rate(rate);
             Ok(())
         })
     }

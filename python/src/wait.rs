@@ -4,11 +4,14 @@
 //! that may need those locks, not even a drop, may run with the GIL held.
 
 use std::cell::Cell;
+use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use pyo3::call::PyCallArgs;
 use pyo3::prelude::*;
 use usbpci::{Error, ErrorKind, Layer};
+
+use crate::advice::for_python;
 
 /// Taking the GIL from a busy thread takes 5 ms, so it must be rare.
 const SIGNAL_PERIOD: Duration = Duration::from_millis(50);
@@ -79,7 +82,8 @@ pub fn exception(py: Python<'_>, error: &Error) -> PyErr {
         let module = py.import("usbpci._errors")?;
         let name = format!("{:?}", error.kind());
         let class = module.getattr(name + "Error").or_else(|_| module.getattr("Error"))?;
-        class.call1((error.message(), error.layer().to_string(), error.advice()))
+        let advice = error.advice().map(for_python);
+        class.call1((error.message(), error.layer().to_string(), advice))
     };
     make().map_or_else(|failure| failure, PyErr::from_value)
 }
@@ -88,13 +92,17 @@ pub fn invalid(py: Python<'_>, message: impl Into<String>, advice: &str) -> PyEr
     exception(py, &Error::new(Layer::Input, ErrorKind::InvalidInput, message).advise(advice))
 }
 
+pub fn parse<T: FromStr<Err = Error>>(py: Python<'_>, text: &str) -> PyResult<T> {
+    text.parse().map_err(|error| exception(py, &error))
+}
+
 pub fn seconds(py: Python<'_>, value: f64) -> PyResult<Duration> {
     let duration = Duration::try_from_secs_f64(value).ok().filter(|_| value <= 1e9);
     duration
         .ok_or_else(|| invalid(py, format!("{value} is no time to wait"), "give 0 to 1e9 seconds"))
 }
 
-/// One of the named tuples of `usbpci._types`.
+/// One of the records of `usbpci._types`.
 pub fn record<'py>(
     py: Python<'py>,
     name: &str,

@@ -3,12 +3,22 @@ from pathlib import Path
 
 import pytest
 
-PAGE = (Path(__file__).parents[2] / "docs/python.md").read_text()
-FIRST, *OTHERS = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+
+def blocks(name):
+    page = (Path(__file__).parents[2] / "docs" / name).read_text()
+    first, *others = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    return [first, *others]
 
 
-@pytest.mark.parametrize("example", [FIRST, *OTHERS], ids=range(1 + len(OTHERS)))
+EXAMPLES = blocks("python.md")
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
 def test_example(example):
     names = {}
     exec(example, names)  # noqa: S102
     assert names["card"].simulator.violations == []
+
+
+def test_the_walk_through():
+    test_example("\n".join(blocks("first-driver.md")))

@@ -78,3 +78,12 @@ def test_a_handler_that_uses_the_device_is_refused_and_does_not_hang(card):
     signal.signal(signal.SIGINT, handler)
     with later(press_ctrl_c), pytest.raises(usbpci.BusyError, match="signal handler"):
         endless_poll(card)
+
+
+def test_ctrl_c_ends_a_wait_for_an_interrupt_and_a_soak():
+    with usbpci.open(interrupts=True) as card, card.interrupts() as interrupts:
+        with later(press_ctrl_c), pytest.raises(KeyboardInterrupt):
+            interrupts.wait(timeout=1e8)
+        assert interrupts.wait(timeout=0) == 0
+    with later(press_ctrl_c), pytest.raises(KeyboardInterrupt):
+        usbpci.soak(duration=1e6)

@@ -1,11 +1,23 @@
-from collections.abc import Callable, Iterable
-from os import PathLike
-from typing import Literal, Self, final, overload
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, Self, Unpack, final, overload
 
 from typing_extensions import Buffer, disjoint_base
 
 from usbpci._engine import CopyEngine
-from usbpci._types import Bar, BridgeInfo, CopyCounters, Crossover, UsbCounters
+from usbpci._types import (
+    Bar,
+    BridgeInfo,
+    Capability,
+    CopyCounters,
+    Crossover,
+    Features,
+    Function,
+    Link,
+    Options,
+    Recoveries,
+    Telemetry,
+    UsbCounters,
+)
 
 __all__ = [
     "Batch",
@@ -13,27 +25,52 @@ __all__ = [
     "Copier",
     "Device",
     "DmaBuffer",
+    "Interrupts",
     "Region",
     "Simulator",
     "bridges",
+    "doctor",
     "open",
+    "open_bridge",
+    "selftest",
+    "soak",
 ]
 
-def open(
-    selector: str | None = None,
-    *,
-    function: str | None = None,
-    link_timeout: float | None = None,
-    gap: float | None = None,
-    field_requests: bool = False,
-    self_rearm: bool = False,
-    capture: str | PathLike[str] | None = None,
-) -> Device:
+def open(selector: str | None = None, **options: Unpack[Options]) -> Device:
     """Open a card, bringing it up if need be.
 
-    The default selector is `USBPCI_DEVICE`, or else the only bridge. `function`, such as
-    `"04:00.1"`, picks another than the card's main one. The other options are the `usbpci`
-    tool's for a bridge, with times in seconds.
+    The default selector is `USBPCI_DEVICE`, or else the only bridge.
+    """
+
+def open_bridge(selector: str | None = None, **options: Unpack[Options]) -> Bridge:
+    """Claim a bridge without touching its card, which may be off or missing."""
+
+def doctor(selector: str | None = None, **options: Unpack[Options]) -> dict[str, Any]:
+    """Follow the chain from this machine to the card, as `usbpci doctor --json` does."""
+
+def selftest(
+    selector: str | None = None,
+    *,
+    allow: Sequence[Literal["write", "reset", "read-disk"]] | None = None,
+    only: Sequence[str] | None = None,
+    scratch_bar: int | None = None,
+    **options: Unpack[Options],
+) -> dict[str, Any]:
+    """Check the driver's assumptions about a dock, as `usbpci selftest --json` does."""
+
+def soak(
+    selector: str | None = None,
+    *,
+    operations: int | None = None,
+    duration: float | None = None,
+    scratch: tuple[int, int] | None = None,
+    seed: int = 0,
+    **options: Unpack[Options],
+) -> dict[str, Any]:
+    """Run mixed operations and check their data, as `usbpci soak --json` does.
+
+    `scratch` is a BAR of plain memory and an offset in it, from which 16 KiB may be overwritten.
+    The result's `failure` is the error that ended the run early, or None.
     """
 
 def bridges() -> list[BridgeInfo]:
@@ -64,6 +101,11 @@ class Device:
     def dma_capacity(self) -> int | None:
         """The size of the largest DMA buffer, where DMA memory is scarce."""
     @property
+    def features(self) -> Features: ...
+    @property
+    def capabilities(self) -> list[Capability]:
+        """The entries of both capability lists, in order."""
+    @property
     def bridge(self) -> Bridge | None:
         """The bridge that the card sits behind, if there is one."""
     @property
@@ -73,6 +115,12 @@ class Device:
         """Map a memory BAR. Combine writes to memory only, never to registers or doorbells."""
     def resize_bar(self, index: int, size: int) -> None:
         """Give a resizable BAR a new size. BARs may move, so map them afterwards."""
+    def is_bar_small(self, index: int) -> bool:
+        """Whether a video-memory BAR shows only a window of the card's memory."""
+    def peer_address(self, peer: Device, index: int) -> int | None:
+        """The bus address at which this function's DMA reaches a BAR of `peer`, if it can."""
+    def interrupts(self, kind: Literal["msi", "msi-x"] = "msi", vectors: int = 1) -> Interrupts:
+        """Enable interrupts, which need bus mastering. Behind a bridge, see `Options`."""
     def set_bus_master(self, enabled: bool) -> None:
         """Allow or forbid the function's DMA."""
     def alloc_dma(
@@ -134,6 +182,19 @@ class DmaBuffer(Region):
     def bus_address(self) -> int: ...
     def prepare_read(self, offset: int, size: int) -> None:
         """Announce that the card is about to write here, and then to a `completion` buffer."""
+    def close(self) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *_exception: object) -> None: ...
+
+@final
+class Interrupts:
+    """Enabled interrupt vectors. Closing them turns them off."""
+
+    def wait(self, vector: int = 0, *, timeout: float = 1.0) -> int:
+        """How often `vector` has fired since the last call, or 0 after `timeout` seconds.
+
+        Behind a bridge, any number of times counts as 1.
+        """
     def close(self) -> None: ...
     def __enter__(self) -> Self: ...
     def __exit__(self, *_exception: object) -> None: ...
@@ -201,17 +262,46 @@ class Copier:
 
 @final
 class Bridge:
-    """The USB bridge in front of a card."""
+    """The USB bridge in front of a card. Closing it closes its devices, and leaves the card on."""
 
     @property
     def firmware(self) -> str: ...
     @property
+    def location(self) -> str:
+        """Its selector."""
+    @property
+    def simulator(self) -> Simulator | None: ...
+    @property
     def counters(self) -> UsbCounters: ...
+    @property
+    def recoveries(self) -> Recoveries: ...
     @property
     def xdata(self) -> Region:
         """The chip's own memory and registers. A wrong byte can hang it until a power cycle."""
+    def link(self) -> Link:
+        """The state of the PCIe link, without waiting."""
+    def telemetry(self) -> Telemetry | None:
+        """The supply's readings, if the firmware reports them."""
+    def power_on(self) -> Link:
+        """Switch the slot on, unless its link is running, and wait for the link."""
+    def power_off(self) -> None:
+        """Switch the slot off. The card loses its state, and regions become void."""
+    def set_atx_supply(self, on: bool) -> None:
+        """Switch an ATX supply on GPIO 15: on before the slot, and off after it."""
+    def up(self, *, afresh: bool = False) -> list[Function]:
+        """Bring the card up, or recover it, and list the functions, bridges included.
+
+        A running card is left alone. `afresh` places the BARs anew, which voids all regions.
+        """
+    def device(self, function: str | None = None) -> Device:
+        """Open the card's main function or another, such as `"04:00.1"`. It closes alone."""
+    def restart(self) -> None:
+        """Restart the bridge and close it. A dock may stay away until its power is cycled."""
     def send(self) -> None:
         """Send combined writes now, without waiting for the card. The next call reports failure."""
+    def close(self) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *_exception: object) -> None: ...
 
 @final
 class Simulator:
@@ -229,3 +319,5 @@ class Simulator:
         """Do DMA as the card."""
     def card_write(self, address: int, data: Buffer) -> None: ...
     def unplug(self) -> None: ...
+    def set_error_rate(self, rate: float) -> None:
+        """Make this share of the USB transfers fail."""

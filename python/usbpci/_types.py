@@ -1,6 +1,31 @@
 """The records that the compiled module hands out."""
 
 from dataclasses import dataclass
+from os import PathLike
+from typing import TypedDict
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of each call that takes a selector. Times are in seconds."""
+
+    function: str | None
+    """Another function than the card's main one, such as `"04:00.1"`."""
+    link_timeout: float | None
+    """How long bring-up waits for the link; 15 by default."""
+    gap: float | None
+    """A pause after each TLP request and write stream on the field firmware."""
+    field_requests: bool
+    """Drive the usbpci firmware by the field firmware's requests alone."""
+    self_rearm: bool
+    """Let the usbpci firmware re-arm uploads by itself. Run `selftest` first."""
+    interrupts: bool
+    """Allow interrupts behind a bridge. Run `selftest` first."""
+    may_reset: bool
+    """Let recovery reset the card or restart the bridge when milder steps fail."""
+    detach_storage: bool
+    """Take an unmounted enclosure with stock firmware from the storage driver."""
+    capture: str | PathLike[str] | None
+    """A file that records the USB traffic."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +44,68 @@ class Bar:
     kind: str
     address: int | None
     size: int
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    """A function behind a bridge, with its BARs by index."""
+
+    address: str
+    vendor_id: int
+    device_id: int
+    class_code: int
+    bars: dict[int, Bar]
+    is_bridge: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Capability:
+    """An entry of the standard capability list, or of the extended one."""
+
+    offset: int
+    id: int
+    extended: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Features:
+    """What a back end can do and what it needs from a driver."""
+
+    interrupts: bool
+    dma_capacity: int | None
+    """The size of the largest DMA buffer, where DMA memory is scarce."""
+    read_needs_completion: bool
+    """Whether the host can read the card's DMA only after a write to a `completion` buffer."""
+    dma_write_block: int | None
+    """A host write to a DMA buffer may store the rest of an aligned block of this size too."""
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """The slot's link: `off`, `detect`, `training`, `stuck in configuration` or `up`."""
+
+    state: str
+    ltssm: int
+    generation: int
+    width: int
+
+
+@dataclass(frozen=True, slots=True)
+class Telemetry:
+    """The dock's supply. A board without a monitor reads zero, and old firmware has no `fault`."""
+
+    millivolts: int
+    milliamps: int
+    fault: bool | None
+
+
+@dataclass(frozen=True, slots=True)
+class Recoveries:
+    """How often each step of recovery has worked, and the latest one with what had gone wrong."""
+
+    by_step: dict[str, int]
+    last_step: str | None
+    last_cause: str | None
 
 
 @dataclass(frozen=True, slots=True)

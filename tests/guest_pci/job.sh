@@ -1,10 +1,10 @@
 #!/bin/bash
-# The guest's half of tools/checks/guest-pci.sh. Arguments: the tool and the two test binaries.
+# The guest's half of tools/checks/guest-pci.sh. Arguments: the tool, the two test binaries and Python.
 set -Eeuo pipefail
 tools/guest/require
 trap 'echo "failed at line $LINENO: $BASH_COMMAND" >&2' ERR
 
-tool=$1 conformance=$2 guest_pci=$3
+tool=$1 conformance=$2 guest_pci=$3 python=$4 root=$PWD
 nvme=0000:01:00.0 edu=0000:02:00.0 memory=0000:03:00.0
 cd "$(mktemp -d)"
 
@@ -54,6 +54,10 @@ for way in unbind=pci bind=vfio; do
     conforms "$scheme:$memory" USBPCI_TEST_SCRATCH_BAR=2
     commands_work -d "$scheme:$nvme"
 done
+
+step "the Python example takes an interrupt"
+prints $'back again\n10! = 3628800' \
+    env "PYTHONPATH=$root/target/guest-python" "$python" "$root/examples/edu.py" "vfio:$edu"
 
 for dialect in handles addresses; do
     step "conformance through a server that speaks $dialect"

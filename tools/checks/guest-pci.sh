@@ -10,6 +10,14 @@ test_binary() {
 conformance=$(test_binary conformance)
 guest_pci=$(test_binary guest_pci)
 
+# The Python package, for its example.
+CARGO_TARGET_DIR=$PWD/target cargo build --quiet --locked --manifest-path python/Cargo.toml
+package=target/guest-python/usbpci
+mkdir -p $package
+cp python/usbpci/*.py $package
+cp target/debug/lib_native.so $package/_native.abi3.so
+python=$(python3 -c 'import sys; print(sys.executable)')
+
 # Beside the usual cards: a switch with edu at 06:00.0 and a device of two functions at 07:00.
 switch=()
 for argument in \
@@ -25,4 +33,4 @@ for argument in \
 done
 
 exec tools/guest/run --pci --module vfio-pci --module vfio_iommu_type1 --timeout 400 "${switch[@]}" \
-    tests/guest_pci/job.sh "$PWD/target/debug/usbpci" "$conformance" "$guest_pci"
+    tests/guest_pci/job.sh "$PWD/target/debug/usbpci" "$conformance" "$guest_pci" "$python"

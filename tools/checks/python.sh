@@ -16,8 +16,8 @@ PATH=$work/venv/bin:$PATH
 pip install --quiet --disable-pip-version-check --requirement tools/requirements.txt .
 
 ruff check --no-cache .
-ruff format --no-cache --check python
-MYPYPATH=python mypy --cache-dir target/mypy --explicit-package-bases --exclude /tests/ python tools
+ruff format --no-cache --check python examples
+MYPYPATH=python mypy --cache-dir target/mypy --explicit-package-bases --exclude /tests/ python tools examples
 
 cd "$work"
 timeout 300 python -m mypy.stubtest --concise usbpci._native
