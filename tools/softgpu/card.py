@@ -20,9 +20,11 @@ VIDEO_MEMORY, DOORBELLS, REGISTERS = 0, 2, 5
 PREFETCHABLE_64 = 0xC
 WIDTHS = {"b": 1, "w": 2, "l": 4}
 EXPRESS = 0x40
+RING_ENABLE = 1
 ASK_FOR_LEVEL_COUNT, CLOCK_LEVELS = 0xFF, 2
 
 model: Any = importlib.import_module("test.mockgpu.am.amgpu")
+queues: Any = importlib.import_module("test.mockgpu.amd.amdgpu")
 BARS = {
     VIDEO_MEMORY: (model.VRAM_SIZE, PREFETCHABLE_64),
     DOORBELLS: (2 << 20, PREFETCHABLE_64),
@@ -47,6 +49,8 @@ class Card:
         self.gpu._sysmem_map.update((at, host_address + at) for at in range(0, RAM_SIZE, PAGE))
         blocks = self.gpu.mmio.blocks
         self.power_reply = next(it for it in blocks if isinstance(it, model.MockSMU))._c2pmsg_82
+        copy_engine = next(it for it in blocks if isinstance(it, model.MockSDMA))
+        self.copy_ring_control = copy_engine.reg("regSDMA0_QUEUE0_RB_CNTL")
         self.config = {
             ROOT_PORT: config_space(0x1B36, 0x000C, 0x060400, 4),
             UPSTREAM: config_space(0x1002, 0x1478, 0x060400, 5),
@@ -94,6 +98,11 @@ class Card:
             self.video_memory[at : at + len(data)] = data
         elif bar == REGISTERS:
             self.gpu.mmio[at // 4] = int.from_bytes(data, "little")
+            if at // 4 == self.copy_ring_control and not data[0] & RING_ENABLE:
+                # The model would keep running a ring that has been switched off.
+                self.gpu.queues[:] = [
+                    it for it in self.gpu.queues if not isinstance(it, queues.SDMAExecutor)
+                ]
         elif at % 8 == 4:
             self.ring()
 
@@ -121,9 +130,6 @@ class Card:
 
     def ring(self) -> None:
         """The model watches its write pointers in memory. It may see them only at a doorbell."""
-        # A queue that was set up again replaces the older one on the same ring.
-        rings = {ctypes.addressof(queue.queue.obj): queue for queue in self.gpu.queues}
-        self.gpu.queues[:] = rings.values()
         for queue in self.gpu.queues:
             queue.wptr = [self.write_pointers.setdefault(queue, queue.wptr)[0]]
         self.work()
