@@ -99,7 +99,7 @@ pub fn open_instant(py: Python<'_>) -> PyResult<Device> {
         let mut options = Options::default();
         options.layout_cache = None;
         let bridge = Bridge::open(Box::new(transport), options)?;
-        let device = crate::bridge::Bridge::new(bridge, None)?.into_device(None)?;
+        let device = crate::bridge::Bridge::new(bridge, None)?.into_device(None, false)?;
         time.is_up.store(true, Relaxed);
         Ok(device)
     })

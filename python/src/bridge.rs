@@ -59,9 +59,18 @@ impl Bridge {
     }
 
     /// A function that closes this bridge when it is closed.
-    pub fn into_device(self, function: Option<Address>) -> usbpci::Result<Device> {
-        let (device, family) = (self.bridge.get()?.device(function)?, self.family.clone());
-        Ok(Device::new(device, Some(self), family))
+    pub fn into_device(self, function: Option<Address>, as_is: bool) -> usbpci::Result<Device> {
+        self.function(function, as_is, self.family.clone())
+    }
+
+    fn function(
+        &self,
+        address: Option<Address>,
+        as_is: bool,
+        family: Arc<Family>,
+    ) -> usbpci::Result<Device> {
+        let open = if as_is { asm24::Bridge::device_as_is } else { asm24::Bridge::device };
+        Ok(Device::new(open(&*self.bridge.get()?, address)?, Some(self.clone()), family))
     }
 }
 
@@ -114,12 +123,10 @@ impl Bridge {
         records::functions(py, &self.bridge.with(py, up)?)
     }
 
-    #[pyo3(signature = (function = None))]
-    fn device(&self, py: Python<'_>, function: Option<&str>) -> PyResult<Device> {
+    #[pyo3(signature = (function = None, *, as_is = false))]
+    fn device(&self, py: Python<'_>, function: Option<&str>, as_is: bool) -> PyResult<Device> {
         let function = function.map(|text| parse(py, text)).transpose()?;
-        self.bridge.with(py, |bridge| {
-            Ok(Device::new(bridge.device(function)?, Some(self.clone()), self.family.branch()))
-        })
+        wait(py, || self.function(function, as_is, self.family.branch()))
     }
 
     fn restart(&self, py: Python<'_>) -> PyResult<()> {

@@ -1,40 +1,51 @@
 //! One PCI function.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 use usbpci::device::{Identity, Reset};
-use usbpci::pci::{self, CapabilityId};
-use usbpci::{Caching, DmaRequest, ErrorKind, PciDevice, PciDeviceExt};
+use usbpci::pci::{self, CapabilityId, LinkSpeed};
+use usbpci::{Caching, DmaRequest, ErrorKind, PciDevice, PciDeviceExt, bringup};
 
 use crate::batch::Batch;
 use crate::bridge::Bridge;
+use crate::bytes;
 use crate::dma::{self, DmaBuffer};
 use crate::held::{Family, Held};
 use crate::interrupts::{self, Interrupts};
 use crate::options::{self, Options};
-use crate::records::{self, Record};
+use crate::records::{self, Record, report};
 use crate::region::{Memory, Region};
 use crate::simulator::Simulator;
-use crate::wait::{invalid, record, wait};
+use crate::wait::{invalid, parse, record, seconds, wait};
+use crate::watch::Watch;
 
 const CONFIG_SIZE: u64 = 4096;
 
 #[pyfunction]
-#[pyo3(signature = (selector = None, **options))]
+#[pyo3(signature = (selector = None, *, as_is = false, **options))]
 pub fn open(
     py: Python<'_>,
     selector: Option<String>,
+    as_is: bool,
     options: Option<Options>,
 ) -> PyResult<Device> {
-    let target = options::target(py, selector, options)?;
+    let mut target = options::target(py, selector, options)?;
+    // Loading firmware would reset the card.
+    target.fast &= !as_is;
     wait(py, || {
         if !target.is_bridge() {
-            return Ok(Device::new(target.device()?, None, Arc::default()));
+            let device = if as_is { target.device_as_is() } else { target.device() };
+            return Ok(Device::new(device?, None, Arc::default()));
         }
-        Bridge::open(&target)?.into_device(target.function)
+        Bridge::open(&target)?.into_device(target.function, as_is)
     })
+}
+
+#[pyfunction]
+pub fn rom_images<'py>(rom: &Bound<'py, PyAny>) -> Record<'py> {
+    report(rom.py(), bytes::reading(rom, |rom| Ok(pci::rom_images(rom)))?)
 }
 
 #[pyclass(frozen, module = "usbpci")]
@@ -57,6 +68,14 @@ impl Device {
             bridge,
             family,
         }
+    }
+
+    fn with<R: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&dyn PciDevice) -> usbpci::Result<R> + Send,
+    ) -> PyResult<R> {
+        self.device.with(py, |device| work(&**device))
     }
 }
 
@@ -94,22 +113,25 @@ impl Device {
 
     #[getter]
     fn bars<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        records::bars(py, &self.device.with(py, |device| device.bars())?)
+        records::bars(py, &self.with(py, |device| device.bars())?)
     }
 
     #[getter]
     fn features<'py>(&self, py: Python<'py>) -> Record<'py> {
-        records::features(py, self.device.with(py, |device| Ok(device.features()))?)
+        records::features(py, self.with(py, |device| Ok(device.features()))?)
     }
 
     #[getter]
     fn capabilities<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let list: Vec<_> = self
-            .device
-            .with(py, |device| pci::capabilities(|at| device.read_config_u32(at)).collect())?;
+        let list: Vec<_> =
+            self.with(py, |device| pci::capabilities(|at| device.read_config_u32(at)).collect())?;
         let describe = |it: pci::Capability| match it.id {
-            CapabilityId::Standard(id) => record(py, "Capability", (it.offset, id, false)),
-            CapabilityId::Extended(id) => record(py, "Capability", (it.offset, id, true)),
+            CapabilityId::Standard(id) => {
+                record(py, "Capability", (it.offset, id, false, it.id.name()))
+            }
+            CapabilityId::Extended(id) => {
+                record(py, "Capability", (it.offset, id, true, it.id.name()))
+            }
         };
         list.into_iter().map(describe).collect()
     }
@@ -119,36 +141,108 @@ impl Device {
         self.bridge.as_ref()?.simulator.clone()
     }
 
+    fn upstream(&self, py: Python<'_>) -> PyResult<Option<Self>> {
+        let adopt = |port| Self::new(port, self.bridge.clone(), self.family.branch());
+        self.with(py, |device| Ok(device.upstream()?.map(adopt)))
+    }
+
+    fn read_register(&self, py: Python<'_>, register: &str) -> PyResult<u32> {
+        let register = parse(py, register)?;
+        self.with(py, |device| bringup::read_register(device, &register))
+    }
+
+    #[pyo3(signature = (register, value, *, mask = u32::MAX))]
+    fn write_register(
+        &self,
+        py: Python<'_>,
+        register: &str,
+        value: u32,
+        mask: u32,
+    ) -> PyResult<u32> {
+        let register = parse(py, register)?;
+        self.with(py, |device| bringup::write_register(device, &register, value, mask))
+    }
+
+    fn describe<'py>(&self, py: Python<'py>) -> Record<'py> {
+        let description = self.with(py, bringup::describe)?;
+        record(py, "Description", (description.to_string(), report(py, &description)?))
+    }
+
+    fn links<'py>(&self, py: Python<'py>) -> Record<'py> {
+        report(py, self.with(py, bringup::links)?)
+    }
+
+    fn set_link_speed<'py>(&self, py: Python<'py>, generation: u8) -> Record<'py> {
+        report(py, self.with(py, |device| bringup::set_link_speed(device, LinkSpeed(generation)))?)
+    }
+
+    fn retrain_link<'py>(&self, py: Python<'py>) -> Record<'py> {
+        report(py, self.with(py, bringup::retrain_link)?)
+    }
+
+    #[pyo3(signature = (*, clear = false))]
+    fn errors<'py>(&self, py: Python<'py>, clear: bool) -> Record<'py> {
+        report(py, self.with(py, if clear { bringup::clear_errors } else { bringup::errors })?)
+    }
+
+    fn read_rom<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        Ok(PyBytes::new(py, &self.with(py, |device| device.read_rom())?))
+    }
+
+    #[pyo3(signature = (bar, offset, value, *, mask = u64::MAX, width = 4, timeout = 1.0))]
+    fn wait_for(
+        this: &Bound<'_, Self>,
+        bar: u8,
+        offset: u64,
+        value: u64,
+        mask: u64,
+        width: u8,
+        timeout: f64,
+    ) -> PyResult<u64> {
+        let timeout = seconds(this.py(), timeout)?;
+        this.get().with(this.py(), |device| {
+            let region = device.map_bar(bar, Caching::Uncached)?;
+            bringup::wait_for(&region, (offset, width), (value, mask), &device.clock(), timeout)
+        })
+    }
+
+    fn watch(&self, py: Python<'_>, bar: u8, offset: u64, size: u64) -> PyResult<Watch> {
+        let watch = self.with(py, |device| {
+            bringup::Watch::new(&device.map_bar(bar, Caching::Uncached)?, offset, size)
+        })?;
+        Ok(Watch(self.family.hold(Mutex::new(watch))))
+    }
+
     fn is_bar_small(&self, py: Python<'_>, index: u8) -> PyResult<bool> {
-        self.device.with(py, |device| device.is_bar_small(index))
+        self.with(py, |device| device.is_bar_small(index))
     }
 
     fn peer_address(&self, py: Python<'_>, peer: &Self, index: u8) -> PyResult<Option<u64>> {
-        self.device.with(py, |device| device.peer_address(&**peer.device.get()?, index))
+        self.with(py, |device| device.peer_address(&**peer.device.get()?, index))
     }
 
     #[pyo3(signature = (kind = "msi", vectors = 1))]
     fn interrupts(&self, py: Python<'_>, kind: &str, vectors: u16) -> PyResult<Interrupts> {
         let kind = interrupts::kind(py, kind)?;
-        let enabled = self.device.with(py, |device| device.interrupts(kind, vectors))?;
+        let enabled = self.with(py, |device| device.interrupts(kind, vectors))?;
         Ok(Interrupts(self.family.hold(enabled)))
     }
 
     #[pyo3(signature = (index, *, write_combining = false))]
     fn map_bar(&self, py: Python<'_>, index: u8, write_combining: bool) -> PyResult<Region> {
         let caching = if write_combining { Caching::WriteCombining } else { Caching::Uncached };
-        let bar = self.device.with(py, |device| device.map_bar(index, caching))?;
+        let bar = self.with(py, |device| device.map_bar(index, caching))?;
         let sender = self.bridge.as_ref().filter(|_| write_combining).map(|it| it.sender.clone());
         let len = bar.len();
         Ok(Region::new(Memory::Bar(self.family.hold(bar), sender), len))
     }
 
     fn resize_bar(&self, py: Python<'_>, index: u8, size: u64) -> PyResult<()> {
-        self.device.with(py, |device| device.resize_bar(index, size))
+        self.with(py, |device| device.resize_bar(index, size))
     }
 
     fn set_bus_master(&self, py: Python<'_>, enabled: bool) -> PyResult<()> {
-        self.device.with(py, |device| device.set_bus_master(enabled))
+        self.with(py, |device| device.set_bus_master(enabled))
     }
 
     #[pyo3(signature = (size, usage = "bidirectional", *, align = 4096))]
@@ -160,19 +254,19 @@ impl Device {
         align: usize,
     ) -> PyResult<Bound<'py, DmaBuffer>> {
         let request = DmaRequest::new(size, dma::usage(py, usage)?).aligned(align);
-        let buffer = self.device.with(py, |device| device.alloc_dma(request))?;
+        let buffer = self.with(py, |device| device.alloc_dma(request))?;
         DmaBuffer::new(py, self.family.hold(buffer))
     }
 
     fn run<'py>(&self, mut batch: PyRefMut<'py, Batch>) -> PyResult<Vec<Bound<'py, PyBytes>>> {
         let py = batch.py();
         let steps = &mut batch.steps;
-        self.device.with(py, |device| device.run(steps))?;
+        self.with(py, |device| device.run(steps))?;
         Ok(batch.results(py))
     }
 
     fn flush(&self, py: Python<'_>) -> PyResult<()> {
-        self.device.with(py, |device| device.flush())
+        self.with(py, |device| device.flush())
     }
 
     #[pyo3(signature = (kind = "function"))]
@@ -184,7 +278,7 @@ impl Device {
                 return Err(invalid(py, format!("{kind:?} is no reset"), "choose function or bus"));
             }
         };
-        self.device.with(py, |device| device.reset(kind))
+        self.with(py, |device| device.reset(kind))
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<()> {

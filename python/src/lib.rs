@@ -19,6 +19,7 @@ mod records;
 mod region;
 mod simulator;
 mod wait;
+mod watch;
 
 #[pyo3::pymodule]
 mod _native {
@@ -32,7 +33,7 @@ mod _native {
     #[pymodule_export]
     use crate::copier::Copier;
     #[pymodule_export]
-    use crate::device::{Device, open};
+    use crate::device::{Device, open, rom_images};
     #[pymodule_export]
     use crate::dma::DmaBuffer;
     #[pymodule_export]
@@ -43,4 +44,6 @@ mod _native {
     use crate::region::Region;
     #[pymodule_export]
     use crate::simulator::Simulator;
+    #[pymodule_export]
+    use crate::watch::Watch;
 }

@@ -6,6 +6,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use usbpci::Target;
+use usbpci::pci::LinkSpeed;
 
 use crate::wait::{invalid, parse, seconds, wait};
 
@@ -37,13 +38,16 @@ pub fn target(
 fn apply(target: &mut Target, key: &str, value: &Bound<'_, PyAny>) -> PyResult<()> {
     let (py, options) = (value.py(), &mut target.options);
     match key {
-        "function" | "capture" | "link_timeout" | "gap" if value.is_none() => {}
+        "function" | "capture" | "link_timeout" | "gap" | "max_link_speed" if value.is_none() => {}
         "function" => target.function = Some(parse(py, &value.extract::<String>()?)?),
         "capture" => target.capture = Some(value.extract()?),
         "link_timeout" => options.link_timeout = seconds(py, value.extract()?)?,
         "gap" => options.gap = gap(py, value.extract()?)?,
         "field_requests" => options.field_requests = value.extract()?,
         "self_rearm" => options.self_rearm = value.extract()?,
+        "max_link_speed" => options.max_link_speed = Some(LinkSpeed(value.extract()?)),
+        "grow_bars" => options.grow_bars = value.extract()?,
+        "fast" => target.fast = value.extract()?,
         "interrupts" => options.interrupts = value.extract()?,
         "may_reset" => options.may_reset = value.extract()?,
         "detach_storage" => options.detach_storage = value.extract()?,

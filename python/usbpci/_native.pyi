@@ -8,8 +8,10 @@ from usbpci._types import (
     Bar,
     BridgeInfo,
     Capability,
+    Change,
     CopyCounters,
     Crossover,
+    Description,
     Features,
     Function,
     Link,
@@ -28,18 +30,21 @@ __all__ = [
     "Interrupts",
     "Region",
     "Simulator",
+    "Watch",
     "bridges",
     "doctor",
     "open",
     "open_bridge",
+    "rom_images",
     "selftest",
     "soak",
 ]
 
-def open(selector: str | None = None, **options: Unpack[Options]) -> Device:
+def open(selector: str | None = None, *, as_is: bool = False, **options: Unpack[Options]) -> Device:
     """Open a card, bringing it up if need be.
 
-    The default selector is `USBPCI_DEVICE`, or else the only bridge.
+    The default selector is `USBPCI_DEVICE`, or else the only bridge. `as_is` opens only its
+    configuration space, without bringing it up or repairing it.
     """
 
 def open_bridge(selector: str | None = None, **options: Unpack[Options]) -> Bridge:
@@ -72,6 +77,9 @@ def soak(
     `scratch` is a BAR of plain memory and an offset in it, from which 16 KiB may be overwritten.
     The result's `failure` is the error that ended the run early, or None.
     """
+
+def rom_images(rom: Buffer) -> list[dict[str, Any]]:
+    """The images in an expansion ROM: their `offset`, `size`, `kind`, IDs and more."""
 
 def bridges() -> list[BridgeInfo]:
     """The bridges that are attached. None is opened."""
@@ -115,6 +123,37 @@ class Device:
         """Map a memory BAR. Combine writes to memory only, never to registers or doorbells."""
     def resize_bar(self, index: int, size: int) -> None:
         """Give a resizable BAR a new size. BARs may move, so map them afterwards."""
+    def upstream(self) -> Device | None:
+        """The port above this function, for its configuration space, if the back end sees one."""
+    def read_register(self, register: str) -> int:
+        """Read configuration space by setpci's names, such as `"COMMAND"` or `"CAP_EXP+12.w"`."""
+    def write_register(self, register: str, value: int, *, mask: int = ...) -> int:
+        """Write the bits in `mask`, clearing no other status bit, and return what was written."""
+    def describe(self) -> Description:
+        """Decode the header and the capabilities."""
+    def links(self) -> list[dict[str, Any]]:
+        """Each link from the root down: `up`, `speed`, `width`, and its `port` and `device`."""
+    def set_link_speed(self, generation: int) -> dict[str, Any]:
+        """Retrain the card's link at this PCIe generation, and return it as `links` does."""
+    def retrain_link(self) -> dict[str, Any]:
+        """Retrain the card's link. The card keeps its state."""
+    def errors(self, *, clear: bool = False) -> list[dict[str, Any]]:
+        """The `errors` that each function from the root down has flagged; `clear` clears them."""
+    def read_rom(self) -> bytes:
+        """Read the expansion ROM, such as a GPU's video BIOS."""
+    def wait_for(
+        self,
+        bar: int,
+        offset: int,
+        value: int,
+        *,
+        mask: int = ...,
+        width: int = 4,
+        timeout: float = 1.0,
+    ) -> int:
+        """Read a register until its bits in `mask` equal `value`, and return that reading."""
+    def watch(self, bar: int, offset: int, size: int) -> Watch:
+        """Follow up to 1 MiB of a BAR: 8 bytes as one register, and any other size as dwords."""
     def is_bar_small(self, index: int) -> bool:
         """Whether a video-memory BAR shows only a window of the card's memory."""
     def peer_address(self, peer: Device, index: int) -> int | None:
@@ -198,6 +237,13 @@ class Interrupts:
     def close(self) -> None: ...
     def __enter__(self) -> Self: ...
     def __exit__(self, *_exception: object) -> None: ...
+
+@final
+class Watch:
+    """A range of a BAR, and what it last read."""
+
+    def changes(self) -> list[Change]:
+        """Read the range once. The first call gives every register."""
 
 @final
 class Batch:
@@ -293,7 +339,7 @@ class Bridge:
 
         A running card is left alone. `afresh` places the BARs anew, which voids all regions.
         """
-    def device(self, function: str | None = None) -> Device:
+    def device(self, function: str | None = None, *, as_is: bool = False) -> Device:
         """Open the card's main function or another, such as `"04:00.1"`. It closes alone."""
     def restart(self) -> None:
         """Restart the bridge and close it. A dock may stay away until its power is cycled."""

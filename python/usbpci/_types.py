@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from os import PathLike
-from typing import TypedDict
+from typing import Any, TypedDict
 
 
 class Options(TypedDict, total=False):
@@ -14,6 +14,12 @@ class Options(TypedDict, total=False):
     """How long bring-up waits for the link; 15 by default."""
     gap: float | None
     """A pause after each TLP request and write stream on the field firmware."""
+    fast: bool
+    """Run the usbpci firmware from RAM on a hooked dock, which resets the card."""
+    max_link_speed: int | None
+    """The highest PCIe generation that bring-up lets the slot run at."""
+    grow_bars: bool
+    """Whether bring-up resizes video memory to the most that fits; true by default."""
     field_requests: bool
     """Drive the usbpci firmware by the field firmware's requests alone."""
     self_rearm: bool
@@ -65,6 +71,37 @@ class Capability:
     offset: int
     id: int
     extended: bool
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Description:
+    """A function's registers: the `text` of `lspci -vvv`, and the same as `decoded` values."""
+
+    text: str
+    decoded: dict[str, Any]
+    """The `header`'s registers, and the `capabilities`, each with its `registers`."""
+
+    def field(self, register: str, name: str) -> Any:
+        """One field, such as `("LnkSta", "Width")`, from the first register that has it."""
+        sections = (section["registers"] for section in self.decoded["capabilities"])
+        for registers in (self.decoded["header"], *sections):
+            if name in registers.get(register, {}):
+                return registers[register][name]
+        raise KeyError((register, name))
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A register of `width` bytes that reads differently now. At first, `old` is None."""
+
+    offset: int
+    width: int
+    old: int | None
+    new: int
 
 
 @dataclass(frozen=True, slots=True)
