@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use crate::asm24::wire::identity::is_nameless_dock;
 use crate::native::Access;
 use crate::pci::Address;
 use crate::remote::Locator;
@@ -89,9 +90,14 @@ impl UsbMatch {
             |wanted: &Self| devices.iter().filter(|d| wanted.matches(d)).collect::<Vec<_>>();
         let (kind, problem, choices) = match among(self)[..] {
             [device] => return Ok(device),
-            [] if *self == Self::OnlyBridge => {
-                (ErrorKind::NotFound, "no bridge is attached", vec![])
-            }
+            [] if *self == Self::OnlyBridge => match devices.iter().find(|d| is_nameless_dock(d)) {
+                // Whoever opens it learns what is wrong with it.
+                Some(nameless) => return Ok(nameless),
+                None if cfg!(windows) => {
+                    (ErrorKind::NotFound, "no bridge is attached, or none has a driver", vec![])
+                }
+                None => (ErrorKind::NotFound, "no bridge is attached", vec![]),
+            },
             [] => (
                 ErrorKind::NotFound,
                 "no USB device matches the selector",
@@ -99,12 +105,12 @@ impl UsbMatch {
             ),
             _ => (ErrorKind::InvalidInput, "several bridges are attached", among(self)),
         };
-        let describe =
-            |d: &&DeviceInfo| format!("-d {} (serial \"{}\")", d.location, printable(&d.serial));
+        let describe = |d: &&DeviceInfo| {
+            format!("the selector {} (serial \"{}\")", d.location, printable(&d.serial))
+        };
         let advice = match choices.iter().map(describe).collect::<Vec<_>>().join(" or ") {
             none if none.is_empty() => {
-                "plug a dock in and run `usbpci doctor`, or try the simulator with -d sim:rx7900xtx"
-                    .into()
+                "plug a dock in and run `usbpci doctor`, or try the selector sim:rx7900xtx".into()
             }
             choices => format!("choose {choices}"),
         };
@@ -176,13 +182,21 @@ mod tests {
     }
 
     #[test]
+    fn a_dock_with_a_blank_name_is_found_if_there_is_no_other() {
+        let devices =
+            [DeviceInfo { product: String::new(), ..dock("usb:2-1", "") }, dock("usb:2-2", "")];
+        assert_eq!(pick("usb", &devices[..1]).unwrap(), "usb:2-1");
+        assert_eq!(pick("usb", &devices).unwrap(), "usb:2-2");
+    }
+
+    #[test]
     fn an_unclear_choice_lists_the_docks() {
         let devices = [dock("usb:2-1", "aa"), dock("usb:2-2", "b\x1b")];
         for selector in ["usb", "usb:cc"] {
             let advice = pick(selector, &devices).unwrap_err().advice().unwrap().to_owned();
             assert_eq!(
                 advice,
-                r#"choose -d usb:2-1 (serial "aa") or -d usb:2-2 (serial "b\u{1b}")"#
+                r#"choose the selector usb:2-1 (serial "aa") or the selector usb:2-2 (serial "b\u{1b}")"#
             );
         }
         assert_eq!(pick("usb", &[]).unwrap_err().kind(), ErrorKind::NotFound);

@@ -37,7 +37,10 @@ const PHRASES: &[(&str, &str)] = &[
     ("`SoakOptions::scratch`", "--scratch-bar"),
     ("`Options::field_requests` is set", "--field-requests was given"),
     ("`Options::self_rearm`", "--self-rearm"),
-    ("use the selector ", "add -d "),
+    ("`Options::link_timeout`", "--link-timeout"),
+    ("use the selector sim:", "add -d sim:"),
+    ("try the selector sim:", "try the simulator with -d sim:"),
+    ("the selector usb:", "-d usb:"),
 ];
 
 /// `text`, with a flag or command wherever it names a part of the library.

@@ -137,6 +137,22 @@ impl Context {
         Ok(target)
     }
 
+    /// The selected dock. For any other card, fails with what to do `at_server` and `instead`.
+    pub fn dock(&self, at_server: &str, instead: &str) -> Result<&Target> {
+        let target = self.target()?;
+        let (problem, advice) = match target.native() {
+            _ if target.is_bridge() => return Ok(target),
+            Some((address, _)) => {
+                (format!("{address} is in this machine, not in a dock"), instead.into())
+            }
+            None => (
+                "a served card's dock can be reached only on the server's machine".into(),
+                format!("{at_server}; from here, {instead}"),
+            ),
+        };
+        Err(usbpci::Error::new(Layer::Usb, ErrorKind::Unsupported, problem).advise(advice).into())
+    }
+
     /// The selected bridge, claimed. The card is not touched.
     pub fn bridge(&self) -> Result<Bridge> {
         self.claim(false, |transport, options| Bridge::open(transport, options.clone()))

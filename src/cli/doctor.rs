@@ -7,13 +7,16 @@ use serde_json::json;
 use usbpci::Target;
 use usbpci::health::{self, Finding, Status};
 
-use crate::context::{Context, UsageError};
+use crate::context::Context;
 use crate::files::Output;
 use crate::{advice, output};
 
 const NOT_IN_LSPCI: &str = "\
 The card will not appear in this system's own lspci or device manager, and no kernel driver will
 bind to it: the system sees only a USB device. `usbpci lspci` lists the card.";
+const ONLY_SERVED: &str = "\
+The dock itself cannot be seen from here. On the server's machine, `usbpci status` shows its link
+and supply beside the server.";
 
 /// Find out why a dock does not work, and what to do; leaves a running card alone
 #[derive(clap::Args)]
@@ -26,9 +29,6 @@ pub struct Args {
 
 pub fn run(context: &Context, args: Args) -> Result<()> {
     let target = context.target()?;
-    if !target.is_bridge() {
-        bail!(UsageError("doctor examines docks; give it a usb, sim: or redir: selector".into()));
-    }
     let report = args.report.as_deref().map(Output::create).transpose()?;
     let diagnosis = health::doctor(target, |finding| {
         if !context.args.json {
@@ -37,7 +37,8 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
     });
     if context.args.json || diagnosis.ok {
         let json = json!({ "ok": diagnosis.ok, "findings": diagnosis.findings });
-        context.print(&advice::in_json(json), format_args!("\n{NOT_IN_LSPCI}"))?;
+        let remark = if target.is_bridge() { NOT_IN_LSPCI } else { ONLY_SERVED };
+        context.print(&advice::in_json(json), format_args!("\n{remark}"))?;
     }
     if let Some(mut report) = report {
         report.append(format!("{:#}\n", advice::in_json(json!(diagnosis))).as_bytes())?;

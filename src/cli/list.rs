@@ -89,7 +89,7 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
     let functions = if native { native::scan()? } else { Vec::new() };
     let bridges = bridges(context)?;
     if bridges.is_empty() && functions.is_empty() && !context.args.json {
-        output::note("No bridge is attached. `usbpci doctor` helps to find out why.");
+        output::note("No bridge was found. `usbpci doctor` helps to find out why.");
         return Ok(());
     }
     let header = ["SELECTOR", "ID", "RUNS", "SPEED", "SERIAL", "PRODUCT"];

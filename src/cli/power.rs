@@ -25,6 +25,8 @@ enum State {
 }
 
 pub fn run(context: &Context, args: Args) -> Result<()> {
+    context
+        .dock("stop the server and run `usbpci power` there", "`usbpci reset` resets the card")?;
     let bridge = context.bridge()?;
     let switch_supply = |on| if args.atx { bridge.set_atx_supply(on) } else { Ok(()) };
     let link = match args.state {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use usbpci::health::{self, SoakLength, SoakOptions, SoakReport};
+use usbpci::health::{self, ErrorCounts, SoakLength, SoakOptions, SoakReport};
 
 use crate::context::{Context, number, seconds};
 
@@ -50,7 +50,9 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
     let report = health::soak(context.target()?, &bridge, &options, |_| {
         if INTERRUPTED.load(Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     })?;
-    context.print(&json!(report), describe(&report))?;
+    let mut json = json!(report);
+    json["warning"] = json!(report.errors.warning());
+    context.print(&json, describe(&report))?;
     report.failure.map_or(Ok(()), Err)?;
     let (corruptions, repeats) = (report.corruptions, report.repeated_side_effects.unwrap_or(0));
     ensure!(
@@ -63,13 +65,20 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
 
 fn describe(report: &SoakReport) -> String {
     let SoakReport { operations, failed_operations, corruptions, errors, .. } = report;
+    let ErrorCounts { usb_errors, transfers, .. } = errors;
+    let label = if report.modelled { " (modelled)" } else { "" };
     let mut lines = vec![
         format!("Operations   {operations}, of which {failed_operations} reported a failure"),
-        format!("USB errors   {} in {} transfers", errors.usb_errors, errors.transfers),
+        format!("Time         {:.1} s{label}", report.seconds),
+        format!(
+            "USB errors   {usb_errors} in {transfers} transfers, {:.0} an hour{label}",
+            report.errors_per_hour
+        ),
         format!("Recoveries   {}", errors.recoveries),
     ];
     lines.extend(errors.steps.iter().map(|(step, count)| format!("  {count} {step}")));
     lines.push(format!("Corruptions  {corruptions}"));
     lines.extend(report.repeated_side_effects.map(|n| format!("Repeated side effects  {n}")));
+    lines.extend(errors.warning().map(|warning| format!("\n{warning}")));
     lines.join("\n")
 }

@@ -1,66 +1,103 @@
 //! `usbpci status`
 
-use anyhow::Result;
-use serde_json::{Value, json};
-use usbpci::asm24::{Firmware, Monitor, Telemetry};
-use usbpci::health;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, bail};
+use serde_json::json;
+use usbpci::Target;
+use usbpci::asm24::Firmware;
+use usbpci::health::{Change, Finding, Reading, Watcher};
 use usbpci::text::printable;
 
 use crate::context::Context;
+use crate::output;
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Show the link, its speed and the supply; works while another process owns the bridge
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  usbpci status\n  watch usbpci status")]
-pub struct Args {}
-
-pub fn run(context: &Context, _: Args) -> Result<()> {
-    let transport = context.target()?.transport()?;
-    let info = transport.info().clone();
-    let (link, telemetry, counters) = match Firmware::of(&info) {
-        // It answers only its owner, so it may have to be taken from the storage driver.
-        Some(Firmware::Stock | Firmware::RomOrStock) => {
-            drop(transport);
-            (context.bridge()?.link()?, None, None)
-        }
-        _ => {
-            let mut monitor = Monitor::open(transport)?;
-            (monitor.link()?, monitor.telemetry()?, monitor.firmware_counters()?)
-        }
-    };
-    let firmware = Firmware::of(&info).expect("only bridges can be opened");
-
-    let mut json = health::describe(&info);
-    json["link"] = json!(link);
-    json["power"] = json!(telemetry);
-    let counts = counters.map(|counters| {
-        [
-            ("stalls", counters.stalls),
-            ("bad_packets", counters.bad_packets),
-            ("failed_lists", counters.failed_lists),
-            ("failed_requests", counters.failed_requests),
-            ("flagged_writes", counters.flagged_writes),
-            ("engine_resets", counters.engine_resets),
-        ]
-    });
-    let (location, product) = (printable(&info.location), printable(&info.product));
-    let mut text = format!(
-        "Bridge  {location}, {firmware} ({product})\nUSB     {}\nPCIe    {link}\nSupply  {}",
-        info.speed,
-        describe_supply(telemetry),
-    );
-    if let Some(counts) = counts {
-        json["firmware_counters"] = Value::from_iter(counts);
-        let words = counts.map(|(name, count)| format!("{count} {}", name.replace('_', " ")));
-        text += &format!("\nCounted {}", words.join(", "));
-    }
-    context.print(&json, text)
+#[command(after_help = "Examples:
+  usbpci status
+  usbpci status --check && ./train.sh
+  usbpci status --watch --json >> dock.log")]
+pub struct Args {
+    /// Keep running, and print a line with the time whenever something changes
+    #[arg(long)]
+    watch: bool,
+    /// Exit with 1 on a fault: no link, a low or faulty supply, or USB 2. Ends --watch at the first
+    #[arg(long)]
+    check: bool,
 }
 
-fn describe_supply(telemetry: Option<Telemetry>) -> String {
-    let Some(Telemetry { millivolts, milliamps, fault, .. }) = telemetry else {
-        return "not reported by this firmware".into();
-    };
-    let (volts, amps) = (f64::from(millivolts) / 1e3, f64::from(milliamps) / 1e3);
-    let warning = if fault == Some(true) { ", FAULT" } else { "" };
-    format!("{volts:.2} V, {amps:.2} A, {:.1} W{warning}", volts * amps)
+pub fn run(context: &Context, args: Args) -> Result<()> {
+    let target = context.dock(
+        "run `usbpci status` there, which works beside the server",
+        "`usbpci lspci -v` shows the card's link",
+    )?;
+    if args.watch {
+        return watch(context, target, args.check);
+    }
+    let reading = context.claim(false, |transport, options| {
+        drop(transport);
+        let mut target = target.clone();
+        target.options = options.clone();
+        Reading::take(&target)
+    })?;
+    let json = json!(reading);
+    let Reading { bridge, link, .. } = &reading;
+    let firmware = Firmware::of(bridge).expect("only bridges can be read");
+    let (location, product) = (printable(&bridge.location), printable(&bridge.product));
+    let mut lines = vec![
+        format!("Bridge  {location}, {firmware} ({product})"),
+        format!("USB     {}", bridge.speed),
+        format!("PCIe    {link}"),
+        format!("Supply  {}", reading.describe_supply()),
+    ];
+    if let Some(counts) = json["firmware_counters"].as_object() {
+        let words = counts.iter().map(|(name, n)| format!("{n} {}", name.replace('_', " ")));
+        lines.push(format!("Counted {}", Vec::from_iter(words).join(", ")));
+    }
+    context.print(&json, lines.join("\n"))?;
+    let faults = reading.faults();
+    faults.iter().for_each(output::note);
+    if args.check { require_none(&faults) } else { Ok(()) }
+}
+
+fn watch(context: &Context, target: &Target, check: bool) -> Result<()> {
+    let (mut watcher, mut known_faults) = (Watcher::new(target), Vec::new());
+    output::note("Watching the dock; Ctrl-C stops.");
+    loop {
+        let changes = watcher.look()?;
+        let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+        for change @ Change { event, summary, .. } in &changes {
+            let mut json = json!(change);
+            json["time"] = json!(time);
+            let text = format!("{time}  {event:8}  {}", printable(summary));
+            let line = if context.args.json { json.to_string() } else { text };
+            // A check matters more than a reader that has left.
+            if check { output::result(line) } else { output::line(line)? }
+        }
+        match changes.last() {
+            Some(Change { status: Some(reading), .. }) => {
+                let faults = reading.faults();
+                faults.iter().filter(|it| !known_faults.contains(&it.code)).for_each(output::note);
+                known_faults = faults.iter().map(|fault| fault.code).collect();
+                if check {
+                    require_none(&faults)?;
+                }
+            }
+            Some(Change { event, .. }) if check => bail!("status: the dock is {event}"),
+            _ => {}
+        }
+        std::thread::sleep(WATCH_INTERVAL);
+        #[cfg(feature = "sim")]
+        target.simulator().inspect(|simulator| simulator.clock().sleep(WATCH_INTERVAL));
+    }
+}
+
+fn require_none(faults: &[Finding]) -> Result<()> {
+    match faults.last() {
+        Some(Finding { summary, code, .. }) => bail!("status: {summary} ({code})"),
+        None => Ok(()),
+    }
 }

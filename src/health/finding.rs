@@ -6,6 +6,9 @@ use serde::Serialize;
 
 use crate::text::printable;
 
+pub(super) const TRY_ANOTHER_CABLE: &str =
+    "Try a shorter USB cable, and a port on the computer itself with no hub between.";
+
 /// How well a link of the chain works.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -57,10 +60,9 @@ impl Finding {
     }
 
     pub(super) fn from_error(step: &'static str, code: &'static str, error: &crate::Error) -> Self {
-        const LAST_RESORT: &str = "Remove all the dock's power and try another cable and port.";
         // The library's advice is often to come here.
         let advice = error.advice().filter(|advice| !advice.contains("usbpci doctor"));
-        Self::broken(step, code, error.message()).then(advice.unwrap_or(LAST_RESORT))
+        Self::broken(step, code, error.message()).then(advice.unwrap_or(TRY_ANOTHER_CABLE))
     }
 
     /// Adds a line to the remedy.

@@ -2,7 +2,8 @@
 //!
 //! [`doctor`] follows the chain from this machine to the card, [`selftest`] checks the driver's
 //! assumptions about the chip, and [`soak`] looks for rare faults. Each returns what it found,
-//! which serializes to the JSON that the tool prints.
+//! which serializes to the JSON that the tool prints. [`Reading`] and [`Watcher`] work beside the
+//! dock's owner, and [`ErrorCounts`] shows the owner how its cable is doing.
 //!
 //! ```
 //! let target = usbpci::Target::new("sim:rx7900xtx,supply=off")?;
@@ -17,14 +18,19 @@ mod doctor;
 mod finding;
 mod json;
 mod linux;
+mod reading;
 mod selftest;
 mod soak;
 mod survey;
 pub mod udev;
+mod vitals;
+mod watcher;
 
 pub use counts::ErrorCounts;
 pub use doctor::{Diagnosis, doctor};
 pub use finding::{Finding, Status};
 pub use json::describe;
+pub use reading::Reading;
 pub use selftest::{Check, Outcome, Permission, SelftestOptions, SelftestReport, selftest};
 pub use soak::{SoakLength, SoakOptions, SoakReport, soak};
+pub use watcher::{Change, Watcher};

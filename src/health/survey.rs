@@ -15,8 +15,8 @@ const HEADER: u16 = 0x0c;
 const BUS_NUMBERS: u16 = 0x18;
 /// Below the chip's two ports.
 pub const SLOT_BUS: u8 = 2;
-/// How long PCIe lets a function ask for retries after a reset.
-const READY_TIME: Duration = Duration::from_secs(1);
+/// How long a function may ask for retries after a reset, as in bring-up.
+const READY_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Serialize)]
 pub struct Hop {
@@ -110,7 +110,13 @@ impl Survey {
 
     /// Records a function and all behind it, and returns its header dword if it answers.
     fn function(&mut self, bridge: &Bridge, address: Address, last_bus: u8) -> Result<Option<u32>> {
-        let Some(id) = probe(bridge, address)? else { return Ok(None) };
+        let Some(answer) = probe(bridge, address)? else {
+            // Only a function that is there asks for retries.
+            let behind = self.hops.iter().rfind(|hop| hop.is_bridge).map(|hop| hop.address);
+            self.silences.push(Silence { address, behind, is_required: true });
+            return Ok(None);
+        };
+        let Some(id) = answer else { return Ok(None) };
         let read = |offset| bridge.read_config(address, offset);
         let (header, link) = (read(HEADER)?, pci::ExpressLink::read(read)?);
         let is_bridge = (header >> 16) & 0x7f == 1;
@@ -147,14 +153,13 @@ impl Survey {
     }
 }
 
-/// The IDs of the function at `address`, if one answers.
-fn probe(bridge: &Bridge, address: Address) -> Result<Option<u32>> {
-    let answer = bridge.clock().poll(READY_TIME, || match bridge.read_config(address, 0) {
+/// The IDs of the function at `address`, if there is one. `None` if it never gets ready.
+fn probe(bridge: &Bridge, address: Address) -> Result<Option<Option<u32>>> {
+    bridge.clock().poll(READY_TIME, || match bridge.read_config(address, 0) {
         Ok(id) => Ok(Some(Some(id).filter(|&id| !matches!(id as u16, 0 | u16::MAX)))),
         Err(error) if error.layer() != Layer::Pcie => Err(error),
         Err(error) if error.kind() == ErrorKind::LinkDown => Err(error),
         Err(error) if error.kind() == ErrorKind::Busy => Ok(None),
         Err(_) => Ok(Some(None)),
-    })?;
-    Ok(answer.flatten())
+    })
 }

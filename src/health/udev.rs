@@ -18,7 +18,7 @@ const ENCLOSURE: &str = "usbpci_access";
 
 type Id = (u16, u16);
 
-const ENCLOSURES: [Id; 7] = [
+const ENCLOSURES: [Id; 8] = [
     (0x174c, 0x2461),
     (0x174c, 0x2462),
     (0x174c, 0x2463),
@@ -26,6 +26,8 @@ const ENCLOSURES: [Id; 7] = [
     (0x174c, 0x2362),
     (0x174c, 0x2364),
     (0x0bc2, 0xaa1a),
+    // ADT-Link's UT3G, as it leaves the factory.
+    (0x2065, 0x2463),
 ];
 
 /// The user's choices.

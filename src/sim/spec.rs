@@ -58,6 +58,8 @@ pub(crate) enum Supply {
     Fault,
     /// On while the chip drives the ATX pin high.
     Atx,
+    /// On, but too weak for a card.
+    Sag,
 }
 
 /// What becomes of upload data that the host offers before the SRAM engine is armed for it.
@@ -202,8 +204,13 @@ fn dock(keys: &mut Keys, build: Build) -> Result<Dock> {
     let speeds = [("super+", Speed::SuperPlus), ("super", Speed::Super), ("high", Speed::High)];
     let links =
         [("normal", Training::Normal), ("slow", Training::Slow), ("stuck", Training::Stuck)];
-    let supplies =
-        [("on", Supply::On), ("off", Supply::Off), ("fault", Supply::Fault), ("atx", Supply::Atx)];
+    let supplies = [
+        ("on", Supply::On),
+        ("off", Supply::Off),
+        ("fault", Supply::Fault),
+        ("atx", Supply::Atx),
+        ("sag", Supply::Sag),
+    ];
     let early_data =
         [("unknown", EarlyData::Unknown), ("held", EarlyData::Held), ("lost", EarlyData::Lost)];
     // The April build trains no link on late silicon, so it comes on early silicon by default.

@@ -43,7 +43,7 @@ fn a_broken_link_ends_the_chain() {
     let tool = Tool::new();
     for (spec, code, words) in [
         ("rx9070,fw=rom", "rom", "firmware flash"),
-        ("rx9070,fw=stock", "stock", "--enclosures"),
+        ("rx9070,link=slow --link-timeout 0", "not-waited", "--link-timeout"),
         ("rx9070,driver=bound", "held-by-driver", "Unbind"),
         ("rx9070,supply=off", "no-supply", "12 V"),
         ("rx9070,supply=atx", "no-supply", "--atx"),
@@ -61,6 +61,11 @@ fn a_warning_does_not() {
     let tool = Tool::new();
     for (spec, code, words) in [
         ("rx9070,speed=high", "usb2", "USB 3 port"),
+        ("rx9070,speed=high", "usb2", "supply first and the USB cable last"),
+        ("rx9070,speed=high", "usb2", "short suspend"),
+        ("rx9070,fw=stock", "stock", "--enclosures"),
+        ("rx9070,supply=sag", "low-supply", "stronger supply"),
+        ("rx7900xtx,errors=5%", "usb-errors", "shorter USB cable"),
         ("rx9070,build=april", "old-firmware", "firmware flash"),
         ("rx9070,lanes=1", "narrow-link", "x1, though both ends have x2"),
         ("rx9070,gen=2", "slow-link", "Gen2, though both ends have Gen3"),
@@ -78,8 +83,10 @@ fn the_first_silent_hop_is_named() {
     let tool = Tool::new();
     for (functions, words) in [
         (function("00.0", 0x03_0000, 60_000), "02:00.0, does not answer, though 01:00.0"),
-        (switch.clone(), "04:00.0, does not answer, though 03:00.0"),
-        (switch + &function("00.0/00.0/00.0", 0x03_0000, 60_000), "04:00.0, does not answer"),
+        (
+            switch + &function("00.0/00.0/00.0", 0x03_0000, 60_000),
+            "04:00.0, does not answer, though 03:00.0",
+        ),
     ] {
         tool.write("card.toml", format!("name='mute'\n{functions}"));
         expect(&tool, "sim:card.toml", "broken", "silent-hop", words);
@@ -126,4 +133,51 @@ fn the_report_has_the_facts_even_when_a_link_is_broken() {
     assert_eq!(report["facts"]["bridge"]["vendor"], "3801");
     assert_eq!(report["facts"]["slot"]["link"]["ltssm"], 0x4c);
     assert!(tool.fails(1, "-d sim:rx9070 doctor --report no/such/file").contains("no/such/file"));
+}
+
+#[test]
+fn a_switch_with_nothing_behind_it_is_not_a_silent_card() {
+    let tool = Tool::new();
+    tool.write("switch.toml", include_str!("empty-switch.toml"));
+    expect(&tool, "sim:switch.toml", "broken", "empty-switch", "behind any of the switch's ports");
+}
+
+#[test]
+fn stock_firmware_does_not_end_the_chain() {
+    let tool = Tool::new();
+    let text = tool.ok("-d sim:rx7900xtx,fw=stock,speed=high doctor");
+    for words in ["USB 2", "usbpci reset bridge", "[1002:744c]"] {
+        assert!(text.contains(words), "{text}");
+    }
+    let held = problems(&tool, "sim:rx9070,fw=stock,driver=bound").pop().unwrap();
+    assert!(held["code"] == "held-by-driver" && held.to_string().contains("--detach"), "{held}");
+    tool.ok("-d sim:rx9070,fw=stock,driver=bound --detach doctor");
+    assert_eq!(problems(&tool, "sim:empty,fw=stock").pop().unwrap()["code"], "empty-slot");
+}
+
+#[test]
+fn a_dock_whose_name_is_blank_is_still_a_dock() {
+    let image = include_bytes!("../../firmware/usbpci.bin");
+    let len = u32::from_le_bytes(*image.first_chunk().unwrap()) as usize;
+    let mut code = image[4..4 + len].to_vec();
+    while let Some(name) = code.windows(7).position(|bytes| bytes == b"custom ") {
+        code[name] = 0;
+    }
+    let sum = code.iter().fold(0u8, |sum, &byte| sum.wrapping_add(byte));
+    let crc = crc32fast::hash(&code).to_le_bytes();
+    let tool = Tool::new();
+    tool.write("blank.bin", [&image[..4], &code, &[0xa5, sum], &crc].concat());
+    expect(&tool, "sim:rx9070,fw=blank.bin", "broken", "no-name", "name cannot be read");
+    assert!(tool.fails(1, "-d sim:rx9070,fw=blank.bin up").contains("name cannot be read"));
+}
+
+#[test]
+fn errors_are_counted_under_a_running_card_and_before_a_broken_link() {
+    let served = Served::new("rx9070");
+    served.owner().up().unwrap();
+    served.dock.sim.inject_after(600, usbpci::sim::Mishap::Failed);
+    expect(&served.tool, "redir:dock", "warning", "usb-errors", "(0.10%), with 1 recoveries");
+    let codes =
+        problems(&served.tool, "sim:empty,errors=5%").into_iter().map(|it| it["code"].clone());
+    assert_eq!(Vec::from_iter(codes), ["usb-errors", "empty-slot"]);
 }

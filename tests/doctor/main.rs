@@ -7,8 +7,10 @@
 mod diagnoses;
 mod output;
 mod plugging;
+mod running;
 mod selftest;
 mod served;
+mod status;
 #[path = "../support/mod.rs"]
 mod support;
 mod udev;

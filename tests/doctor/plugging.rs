@@ -1,35 +1,19 @@
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc;
 use std::thread;
-use std::time::Duration;
 
 use serde_json::Value;
 use usbpci::Caching;
 
+use crate::running::Running;
 use crate::served::Served;
 use crate::support::noise;
-
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
 
 #[test]
 fn watch_prints_a_line_of_json_for_each_plugging() {
     let served = Served::new("rx9070");
-    let mut command = served.tool.command("-d redir:dock list --watch --json");
-    let mut watcher =
-        Running(command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
-    let mut lines = BufReader::new(watcher.0.stdout.take().unwrap()).lines();
-    let (sender, receiver) = mpsc::channel();
-    thread::spawn(move || lines.try_for_each(|line| sender.send(line.unwrap())));
+    let watcher = Running::start(&served.tool, "-d redir:dock list --watch --json");
     let expect = |event: &str| {
-        let line = receiver.recv_timeout(Duration::from_secs(30)).unwrap();
+        let line = watcher.line();
         let json: Value = serde_json::from_str(&line).unwrap();
         assert!(json["event"] == event && json["vendor"] == "3801", "{line}");
     };

@@ -23,6 +23,7 @@ fn options_add_their_lines_once() {
     assert!(rule.contains("\nGROUP=\"gpu\"\n") && !rule.contains("plugdev"));
     assert_eq!(rule.matches(r#"ATTR{idVendor}=="12ab", ATTR{idProduct}=="0001", GOTO"#).count(), 1);
     let enclosure = r#"ATTR{idVendor}=="174c", ATTR{idProduct}=="2463", GOTO"#;
+    assert!(rule.contains(r#"ATTR{idVendor}=="2065", ATTR{idProduct}=="2463", GOTO"#));
     assert!(rule.contains(enclosure) && !SHIPPED.contains(enclosure));
 }
 

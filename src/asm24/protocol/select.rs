@@ -7,7 +7,7 @@ use super::lists::Lists;
 use super::scsi::Scsi;
 use super::stock::{self, Stock};
 use crate::asm24::options::Options;
-use crate::asm24::wire::identity::Firmware;
+use crate::asm24::wire::identity::{Firmware, is_nameless_dock};
 use crate::text::printable;
 use crate::usb::Port;
 use crate::{Error, Layer, Result};
@@ -16,6 +16,11 @@ use crate::{Error, Layer, Result};
 pub(crate) fn firmware_at(port: &Port) -> Result<Firmware> {
     let info = port.info();
     Firmware::of(info).ok_or_else(|| {
+        if is_nameless_dock(info) {
+            let message =
+                format!("{} has a dock's IDs, but its name cannot be read", info.location);
+            return Error::unsupported(Layer::Bridge, message).advise("run `usbpci doctor`");
+        }
         let message =
             format!("{} (\"{}\") is no ASM24xx bridge", info.location, printable(&info.product));
         Error::unsupported(Layer::Bridge, message).advise("`usbpci list` shows the bridges")

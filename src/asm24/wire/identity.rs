@@ -90,11 +90,23 @@ impl fmt::Display for Firmware {
 /// by hand.
 pub fn identify(device: &DeviceInfo) -> Option<Firmware> {
     let ids = (device.vendor_id, device.product_id);
-    let known = matches!(ids, (0x174c, 0x2461..=0x2464) | (0xadd1, 1 | 2 | 0xb007) | (0x3801, 1))
+    let known = matches!(ids, (0x174c, 0x2461..=0x2464) | (0x2065, 0x2463))
+        || is_dock(ids)
         || is_asm236x(ids)
         || device.manufacturer == "tiny"
         || ["AS2462", "AS2360", "ASM246", "ASM236"].iter().any(|n| device.product.starts_with(n));
     Firmware::of(device).filter(|_| known)
+}
+
+/// Whether `device` has a dock's IDs but a blank name, so that its firmware cannot be told.
+pub(crate) fn is_nameless_dock(device: &DeviceInfo) -> bool {
+    is_dock((device.vendor_id, device.product_id))
+        && device.interface_class == VENDOR_SPECIFIC
+        && device.product.trim_matches([' ', '\0']).is_empty()
+}
+
+fn is_dock(ids: (u16, u16)) -> bool {
+    matches!(ids, (0xadd1, 1 | 2 | 0xb007) | (0x3801, 1))
 }
 
 fn is_asm236x(ids: (u16, u16)) -> bool {
@@ -133,6 +145,7 @@ mod tests {
             ((0xadd1, 0x0001), enclosure, 0x08, false, Rom),
             ((0x174c, 0x2463), "ASM246X", 0x08, true, Stock),
             ((0xadd1, 0x0001), enclosure, 0x08, true, Stock),
+            ((0x2065, 0x2463), "UT3G", 0x08, true, Stock),
             ((0xadd1, 0x0001), "custom v0.1", 0xff, false, Field),
             ((0x3801, 0x0001), "custom ed4e39b7-CLEAN", 0xff, false, Field),
             ((0x3801, 0x0001), "a86b682f-DIRTY", 0xff, false, Field),

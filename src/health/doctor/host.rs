@@ -19,6 +19,8 @@ const MASS_STORAGE: u8 = 0x08;
 pub struct Surroundings {
     /// Unknown except on Linux.
     pub has_usb: Option<bool>,
+    /// Windows may not list a device that has no driver.
+    pub hides_driverless: bool,
     pub bridges: usize,
     /// USB disks, any of which may be a bridge under its maker's IDs.
     pub disks: Vec<String>,
@@ -44,6 +46,7 @@ impl Surroundings {
         let is_linux = root.join("sys/bus").exists();
         Self {
             has_usb: is_linux.then(|| !entries(root.join(USB_DEVICES)).is_empty()),
+            hides_driverless: cfg!(windows),
             bridges: bridges.len(),
             disks: disks.collect(),
             tunnels,

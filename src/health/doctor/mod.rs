@@ -5,6 +5,7 @@
 
 mod host;
 mod judge;
+mod served;
 mod slot;
 #[cfg(all(test, unix))]
 mod tests;
@@ -14,14 +15,19 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::counts::ErrorCounts;
 use super::finding::{Finding, Status};
 use super::json::{describe, system};
 use super::linux::Node;
 use super::survey::Survey;
-use crate::asm24::Firmware;
-use crate::{ErrorKind, Target, usb};
+use super::vitals;
+use crate::asm24::{Bridge, Firmware, Options};
+use crate::{ErrorKind, Layer, Target, usb};
 use host::{Access, Holder, Surroundings};
 use slot::Slot;
+
+/// Enough to see a cable that spoils one transfer in a few hundred.
+const CABLE_TRANSFERS: u64 = 1000;
 
 /// What [`doctor`] found.
 #[derive(Clone, Debug, Serialize)]
@@ -47,10 +53,13 @@ impl Diagnosis {
 /// Finds out why a dock does not work, and shows `on_finding` each finding as it comes.
 ///
 /// It claims the bridge, so close it first. It never switches the slot, and brings up only a card
-/// that no driver has enabled.
+/// that no driver has enabled. Of a served card it checks only the server and the card.
 pub fn doctor(target: &Target, mut on_finding: impl FnMut(&Finding)) -> Diagnosis {
     let mut chain = Chain { findings: Vec::new(), facts: json!({}), on_finding: &mut on_finding };
-    let ok = chain.follow(target, Path::new("/")).is_ok();
+    let ok = match target.is_bridge() {
+        true => chain.follow(target, Path::new("/")).is_ok(),
+        false => served::examine(target).into_iter().try_for_each(|it| chain.add(it)).is_ok(),
+    };
     Diagnosis { ok, findings: chain.findings, system: system(target), facts: chain.facts }
 }
 
@@ -61,10 +70,14 @@ struct Chain<'a> {
 }
 
 impl Chain<'_> {
+    fn record(&mut self, finding: Finding) {
+        (self.on_finding)(&finding);
+        self.findings.push(finding);
+    }
+
     /// Gives the finding back as an error if the chain ends at it.
     fn add(&mut self, finding: Finding) -> Result<(), Finding> {
-        (self.on_finding)(&finding);
-        self.findings.push(finding.clone());
+        self.record(finding.clone());
         if finding.status == Status::Broken { Err(finding) } else { Ok(()) }
     }
 
@@ -94,6 +107,7 @@ impl Chain<'_> {
         self.facts["bridge"] = json!(firmware.map(|_| describe(&device)));
         self.add(judge::dock::device(&device))?;
         self.add(judge::dock::firmware(&device, firmware))?;
+        self.add(vitals::usb_speed(&device))?;
 
         let node = Node::gather(root, &device);
         self.facts["node"] = json!(node);
@@ -107,8 +121,15 @@ impl Chain<'_> {
         })?;
         self.add(judge::host::access(node.as_ref()))?;
 
-        let claimed = crate::asm24::Bridge::open(transport, target.options.clone());
+        let claimed = Bridge::open(transport, target.options.clone());
         let bridge = self.step(claimed, |facts, error| match error.kind() {
+            ErrorKind::Unsupported if error.layer() == Layer::Bridge => {
+                Finding::from_error("firmware", "rom-or-stock", error)
+            }
+            // The driver's own advice never takes away a disk that is in use.
+            ErrorKind::Busy | ErrorKind::Unsupported if vitals::is_disk(&device) => {
+                Finding::from_error("interface", "held-by-driver", error)
+            }
             ErrorKind::Busy => {
                 let holder = node.as_ref().map(|node| Holder::gather(root, node));
                 facts["holder"] = json!(holder);
@@ -117,18 +138,51 @@ impl Chain<'_> {
             _ => Finding::from_error("interface", "bridge-silent", error),
         })?;
         self.add(Finding::ok("interface", "no driver or other process holds it"))?;
-        self.add(judge::dock::usb_speed(&device))?;
 
-        let silent =
-            |step| move |_: &mut _, error: &_| Finding::from_error(step, "bridge-silent", error);
-        let slot = self.step(Slot::gather(&bridge, &target.options), silent("power"))?;
-        self.facts["slot"] = json!(slot);
-        self.add(judge::dock::power(&slot))?;
-        self.add(judge::dock::link(&slot))?;
-
-        let survey = self.step(Survey::take_whole(&bridge), silent("card"))?;
-        self.facts["bus"] = json!(survey);
-        judge::dock::link_quality(&slot, &survey).into_iter().try_for_each(|f| self.add(f))?;
-        self.add(judge::dock::card(&survey))
+        // Opening stock firmware tries commands that may be refused, which counts as errors.
+        let at_open = ErrorCounts::of(&bridge);
+        let last = self.follow_slot(&bridge, &target.options).unwrap_or_else(|(step, error)| {
+            self.facts["error"] = error.to_string().into();
+            Finding::from_error(step, "bridge-silent", &error)
+        });
+        if last.code != "bridge-silent" {
+            _ = exercise_cable(&bridge);
+        }
+        let counts = ErrorCounts::of(&bridge).since(&at_open);
+        self.facts["errors"] = json!(counts);
+        let sound = || Finding::ok("cable", "no USB transfer failed");
+        self.add(counts.warning().unwrap_or_else(sound))?;
+        self.add(last)
     }
+
+    /// Goes from the supply to the card. Returns the last finding, broken or not, without adding it.
+    fn follow_slot(
+        &mut self,
+        bridge: &Bridge,
+        options: &Options,
+    ) -> Result<Finding, (&'static str, crate::Error)> {
+        let slot = Slot::gather(bridge, options).map_err(|error| ("power", error))?;
+        self.facts["slot"] = json!(slot);
+        let link = judge::dock::link(&slot, options.link_timeout);
+        for finding in [vitals::power(&slot.link, slot.supply), link] {
+            if finding.status == Status::Broken {
+                return Ok(finding);
+            }
+            self.record(finding);
+        }
+        let survey = Survey::take_whole(bridge).map_err(|error| ("card", error))?;
+        self.facts["bus"] = json!(survey);
+        judge::dock::link_quality(&slot, &survey).into_iter().for_each(|it| self.record(it));
+        Ok(judge::dock::card(&survey))
+    }
+}
+
+/// Adds harmless reads to the few that a running card needs.
+fn exercise_cable(bridge: &Bridge) -> crate::Result<()> {
+    // A bad cable is slow, and ten errors show it well enough.
+    let errors = bridge.counters().errors;
+    while bridge.counters().transfers < CABLE_TRANSFERS && bridge.counters().errors < errors + 10 {
+        bridge.link()?;
+    }
+    Ok(())
 }

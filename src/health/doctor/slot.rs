@@ -9,8 +9,8 @@ use crate::asm24::{Bank, Bridge, Link, LinkState, Options, Telemetry};
 
 /// A bit for each of the four lanes that the firmware has switched off.
 const LANE_DISABLE: u16 = 0xb431;
-/// A powered card is detected within a fraction of this.
-const DETECT_TIME: Duration = Duration::from_secs(1);
+/// A card is detected well within this, even while the firmware is still starting the slot.
+pub const DETECT_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Serialize)]
 pub struct Slot {

@@ -112,6 +112,13 @@ fn nothing_attached() {
 }
 
 #[test]
+fn windows_may_hide_a_dock_that_has_no_driver() {
+    let nothing = Surroundings::gather(Machine::new().root(), &[]);
+    let around = Surroundings { hides_driverless: true, ..nothing };
+    expect(judge::host::absence(&around, &error()), "not-attached", "WinUSB");
+}
+
+#[test]
 fn a_usb4_tunnel_shows_as_a_router() {
     let machine = Machine::new();
     let router = |name: &str, vendor| {
@@ -225,7 +232,7 @@ fn firmware_that_the_simulator_lacks() {
     for (id, product, class, code) in [
         ((0xadd1, 1), "usb", 0xff, "too-old"),
         ((0xadd1, 0xb007), "bootstub", 0xff, "bootstub"),
-        ((0xadd1, 1), "Enclosure", 0x08, "rom-or-stock"),
+        ((0x3801, 1), "", 0xff, "no-name"),
         ((0x174c, 0x2362), "ASM236x series", 0x08, "asm236x"),
         ((0x046d, 1), "Mouse", 0x03, "not-a-bridge"),
     ] {

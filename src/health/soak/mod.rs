@@ -63,6 +63,12 @@ pub struct SoakReport {
     pub reported_losses: u64,
     /// The time of the slowest operation.
     pub longest_ms: u64,
+    /// How long the run took, with bringing the card up.
+    pub seconds: f64,
+    /// The USB errors, scaled to an hour of such work.
+    pub errors_per_hour: f64,
+    /// Whether these times come from the simulator's model.
+    pub modelled: bool,
     /// The errors and recoveries on the way.
     #[serde(flatten)]
     pub errors: ErrorCounts,
@@ -89,6 +95,8 @@ pub fn soak(
     options: &SoakOptions,
     mut before_each: impl FnMut(u64) -> ControlFlow<()>,
 ) -> Result<SoakReport> {
+    let (earlier, clock) = (ErrorCounts::of(bridge), bridge.clock());
+    let start = clock.now();
     bridge.up()?;
     let started = Instant::now();
     let goes_on = |done| match options.length {
@@ -103,6 +111,8 @@ pub fn soak(
         outcome => outcome.err(),
     };
     let Findings { corruptions, repeats, reported_losses } = tally.findings;
+    let errors = ErrorCounts::of(bridge).since(&earlier);
+    let seconds = (clock.now() - start).as_secs_f64();
     Ok(SoakReport {
         operations: tally.operations,
         failed_operations: tally.failed,
@@ -110,7 +120,10 @@ pub fn soak(
         repeated_side_effects: Watch::is_possible(target).then_some(repeats),
         reported_losses,
         longest_ms: tally.longest.as_millis() as u64,
-        errors: ErrorCounts::of(bridge),
+        seconds,
+        errors_per_hour: errors.usb_errors as f64 * 3600.0 / seconds.max(f64::EPSILON),
+        modelled: clock.is_modelled(),
+        errors,
         failure,
     })
 }

@@ -72,7 +72,7 @@ impl Chip {
 
     pub(super) fn is_supply_on(&self) -> bool {
         match self.dock.supply {
-            Supply::On => true,
+            Supply::On | Supply::Sag => true,
             Supply::Off | Supply::Fault => false,
             Supply::Atx => self.memory.get(ATX_PIN_MODE) == DRIVE_HIGH,
         }

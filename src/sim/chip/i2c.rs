@@ -2,7 +2,8 @@
 
 use super::regs::*;
 use super::{Chip, Event};
-use crate::sim::timing::I2C_TRANSACTION;
+use crate::sim::spec::Supply;
+use crate::sim::timing::{I2C_TRANSACTION, MILLISECOND};
 
 const MONITOR_ADDRESS: u8 = 0x45;
 const DEFAULT_CONFIGURATION: u16 = 0x4127;
@@ -64,6 +65,10 @@ impl Chip {
         let (millivolts, milliamps) = match self.is_supply_on() {
             false => (50, 0),
             true if !self.fabric.has_card() => (13_700, 0),
+            // Made up: the load changes each second, and the card keeps working.
+            true if self.is_slot_powered() && self.dock.supply == Supply::Sag => {
+                [(10_800, 8_050), (9_900, 12_000)][(self.now / (1000 * MILLISECOND) % 2) as usize]
+            }
             true if self.is_slot_powered() => (13_700, 6_350),
             true => (13_700, 36),
         };

@@ -1,7 +1,10 @@
 //! Diagnoses of the dock, from its firmware down to the card.
 
-use crate::asm24::{Firmware, LinkState, Telemetry};
-use crate::health::doctor::slot::Slot;
+use std::time::Duration;
+
+use crate::asm24::wire::identity::is_nameless_dock;
+use crate::asm24::{Firmware, LinkState};
+use crate::health::doctor::slot::{DETECT_TIME, Slot};
 use crate::health::finding::Finding;
 use crate::health::survey::{SLOT_BUS, Silence, Survey};
 use crate::pci::names;
@@ -10,8 +13,8 @@ use crate::usb::DeviceInfo;
 const FLASH: &str = "Write a dock firmware with `usbpci firmware flash FILE`.";
 const RESEAT: &str = "Switch everything off, reseat the card and check its power cables.";
 const RESTART: &str = "Run `usbpci power off`, then `usbpci up`.";
-/// Below this, a 12 V supply is not doing its job. Exactly zero is what no monitor reads.
-const LOWEST_MILLIVOLTS: u16 = 9000;
+/// A cold GPU has been seen to train for 9 s.
+const LONGEST_TRAINING: Duration = Duration::from_secs(10);
 /// The chip offers Gen4, but no dock is known to have trained at it.
 const BEST_GENERATION: u8 = 3;
 
@@ -22,7 +25,24 @@ pub fn device(device: &DeviceInfo) -> Finding {
 
 pub fn firmware(device: &DeviceInfo, firmware: Option<Firmware>) -> Finding {
     let broken = |code, summary: &str| Finding::broken("firmware", code, summary);
+    let disk = |code, summary: &str| {
+        Finding::warning("firmware", code, summary)
+            .then("Stock firmware reaches the card's registers only slowly, and has no DMA.")
+            .then(FLASH)
+            .then("On Linux, that may need `usbpci udev install --enclosures` first.")
+    };
     match firmware {
+        None if is_nameless_dock(device) => {
+            broken("no-name", "the IDs are a dock's, but its name cannot be read")
+                .then("Only the name tells which firmware runs. Plug the USB cable in again.")
+                .then(
+                    "On Windows, first bind the WinUSB driver to the dock, for example with Zadig.",
+                )
+                .then(
+                    "If the name stays blank, reach the ROM with `usbpci firmware recover --ftdi`.",
+                )
+                .then(FLASH)
+        }
         None => broken("not-a-bridge", "this device is no ASM24xx bridge")
             .then("`usbpci list` shows the bridges."),
         Some(Firmware::Rom) => {
@@ -32,17 +52,9 @@ pub fn firmware(device: &DeviceInfo, firmware: Option<Firmware>) -> Finding {
             broken("bootstub", "the bootstub runs and is waiting for an image")
                 .then("Finish the update with the tool that began it, or remove the dock's power.")
         }
-        // Going on would take a disk from the system and share the TLP engine with its firmware.
-        Some(Firmware::Stock) => broken(
-            "stock",
-            "stock firmware runs, which makes the dock a disk",
-        )
-        .then("`usbpci --detach up` reaches the card's registers as it is: slowly, with no DMA.")
-        .then(FLASH)
-        .then("On Linux, either may need `usbpci udev install --enclosures` first."),
+        Some(Firmware::Stock) => disk("stock", "stock firmware runs, which makes the dock a disk"),
         Some(Firmware::RomOrStock) => {
-            broken("rom-or-stock", "the dock is a disk: its boot ROM or stock firmware runs")
-                .then(FLASH)
+            disk("rom-or-stock", "the dock is a disk: its boot ROM or stock firmware runs")
         }
         Some(Firmware::Outdated) => {
             broken("too-old", "the firmware is from before April 2026 and speaks another protocol")
@@ -59,44 +71,16 @@ pub fn firmware(device: &DeviceInfo, firmware: Option<Firmware>) -> Finding {
     }
 }
 
-pub fn usb_speed(device: &DeviceInfo) -> Finding {
-    if device.speed.is_super() {
-        return Finding::ok("usb", device.speed.to_string());
-    }
-    Finding::warning("usb", "usb2", format!("{}, so DMA is about ten times slower", device.speed))
-        .then("Use a USB 3 port and cable with no USB 2 hub between.")
-        .then("Then remove all the dock's power: only that is known to bring USB 3 back.")
-}
-
-pub fn power(slot: &Slot) -> Finding {
-    let volts = |supply: Telemetry| format!("{:.1} V", f64::from(supply.millivolts) / 1e3);
-    match (slot.link.state, slot.supply) {
-        (state, Some(supply @ Telemetry { fault: Some(true), .. })) => {
-            let report = if state == LinkState::Up { Finding::warning } else { Finding::broken };
-            let summary = format!("the supply signals a fault, at {}", volts(supply));
-            report("power", "supply-fault", summary)
-                .then("Switch off, and check the supply's rating, its cables and the card.")
-        }
-        (LinkState::Off, _) => Finding::broken("power", "slot-off", "the slot is switched off")
-            .then("Run `usbpci power on`, with --atx if the dock switches an ATX supply."),
-        (LinkState::Detect, Some(supply))
-            if (1..LOWEST_MILLIVOLTS).contains(&supply.millivolts) =>
-        {
-            let summary = format!("the slot has no power: the 12 V supply reads {}", volts(supply));
-            Finding::broken("power", "no-supply", summary).then(
-                "Connect it and switch it on; for an ATX supply, run `usbpci power on --atx`.",
-            )
-        }
-        (_, Some(supply)) if supply.millivolts > 0 => {
-            Finding::ok("power", format!("the slot is on, and the supply reads {}", volts(supply)))
-        }
-        _ => Finding::ok("power", "the slot is on; the supply is not measured"),
-    }
-}
-
-pub fn link(Slot { link, supply, .. }: &Slot) -> Finding {
+/// `timeout` is the time that the link was given.
+pub fn link(Slot { link, supply, .. }: &Slot, timeout: Duration) -> Finding {
+    let needed = if link.state == LinkState::Detect { DETECT_TIME } else { LONGEST_TRAINING };
     match link.state {
         LinkState::Up => Finding::ok("link", link.to_string()),
+        _ if timeout < needed => {
+            let summary = format!("it is not up yet, and was given only {timeout:?}: {link}");
+            Finding::broken("link", "not-waited", summary)
+                .then("A sound card can take 9 s. Raise `Options::link_timeout`, or leave it out.")
+        }
         LinkState::Detect => {
             let finding = Finding::broken("link", "empty-slot", "no card is detected in the slot");
             match supply.is_some_and(|supply| supply.millivolts > 0) {
@@ -117,6 +101,10 @@ pub fn link(Slot { link, supply, .. }: &Slot) -> Finding {
 pub fn link_quality(slot: &Slot, survey: &Survey) -> Vec<Finding> {
     let card = survey.hops.iter().find(|hop| hop.address.bus == SLOT_BUS);
     let Some((generation, width)) = card.and_then(|card| card.capable_of) else { return vec![] };
+    // Stock firmware may not tell how the link runs.
+    if slot.link.width == 0 {
+        return vec![];
+    }
     let (generation, width) = (generation.min(BEST_GENERATION), width.min(slot.enabled_lanes));
     let narrow = (slot.link.width < width).then(|| {
         let summary = format!("it runs at x{}, though both ends have x{width}", slot.link.width);
@@ -134,9 +122,15 @@ pub fn link_quality(slot: &Slot, survey: &Survey) -> Vec<Finding> {
 pub fn card(survey: &Survey) -> Finding {
     let main = survey.endpoints().min_by_key(|hop| hop.class >> 16 != 0x03);
     let required = survey.silences.iter().find(|silence| silence.is_required);
-    let silence = required.or(survey.silences.first().filter(|_| main.is_none()));
-    match (silence, &survey.bring_up_error, main) {
+    match (required, &survey.bring_up_error, main) {
         (Some(silence), ..) => silent_hop(silence),
+        (None, _, None) if !survey.silences.is_empty() && !survey.is_partial => Finding::broken(
+            "card",
+            "empty-switch",
+            "nothing was found behind any of the switch's ports",
+        )
+        .then("Plug a device into the switch.")
+        .then("If one is there, or the switch is part of a GPU, check its power cables."),
         (None, Some(error), _) => Finding::broken("card", "bring-up-failed", error).then(RESTART),
         (None, None, None) => {
             Finding::broken("card", "bring-up-failed", "the bridges do not keep their bus numbers")

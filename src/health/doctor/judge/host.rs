@@ -30,9 +30,15 @@ pub fn absence(around: &Surroundings, error: &Error) -> Finding {
             .then("In a virtual machine, a container or WSL, pass the dock through from the host.")
             .then("To try usbpci without a dock, use the selector sim:rx7900xtx.");
     }
-    let mut finding = broken("not-attached", "no bridge is attached")
-        .then("Connect the dock's supply and a USB data cable, and allow it 3 s to appear.")
-        .then("To try usbpci without a dock, use the selector sim:rx7900xtx.");
+    let mut finding = match around.hides_driverless {
+        true => broken("not-attached", "no bridge is attached, or Windows has no driver for it")
+            .then(
+                "If Device Manager shows it, bind the WinUSB driver to it, for example with Zadig.",
+            ),
+        false => broken("not-attached", "no bridge is attached"),
+    }
+    .then("Connect the dock's supply and a USB data cable, and allow it 3 s to appear.")
+    .then("To try usbpci without a dock, use the selector sim:rx7900xtx.");
     for device in &around.other_usb4 {
         finding = finding.then(format!("If {device} is the dock: {AVOID_USB4}"));
     }

@@ -1,0 +1,58 @@
+//! Judging the USB speed and the supply, for the doctor and for a reading alike.
+
+use super::finding::Finding;
+use crate::asm24::{Firmware, Link, LinkState, Telemetry};
+use crate::usb::DeviceInfo;
+
+/// Below this, a 12 V supply is not doing its job. Exactly zero is what no monitor reads.
+const DEAD_MILLIVOLTS: u16 = 9000;
+/// PCIe lets a slot's 12 V fall by 8%.
+const LOW_MILLIVOLTS: u16 = 11_040;
+
+/// Whether the system takes the bridge for a disk.
+pub fn is_disk(device: &DeviceInfo) -> bool {
+    matches!(Firmware::of(device), Some(Firmware::Stock | Firmware::RomOrStock))
+}
+
+pub fn usb_speed(device: &DeviceInfo) -> Finding {
+    if device.speed.is_super() {
+        return Finding::ok("usb", device.speed.to_string());
+    }
+    let summary = format!("{}, so transfers are about ten times slower", device.speed);
+    let mut finding = Finding::warning("usb", "usb2", summary)
+        .then("Use a USB 3 port and cable with no USB 2 hub between.");
+    if is_disk(device) {
+        finding = finding.then("On stock firmware, `usbpci reset bridge` is reported to cure it.");
+    }
+    finding
+        .then("If it stays so, remove all the dock's power and its USB cable.")
+        .then("Then connect the supply first and the USB cable last.")
+        .then("A short suspend of the computer has also helped once.")
+}
+
+pub fn power(link: &Link, supply: Option<Telemetry>) -> Finding {
+    let millivolts = supply.map_or(0, |supply| supply.millivolts);
+    let volts = format!("{:.1} V", f64::from(millivolts) / 1e3);
+    match (link.state, millivolts) {
+        (state, _) if supply.is_some_and(|supply| supply.fault == Some(true)) => {
+            let report = if state == LinkState::Up { Finding::warning } else { Finding::broken };
+            report("power", "supply-fault", format!("the supply signals a fault, at {volts}"))
+                .then("Switch off, and check the supply's rating, its cables and the card.")
+        }
+        (LinkState::Off, _) => Finding::broken("power", "slot-off", "the slot is switched off")
+            .then("Run `usbpci power on`, or `usbpci power on --atx` if the dock switches an ATX supply."),
+        (_, 0) => Finding::ok("power", "the slot is on; the supply is not measured"),
+        (LinkState::Detect, ..DEAD_MILLIVOLTS) => {
+            let summary = format!("the slot has no power: the 12 V supply reads {volts}");
+            Finding::broken("power", "no-supply", summary).then(
+                "Connect it and switch it on; for an ATX supply, run `usbpci power on --atx`.",
+            )
+        }
+        (_, ..LOW_MILLIVOLTS) => {
+            let summary = format!("the 12 V supply has sagged to {volts}, and a card needs 11.04 V");
+            Finding::warning("power", "low-supply", summary)
+                .then("Use a stronger supply and short, thick power cables, or lower the card's power limit.")
+        }
+        _ => Finding::ok("power", format!("the slot is on, and the supply reads {volts}")),
+    }
+}
