@@ -32,7 +32,7 @@ pub struct Args {
 pub fn run(context: &Context, args: Args) -> Result<()> {
     let target = context.dock(
         "run `usbpci status` there, which works beside the server",
-        "`usbpci lspci -v` shows the card's link",
+        "`usbpci lspci -v` shows the card's state",
     )?;
     if args.watch {
         return watch(context, target, args.check);
@@ -53,6 +53,7 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
         format!("PCIe    {link}"),
         format!("Supply  {}", reading.describe_supply()),
     ];
+    lines.extend(reading.flash.as_ref().map(|state| format!("Flash   {state}")));
     if let Some(counts) = json["firmware_counters"].as_object() {
         let words = counts.iter().map(|(name, n)| format!("{n} {}", name.replace('_', " ")));
         lines.push(format!("Counted {}", Vec::from_iter(words).join(", ")));

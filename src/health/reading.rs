@@ -7,6 +7,7 @@ use super::finding::{Finding, Status};
 use super::json::describe;
 use super::vitals;
 use crate::asm24::{Bridge, FirmwareCounters, Link, LinkState, Monitor, Telemetry};
+use crate::flash::FirmwareState;
 use crate::usb::DeviceInfo;
 use crate::{Result, Target};
 
@@ -16,6 +17,8 @@ use crate::{Result, Target};
 pub struct Reading {
     /// The bridge as a USB device, with its speed.
     pub bridge: DeviceInfo,
+    /// What the flash holds, unless stock firmware runs.
+    pub flash: Option<FirmwareState>,
     /// The PCIe link.
     pub link: Link,
     /// The supply, if the firmware reports it.
@@ -57,6 +60,7 @@ impl Reading {
 impl Serialize for Reading {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut json = describe(&self.bridge);
+        json["firmware_state"] = json!(self.flash);
         json["link"] = json!(self.link);
         json["power"] = json!(self.supply);
         json["faults"] = json!(self.faults());
@@ -76,7 +80,7 @@ impl Serialize for Reading {
 
 /// A connection that gives readings.
 pub(super) enum Reader {
-    Beside(DeviceInfo, Monitor),
+    Beside(DeviceInfo, Option<FirmwareState>, Monitor),
     /// Stock firmware answers only its owner.
     Owner(Bridge),
 }
@@ -85,23 +89,25 @@ impl Reader {
     pub fn open(target: &Target) -> Result<Self> {
         let transport = target.transport()?;
         let info = transport.info().clone();
-        match vitals::is_disk(&info) {
-            true => Bridge::open(transport, target.options.clone()).map(Self::Owner),
-            false => Ok(Self::Beside(info, Monitor::open(transport)?)),
+        if vitals::is_disk(&info) {
+            return Bridge::open(transport, target.options.clone()).map(Self::Owner);
         }
+        let flash = FirmwareState::read(transport)?;
+        Ok(Self::Beside(info, flash, Monitor::open(target.transport()?)?))
     }
 
     pub fn read(&mut self) -> Result<Reading> {
         Ok(match self {
-            Self::Beside(info, monitor) => Reading {
+            Self::Beside(info, flash, monitor) => Reading {
                 bridge: info.clone(),
+                flash: flash.clone(),
                 link: monitor.link()?,
                 supply: monitor.telemetry()?,
                 counters: monitor.firmware_counters()?,
             },
             Self::Owner(owner) => {
                 let (bridge, link) = (owner.info().clone(), owner.link()?);
-                Reading { bridge, link, supply: None, counters: None }
+                Reading { bridge, flash: None, link, supply: None, counters: None }
             }
         })
     }

@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::Value;
 
-use crate::support::Tool;
+use crate::support::{Tool, noise};
 
 fn without_reader() -> Stdio {
     pipe().unwrap().1.into()
@@ -76,4 +76,20 @@ fn a_failure_joins_a_result_that_came_before_it() {
     assert!(doctor["ok"] == false && doctor["error"]["kind"] == "failed", "{doctor}");
     let selftest = failure(1, "-d sim:rx9070,supply=fault selftest --only supply --json");
     assert!(selftest["failed"] == 1 && selftest["error"]["message"].is_string(), "{selftest}");
+}
+
+#[test]
+fn a_flash_is_finished_after_the_reader_of_its_log_has_left() {
+    let tool = Tool::new();
+    let code = [&b"usbpci-sim:field"[..], &noise(1, 20_000)].concat();
+    let sum = code.iter().fold(0u8, |sum, &byte| sum.wrapping_add(byte));
+    let [len, crc] = [code.len() as u32, crc32fast::hash(&code)].map(u32::to_le_bytes);
+    tool.write("new.bin", [&len[..], &code, &[0xa5, sum], &crc].concat());
+
+    let dock = "-d sim:rtx3090,flash=dock.flash";
+    let flash = "-v firmware flash new.bin --yes --accept-brick-risk --backup-dir .";
+    let mut flash = tool.command(&format!("{dock} {flash}"));
+    assert!(flash.stdout(without_reader()).stderr(without_reader()).status().unwrap().success());
+    assert_eq!(tool.json(&format!("{dock} list"))["bridges"][0]["firmware"], "field");
+    tool.ok(&format!("{dock} firmware verify new.bin"));
 }

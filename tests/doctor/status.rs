@@ -77,7 +77,7 @@ fn a_served_card_is_examined_and_its_dock_is_left_to_the_server() {
     let text = tool.ok("-d unix:card doctor");
     assert!(text.contains("[1002:7550]") && text.contains("server's machine"), "{text}");
     assert!(tool.fails(1, "-d unix:card status").contains("`usbpci lspci -v`"));
-    assert!(tool.ok("-d unix:card lspci -v").contains("x2"));
+    assert!(tool.ok("-d unix:card lspci -v").contains("Power Management: D0"));
     assert!(tool.fails(1, "-d unix:card power off").contains("`usbpci reset`"));
     tool.ok("-d unix:card reset");
 }
@@ -93,4 +93,13 @@ fn a_soak_gives_its_time_and_its_errors_an_hour() {
     let text = tool.ok(line);
     assert!(text.contains("an hour (modelled)") && text.contains("shorter USB cable"), "{text}");
     assert!(tool.json("-d sim:rx7900xtx soak --operations 50")["warning"].is_null());
+}
+
+#[test]
+fn status_and_doctor_tell_what_is_in_flash() {
+    let (tool, dock) = (Tool::new(), "-d sim:pm174x,flash=dock.flash");
+    assert!(tool.ok(&format!("{dock} status")).contains("not hooked"));
+    tool.ok(&format!("{dock} firmware hook --yes"));
+    assert_eq!(tool.json(&format!("{dock} status"))["firmware_state"]["is_hooked"], true);
+    assert!(tool.ok(&format!("{dock} doctor")).contains("usbpci firmware load"));
 }

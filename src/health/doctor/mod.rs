@@ -21,7 +21,8 @@ use super::json::{describe, system};
 use super::linux::Node;
 use super::survey::Survey;
 use super::vitals;
-use crate::asm24::{Bridge, Firmware, Options};
+use crate::asm24::{Bridge, Firmware, Options, Telemetry};
+use crate::flash::FirmwareState;
 use crate::{ErrorKind, Layer, Target, usb};
 use host::{Access, Holder, Surroundings};
 use slot::Slot;
@@ -139,12 +140,15 @@ impl Chain<'_> {
         })?;
         self.add(Finding::ok("interface", "no driver or other process holds it"))?;
 
-        // Opening stock firmware tries commands that may be refused, which counts as errors.
+        // Old firmware ignores this request, and stock firmware refuses some of those that open
+        // it. Neither is the cable's fault.
+        let supply = bridge.telemetry();
         let at_open = ErrorCounts::of(&bridge);
-        let last = self.follow_slot(&bridge, &target.options).unwrap_or_else(|(step, error)| {
-            self.facts["error"] = error.to_string().into();
-            Finding::from_error(step, "bridge-silent", &error)
-        });
+        let last =
+            self.follow_slot(&bridge, &target.options, supply).unwrap_or_else(|(step, error)| {
+                self.facts["error"] = error.to_string().into();
+                Finding::from_error(step, "bridge-silent", &error)
+            });
         if last.code != "bridge-silent" {
             _ = exercise_cable(&bridge);
         }
@@ -155,13 +159,19 @@ impl Chain<'_> {
         self.add(last)
     }
 
-    /// Goes from the supply to the card. Returns the last finding, broken or not, without adding it.
+    /// Goes from the flash to the card. Returns the last finding, broken or not, without adding it.
     fn follow_slot(
         &mut self,
         bridge: &Bridge,
         options: &Options,
+        supply: crate::Result<Option<Telemetry>>,
     ) -> Result<Finding, (&'static str, crate::Error)> {
-        let slot = Slot::gather(bridge, options).map_err(|error| ("power", error))?;
+        if let Some(state) = FirmwareState::of(bridge).map_err(|error| ("flash", error))? {
+            self.facts["firmware_state"] = json!(state);
+            self.record(judge::dock::flash(&state, bridge.firmware()));
+        }
+        let slot = supply.and_then(|supply| Slot::gather(bridge, options, supply));
+        let slot = slot.map_err(|error| ("power", error))?;
         self.facts["slot"] = json!(slot);
         let link = judge::dock::link(&slot, options.link_timeout);
         for finding in [vitals::power(&slot.link, slot.supply), link] {

@@ -22,8 +22,8 @@ pub struct Slot {
 
 impl Slot {
     /// Gives a link that is still training its time, but never switches the slot.
-    pub fn gather(bridge: &Bridge, options: &Options) -> Result<Self> {
-        let (clock, supply) = (bridge.clock(), bridge.telemetry()?);
+    pub fn gather(bridge: &Bridge, options: &Options, supply: Option<Telemetry>) -> Result<Self> {
+        let clock = bridge.clock();
         let start = clock.now();
         let settled = clock.poll(options.link_timeout, || {
             let link = bridge.link()?;

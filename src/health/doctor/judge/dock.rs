@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::asm24::wire::identity::is_nameless_dock;
 use crate::asm24::{Firmware, LinkState};
+use crate::flash::FirmwareState;
 use crate::health::doctor::slot::{DETECT_TIME, Slot};
 use crate::health::finding::Finding;
 use crate::health::survey::{SLOT_BUS, Silence, Survey};
@@ -68,6 +69,17 @@ pub fn firmware(device: &DeviceInfo, firmware: Option<Firmware>) -> Finding {
                 .then(FLASH)
         }
         Some(firmware) => Finding::ok("firmware", firmware.to_string()),
+    }
+}
+
+pub fn flash(state: &FirmwareState, running: Firmware) -> Finding {
+    let finding = Finding::ok("flash", state.to_string());
+    if state.is_from_ram {
+        finding.then("Until then, openpilot would take the dock for outdated and reflash it.")
+    } else if state.is_hooked && running == Firmware::Field {
+        finding.then("`usbpci firmware load` runs the faster usbpci firmware from RAM.")
+    } else {
+        finding
     }
 }
 
