@@ -9,7 +9,7 @@ use crate::usb::{Buffer, Operation, Pipe, Request, Setup, Transport};
 use crate::{Error, ErrorKind, Layer, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-const MOST_POLLS: usize = 100_000;
+const MOST_POLLS: usize = 5_000;
 const SECTOR: usize = 512;
 const SLOT: usize = 16 << 10;
 const SRAM_SIZE: usize = 512 << 10;
@@ -110,7 +110,7 @@ impl Baseline {
     pub fn upload_pipelined(&mut self, data: &[u8]) -> Result<()> {
         let pieces = || data.chunks(HALF - 4).enumerate();
         let padded = |piece: &[u8]| (piece.len() + 4).next_multiple_of(SECTOR);
-        let marker = |index: usize| 0x5100_0000 | index as u32;
+        let marker = |index: usize| 0x55_0000 | index as u32;
         let mut packets = Packets::new();
         for (index, piece) in pieces() {
             let half = SRAM + (index % 2 * HALF) as u64;

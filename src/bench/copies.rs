@@ -47,10 +47,12 @@ fn open(device: &dyn PciDevice, engine: SimulatedEngine, size: u64) -> Result<(G
 #[cfg(feature = "sim")]
 pub fn with_patterns(
     recorder: &mut Recorder,
+    dock: &crate::sim::Simulator,
     device: &dyn PciDevice,
     engine: SimulatedEngine,
     size: u64,
 ) -> Result<usize> {
+    let lost_before = dock.stats().lost_starts;
     let (mut gpu, passes) = open(device, engine, size)?;
     let mut back = vec![0; passes[0]];
     for (seed, &len) in (0..).zip(&passes) {
@@ -59,6 +61,13 @@ pub fn with_patterns(
         recorder.time("dma-download", len, || gpu.read(0, &mut back[..len]))?;
         require_same("a copy to the card and back", &back[..len], &data)?;
     }
+    recorder.report.checks.push(super::Check {
+        name: "dma-upload",
+        bytes: size,
+        wrong_bytes: 0,
+        lost_starts: dock.stats().lost_starts - lost_before,
+        resent: gpu.counters().resent,
+    });
     in_small_pieces(recorder, device, &mut gpu, &back).map(|()| back.len())
 }
 

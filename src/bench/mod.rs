@@ -22,7 +22,7 @@ mod twin;
 use std::ops::RangeInclusive;
 
 use report::Recorder;
-pub use report::{Need, Report, Skipped, Timing};
+pub use report::{Check, Need, Report, Skipped, Timing};
 
 use crate::dma::SimulatedEngine;
 use crate::text::Size;
@@ -74,7 +74,7 @@ pub fn run(target: &Target, device: &dyn PciDevice, options: &Options) -> Result
     let outcome = SimulatedEngine::borrow(device, |engine| {
         #[cfg(feature = "sim")]
         if let Some(dock) = target.simulator() {
-            let len = copies::with_patterns(&mut recorder, device, engine, options.size)?;
+            let len = copies::with_patterns(&mut recorder, dock, device, engine, options.size)?;
             return twin::measure(&mut recorder, dock, target, len);
         }
         copies::with_own_contents(&mut recorder, device, engine, options.size)

@@ -15,6 +15,24 @@ pub struct Report {
     pub timings: Vec<Timing>,
     /// The tests that could not.
     pub skipped: Vec<Skipped>,
+    /// On a `sim:` dock, what became of the data of the uploads that overlap.
+    pub checks: Vec<Check>,
+}
+
+/// An upload's data, compared with what the card then has.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Check {
+    /// The test.
+    pub name: &'static str,
+    /// The bytes compared.
+    pub bytes: u64,
+    /// How many of them differ. For usbpci's own uploads, any is an error.
+    pub wrong_bytes: u64,
+    /// The transfers whose first sectors the simulator has dropped.
+    pub lost_starts: u64,
+    /// The pieces that were sent again.
+    pub resent: u64,
 }
 
 /// The result of one test.

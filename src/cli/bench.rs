@@ -77,7 +77,14 @@ fn to_json(report: &Report) -> serde_json::Value {
     let skipped = report.skipped.iter().flat_map(|skipped| {
         skipped.names.iter().map(move |name| json!({ "name": name, "reason": reason(skipped) }))
     });
+    let checks = report.checks.iter().map(|check| {
+        json!({
+            "name": check.name, "bytes": check.bytes, "wrong_bytes": check.wrong_bytes,
+            "lost_starts": check.lost_starts, "resent": check.resent,
+        })
+    });
     json!({
+        "checks": checks.collect::<Vec<_>>(),
         "results": results.collect::<Vec<_>>(),
         "skipped": skipped.collect::<Vec<_>>(),
     })
@@ -90,5 +97,15 @@ fn to_table(report: &Report) -> String {
         [timing.name.clone(), size, format!("{:.1}", micros(timing)), format!("{rate:.decimals$}")]
     });
     let time = if report.modelled { "Modelled µs" } else { "Measured µs" };
-    output::table(["Test", "Size", time, "MB/s"], rows)
+    let timings = output::table(["Test", "Size", time, "MB/s"], rows);
+    if report.checks.iter().all(|check| check.lost_starts + check.wrong_bytes == 0) {
+        return timings;
+    }
+    let rows = report.checks.iter().map(|check| {
+        let [lost, resent, wrong] =
+            [check.lost_starts, check.resent, check.wrong_bytes].map(|count| count.to_string());
+        [check.name.into(), Size(check.bytes).to_string(), lost, resent, wrong]
+    });
+    let header = ["Upload", "Size", "Starts lost", "Pieces resent", "Wrong bytes"];
+    format!("{timings}\n\n{}", output::table(header, rows))
 }

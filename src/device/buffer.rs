@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Lane, Lanes, check_range};
 use crate::{Error, Layer, Result};
@@ -161,6 +162,17 @@ impl DmaBuffer {
     /// The back end's own queue to this buffer, if it has one.
     pub(crate) fn open_lane(&self) -> Result<Option<Box<dyn Lane>>> {
         self.lanes.as_ref().map(|lanes| lanes.open(self.start)).transpose()
+    }
+
+    /// Reads the first byte, which counts modulo 256. A back end that can watch it without a round
+    /// trip for each look first gives it some of `patience` to reach `wanted`.
+    pub(crate) fn read_count(&self, wanted: u8, patience: Duration) -> Result<u8> {
+        self.check(0, 1)?;
+        if let Some(lanes) = &self.lanes {
+            return lanes.read_count(self.start, wanted, patience);
+        }
+        let mut count = [0];
+        self.read(0, &mut count).map(|()| count[0])
     }
 
     /// The size in bytes.

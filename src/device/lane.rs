@@ -37,24 +37,25 @@ impl Fence {
         self.reached.wrapping_sub(value) < 128
     }
 
-    /// Polls the count's lowest byte with `read` until it has reached `wanted`.
-    pub fn wait(
+    /// Polls the count's lowest byte with `read`, and says whether it has reached `wanted` in time.
+    pub fn reaches(
         &mut self,
         clock: &Clock,
         wanted: u8,
         mut read: impl FnMut() -> Result<u8>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         if self.has_reached(wanted) {
-            return Ok(());
+            return Ok(true);
         }
         let passed = clock.poll(self.timeout, || {
             self.reached = read()?;
             Ok(self.has_reached(wanted).then_some(()))
         })?;
-        passed.ok_or_else(|| self.stuck(wanted))
+        Ok(passed.is_some())
     }
 
-    fn stuck(&self, wanted: u8) -> Error {
+    /// The error for a count that has not reached `wanted`.
+    pub fn stuck(&self, wanted: u8) -> Error {
         let Self { address, reached, timeout, .. } = self;
         let message = format!(
             "the card's fence at {address:#x} stays at {reached} for {timeout:?}, short of {wanted}"
@@ -62,6 +63,31 @@ impl Fence {
         Error::new(Layer::Dma, ErrorKind::Timeout, message)
             .advise("check that its copy engine runs and that bus mastering is on")
     }
+}
+
+/// One transfer of a fetch. All but the last are whole pages.
+pub(crate) struct Part {
+    pub len: usize,
+    pub into: Buffer,
+}
+
+/// A byte of polled memory at which the card waits, and the value that lets it go on.
+#[derive(Clone, Copy)]
+pub(crate) struct Gate {
+    /// Its bus address.
+    pub address: u64,
+    pub value: u8,
+}
+
+/// The ways in which a lane can keep its wire busy.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Abilities {
+    /// It honours [`Fence::overlap`], and has never been seen to lose data by that.
+    pub overlaps_uploads: bool,
+    /// The first parts of a fetch can be collected while the others are on their way.
+    pub fetches_in_parts: bool,
+    /// A fetch with a gate costs less than one that was prepared.
+    pub prefers_gates: bool,
 }
 
 /// The sizes in bytes from which DMA is quicker than going through a BAR.
@@ -83,7 +109,13 @@ pub(crate) trait Lane: Send {
 
     fn crossover(&mut self) -> Crossover;
 
-    /// Starts between one and `most` parcels from the front, each once `fence` allows.
+    fn abilities(&mut self) -> Abilities;
+
+    /// Notes that an overlapped parcel has lost its start, for all lanes of this device.
+    fn distrust_overlap(&mut self) {}
+
+    /// Starts between one and `most` parcels from the front, each once `fence` allows. With
+    /// [`Fence::overlap`], a fence that stalls is no error, and no parcel is started then.
     /// Without a fence it sends one, and returns once that has arrived.
     fn send(
         &mut self,
@@ -98,8 +130,19 @@ pub(crate) trait Lane: Send {
     /// As [`DmaBuffer::prepare_read`](super::DmaBuffer::prepare_read).
     fn prepare(&mut self, offset: usize, len: usize) -> Result<()>;
 
-    /// Starts to fetch the prepared range, for which the card may take up to `timeout`.
-    fn fetch(&mut self, offset: usize, len: usize, into: Buffer, timeout: Duration) -> Result<()>;
+    /// Starts to fetch `parts`, which follow each other from `offset` on and for which the card
+    /// may take up to `timeout`. With a `gate`, it prepares them once earlier fetches are over,
+    /// and then opens that. Without one they have been prepared.
+    fn fetch(
+        &mut self,
+        offset: usize,
+        parts: &mut VecDeque<Part>,
+        gate: Option<Gate>,
+        timeout: Duration,
+    ) -> Result<()>;
+
+    /// Opens `gate` without waiting for the fetches in flight.
+    fn open_gate(&mut self, gate: Gate) -> Result<()>;
 
     /// The buffer of the oldest transfer. Without `wait`, only if that is known to have ended.
     fn collect(&mut self, wait: bool) -> Result<Option<Buffer>>;
@@ -112,4 +155,7 @@ pub(crate) trait Lane: Send {
 pub(crate) trait Lanes: Send + Sync {
     /// A lane to the ring that starts at `offset`.
     fn open(&self, offset: usize) -> Result<Box<dyn Lane>>;
+
+    /// As [`DmaBuffer::read_count`](super::DmaBuffer::read_count).
+    fn read_count(&self, offset: usize, wanted: u8, patience: Duration) -> Result<u8>;
 }

@@ -20,7 +20,7 @@ pub use features::{Features, Identity, InterruptKind, Reset};
 pub(crate) use host_memory::PinHolder;
 pub use host_memory::{Direction, HostMemory, Piece};
 pub use lane::Crossover;
-pub(crate) use lane::{Fence, Lane, Lanes, Parcel};
+pub(crate) use lane::{Abilities, Fence, Gate, Lane, Lanes, Parcel, Part};
 pub use region::{Caching, Region, RegionAccess};
 
 use crate::pci::registers::{COMMAND, COMMAND_BUS_MASTER};

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::upload_plan::MARKER;
-use crate::device::{Crossover, Fence, Lane, Parcel};
+use crate::device::{Abilities, Crossover, Fence, Gate, Lane, Parcel, Part};
 use crate::usb::Buffer;
 use crate::{Clock, DmaBuffer, Result};
 
@@ -23,28 +23,15 @@ pub(super) fn open_lane(
     }
     Ok(Box::new(BlockingLane {
         memory: memory.view(0, memory.len())?,
-        fence: signals.map(|signals| signals.view(0, 1)).transpose()?,
+        signals: signals.map(|signals| signals.view(0, signals.len())).transpose()?,
         clock,
         ended: VecDeque::new(),
     }))
 }
 
-/// Polls the first byte of `signals` until it has reached `wanted`.
-pub(super) fn wait_for_fence(
-    signals: &DmaBuffer,
-    clock: &Clock,
-    mut fence: Fence,
-    wanted: u8,
-) -> Result<()> {
-    fence.wait(clock, wanted, || {
-        let mut count = [0];
-        signals.read(0, &mut count).map(|()| count[0])
-    })
-}
-
 struct BlockingLane {
     memory: DmaBuffer,
-    fence: Option<DmaBuffer>,
+    signals: Option<DmaBuffer>,
     clock: Clock,
     ended: VecDeque<Buffer>,
 }
@@ -58,6 +45,10 @@ impl Lane for BlockingLane {
         CROSSOVER
     }
 
+    fn abilities(&mut self) -> Abilities {
+        Abilities::default()
+    }
+
     fn send(
         &mut self,
         parcels: &mut VecDeque<Parcel>,
@@ -66,8 +57,10 @@ impl Lane for BlockingLane {
     ) -> Result<()> {
         let Some(Parcel { offset, bytes, after }) = parcels.pop_front() else { return Ok(()) };
         let mut marker = bytes.len();
-        if let Some((signals, fence)) = self.fence.as_ref().zip(fence) {
-            wait_for_fence(signals, &self.clock, fence, after)?;
+        if let Some((signals, mut fence)) = self.signals.as_ref().zip(fence) {
+            if !fence.reaches(&self.clock, after, || signals.read_count(after, Duration::ZERO))? {
+                return Err(fence.stuck(after));
+            }
             marker -= MARKER;
         }
         // One write may store its bytes in any order.
@@ -85,11 +78,30 @@ impl Lane for BlockingLane {
         self.memory.prepare_read(offset, len)
     }
 
-    fn fetch(&mut self, offset: usize, len: usize, mut into: Buffer, _: Duration) -> Result<()> {
-        into.resize(len);
-        self.memory.read(offset, &mut into)?;
-        self.ended.push_back(into);
+    fn fetch(
+        &mut self,
+        mut offset: usize,
+        parts: &mut VecDeque<Part>,
+        gate: Option<Gate>,
+        _: Duration,
+    ) -> Result<()> {
+        if let Some(gate) = gate {
+            self.prepare(offset, parts.iter().map(|part| part.len).sum())?;
+            self.open_gate(gate)?;
+        }
+        for Part { len, mut into } in parts.drain(..) {
+            into.resize(len);
+            self.memory.read(offset, &mut into)?;
+            self.ended.push_back(into);
+            offset += len;
+        }
         Ok(())
+    }
+
+    fn open_gate(&mut self, Gate { address, value }: Gate) -> Result<()> {
+        self.signals.iter().try_for_each(|signals| {
+            signals.write((address - signals.bus_address()) as usize, &[value])
+        })
     }
 
     fn collect(&mut self, _: bool) -> Result<Option<Buffer>> {

@@ -169,16 +169,17 @@ impl Channel {
 
     /// Reads one byte of the count, since more could tear.
     fn take_credits(&mut self) -> Result<()> {
-        let mut count = [0];
-        self.credits.read(0, &mut count)?;
-        let taken = usize::from(count[0].wrapping_sub(self.answered));
+        // A wait for the next credit cannot tell a count that is 128 or more ahead from one behind.
+        let patience = if self.unanswered.len() < 128 { TIMEOUT } else { Duration::ZERO };
+        let count = self.credits.read_count(self.answered.wrapping_add(1), patience)?;
+        let taken = usize::from(count.wrapping_sub(self.answered));
         if taken > self.unanswered.len() {
             let message = format!("the card took more messages from {} than were sent", self.fifo);
             return Err(Error::new(Layer::Dma, ErrorKind::Protocol, message).advise("reset it"));
         }
         let grants = self.unanswered.drain(..taken).filter_map(|(_, grant)| grant);
         grants.for_each(|grant| self.spill_ring.release(grant));
-        self.answered = count[0];
+        self.answered = count;
         Ok(())
     }
 }

@@ -1,32 +1,37 @@
 //! The fill and completion queue from the card.
 //!
 //! Where reads need a completion, only the start of the staging memory can be fetched, so copies
-//! take turns there. An engine that polls markers still gets many at once, each held back by two
-//! gates that the host opens with one byte: the first lets it copy while the host prepares the
-//! read, and the second lets it write the completion.
+//! take turns there. An engine that polls markers still gets many at once, each held back by
+//! [gates](super::gates) that the host opens with one byte.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use super::gates::Openings;
 use super::stage::Stage;
 use super::{Command, CopyEngine, Frame, Grant};
-use crate::device::Direction;
+use crate::device::{Direction, Part};
+use crate::usb::Buffer;
 use crate::{Error, Result};
 
-/// Offsets in the signals.
-const COPY_GATE: usize = 4;
-const COMPLETION_GATE: usize = 8;
 /// The dword of the completion page that is known to release a read.
 const TRIGGER: u64 = 12;
-/// The most copies that the card is given ahead. A download that is dropped must sit them out.
-const LOOK_AHEAD: usize = 32;
+/// The most pieces that the card is given ahead. A download that is dropped must sit them out.
+const LOOK_AHEAD: usize = 64;
 
-/// What is left to do before a copy that the card knows of can be fetched.
+/// What is left to do before a piece that the card knows of can be fetched.
 enum Step {
-    Nothing,
-    OpenGates(u8),
+    Open(Openings),
     /// Wait until this many copies are over.
     Drain(u64, Grant),
+}
+
+/// A piece that the lane has been asked for.
+struct Fetch {
+    len: usize,
+    parts: usize,
+    /// The frame's own buffer, and then those of the later parts, as far as they have come.
+    received: [Option<Buffer>; 3],
 }
 
 /// Takes empty [`Frame`]s, and gives them back in order, filled from the card's memory.
@@ -38,11 +43,12 @@ pub struct DownloadQueue<'a> {
     pub(super) stage: &'a mut Stage,
     /// What the card has yet to hear of. A range may take many frames.
     pub(super) wanted: VecDeque<Range<u64>>,
-    /// The lengths of the copies that it has heard of.
+    /// The lengths of the pieces that it has heard of.
     commanded: VecDeque<(usize, Step)>,
     pub(super) empty: VecDeque<Frame>,
-    /// The length of the copy that the lane is fetching.
-    fetching: Option<usize>,
+    fetching: Option<Fetch>,
+    /// The next fetch's transfers.
+    parts: VecDeque<Part>,
     failure: Option<Error>,
 }
 
@@ -56,6 +62,7 @@ impl<'a> DownloadQueue<'a> {
             commanded: VecDeque::new(),
             empty: VecDeque::new(),
             fetching: None,
+            parts: VecDeque::new(),
             failure: None,
         })
     }
@@ -96,48 +103,71 @@ impl<'a> DownloadQueue<'a> {
     fn advance(&mut self) -> Result<Option<Frame>> {
         crate::clock::check_stop()?;
         if self.fetching.is_none() {
-            self.start_fetch()?;
+            self.start_fetch(None)?;
         }
-        let Some(len) = self.fetching.take() else { return Ok(None) };
-        let bytes = self.stage.lane.collect(true)?;
-        self.stage.counters.downloaded += len as u64;
-        self.start_fetch()?;
-        Ok(bytes.map(|bytes| Frame::new(bytes, self.stage.lane.lead(), len, self.frame_size())))
+        let Some(mut fetch) = self.fetching.take() else { return Ok(None) };
+        self.start_fetch(Some(&mut fetch))?;
+        self.receive(Some(&mut fetch), usize::MAX)?;
+        self.stage.counters.downloaded += fetch.len as u64;
+        let [Some(mut bytes), later @ ..] = fetch.received else { return Ok(None) };
+        for part in later.into_iter().flatten() {
+            bytes.extend_from_slice(&part);
+            self.stage.spare_parts.push(part);
+        }
+        Ok(Some(Frame::new(bytes, self.stage.lane.lead(), fetch.len, self.frame_size())))
     }
 
-    fn start_fetch(&mut self) -> Result<()> {
-        if self.empty.is_empty() {
-            return Ok(());
-        }
-        if !self.stage.read_needs_completion {
-            self.command_round_the_ring()?;
-        } else if self.commanded.is_empty() {
-            self.command_in_turns()?;
-        }
-        let Some((len, step)) = self.commanded.pop_front() else { return Ok(()) };
-        let mut offset = 0;
-        match (step, &self.stage.signals) {
-            (Step::OpenGates(value), Some(signals)) => {
-                signals.write(COPY_GATE, &[value])?;
-                self.stage.lane.prepare(0, len)?;
-                signals.write(COMPLETION_GATE, &[value])?;
-            }
-            (Step::Drain(count, grant), _) => {
-                self.stage.wait_for(self.engine, count)?;
-                offset = grant.offset();
-                // Such a fetch is over when it returns, so the place is not reused too soon.
-                self.stage.ring.release(grant);
-            }
-            _ => {}
-        }
-        if let Some(frame) = self.empty.pop_front() {
-            self.stage.lane.fetch(offset, len, frame.bytes, self.stage.timeout)?;
-            self.fetching = Some(len);
+    /// Waits for the first `count` parts of `fetch`.
+    fn receive(&mut self, fetch: Option<&mut Fetch>, count: usize) -> Result<()> {
+        let Some(Fetch { parts, received, .. }) = fetch else { return Ok(()) };
+        for place in received.iter_mut().take(count.min(*parts)).filter(|place| place.is_none()) {
+            *place = self.stage.lane.collect(true)?;
         }
         Ok(())
     }
 
-    /// The length of the next copy.
+    /// Starts the next piece, as early as the one `before` allows.
+    fn start_fetch(&mut self, mut before: Option<&mut Fetch>) -> Result<()> {
+        if self.empty.is_empty() {
+            return Ok(());
+        }
+        if !self.stage.read_needs_completion {
+            self.receive(before.take(), usize::MAX)?;
+            self.command_round_the_ring()?;
+        } else if self.commanded.is_empty() {
+            self.receive(before.take(), usize::MAX)?;
+            self.command_in_turns()?;
+        }
+        let Some((len, step)) = self.commanded.pop_front() else { return Ok(()) };
+        let (offset, last_gate) = match step {
+            Step::Open(Openings { early, last }) => {
+                for (index, gate) in early.into_iter().flatten().enumerate() {
+                    self.receive(before.as_deref_mut(), index + 1)?;
+                    self.stage.lane.open_gate(gate)?;
+                }
+                (0, last)
+            }
+            Step::Drain(count, grant) => {
+                self.stage.wait_for(self.engine, count)?;
+                let offset = grant.offset();
+                // Such a fetch is over when it returns, so the place is not reused too soon.
+                self.stage.ring.release(grant);
+                (offset, None)
+            }
+        };
+        let mut first = self.empty.pop_front().map(|frame| frame.bytes);
+        for part in self.stage.gates.parts(len).into_iter().filter(|part| !part.is_empty()) {
+            let spare = first.take().or_else(|| self.stage.spare_parts.pop());
+            let into = spare.unwrap_or_else(|| self.stage.lane.allocate(self.frame_size() / 4));
+            self.parts.push_back(Part { len: part.len(), into });
+        }
+        let parts = self.parts.len();
+        self.stage.lane.fetch(offset, &mut self.parts, last_gate, self.stage.timeout)?;
+        self.fetching = Some(Fetch { len, parts, received: Default::default() });
+        Ok(())
+    }
+
+    /// The length of the next piece.
     fn peek(&self) -> Option<usize> {
         let range = self.wanted.front()?;
         Some((range.end - range.start).min(self.frame_size() as u64) as usize)
@@ -167,33 +197,52 @@ impl<'a> DownloadQueue<'a> {
         Ok(())
     }
 
-    /// The first copy runs at once. Those that follow it wait at their gates.
+    /// The first piece is copied at once. Those that follow it wait at their gates.
     fn command_in_turns(&mut self) -> Result<()> {
         let Some(first) = self.peek() else { return Ok(()) };
         self.push_copy(0, first)?;
-        self.commanded.push_back((first, Step::Nothing));
-        let addresses = self.stage.signals.as_ref().zip(self.stage.completion.as_ref());
-        let Some((signals, completion)) =
-            addresses.map(|(s, c)| (s.bus_address(), c.bus_address()))
-        else {
+        let Some(completion) = self.stage.completion.as_ref().map(|it| it.bus_address()) else {
+            self.commanded.push_back((first, Step::Open(Openings::default())));
             self.stage.submit(self.engine, |lane| lane.prepare(0, first))?;
             self.stage.push_fence();
             return self.stage.wait_for(self.engine, self.stage.issued);
         };
         let trigger = Command::Store { bus: completion + TRIGGER, value: 0 };
-        self.stage.commands.push(trigger);
-        while self.commanded.len() < self.stage.limits.depth.min(LOOK_AHEAD)
+        let is_gated = self.stage.lane.abilities().prefers_gates;
+        let (last, wait) = is_gated.then(|| self.stage.gates.next_last()).unzip();
+        self.stage.commands.extend(wait.into_iter().chain([trigger]));
+        self.commanded.push_back((first, Step::Open(Openings { last, ..Openings::default() })));
+        let mut copies = 1;
+        while self.commanded.len() < LOOK_AHEAD
             && let Some(len) = self.peek()
         {
-            self.stage.gate = self.stage.gate.wrapping_add(1);
-            let value = self.stage.gate;
-            let gate = |at: usize| Command::Await { bus: signals + at as u64, value: value.into() };
-            self.stage.commands.push(gate(COPY_GATE));
-            self.push_copy(0, len)?;
-            self.stage.commands.extend([gate(COMPLETION_GATE), trigger]);
-            self.commanded.push_back((len, Step::OpenGates(value)));
+            let parts = self.stage.gates.parts(len);
+            copies += parts.iter().filter(|part| !part.is_empty()).count();
+            if copies > self.stage.limits.depth {
+                break;
+            }
+            let openings = self.push_gated_copies(parts)?;
+            self.stage.commands.push(trigger);
+            self.commanded.push_back((len, Step::Open(openings)));
         }
-        self.stage.submit(self.engine, |lane| lane.prepare(0, first))
+        self.stage
+            .submit(self.engine, |lane| if is_gated { Ok(()) } else { lane.prepare(0, first) })
+    }
+
+    fn push_gated_copies(&mut self, [first, second, last]: [Range<usize>; 3]) -> Result<Openings> {
+        let mut openings = Openings::default();
+        for (index, part) in [first, second].into_iter().filter(|it| !it.is_empty()).enumerate() {
+            let (gate, wait) = self.stage.gates.next_early(index);
+            openings.early[index] = Some(gate);
+            self.stage.commands.push(wait);
+            self.push_copy(part.start, part.len())?;
+        }
+        let (gate, wait) = self.stage.gates.next_last();
+        self.stage.commands.push(wait);
+        if !last.is_empty() {
+            self.push_copy(last.start, last.len())?;
+        }
+        Ok(Openings { last: Some(gate), ..openings })
     }
 }
 

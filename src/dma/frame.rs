@@ -11,13 +11,19 @@ pub struct Frame {
     /// The data, with what the transfer carries before and after it.
     pub(super) bytes: Buffer,
     start: usize,
+    /// Where new data starts: behind the room for an upload's head marker.
+    head: usize,
     len: usize,
     capacity: usize,
 }
 
 impl Frame {
     pub(super) fn new(bytes: Buffer, start: usize, len: usize, capacity: usize) -> Self {
-        Self { bytes, start, len, capacity }
+        Self { bytes, start, head: 0, len, capacity }
+    }
+
+    pub(super) fn empty(bytes: Buffer, head: usize, capacity: usize) -> Self {
+        Self { bytes, start: 0, head, len: 0, capacity }
     }
 
     /// The most bytes that it holds.
@@ -28,9 +34,9 @@ impl Frame {
     /// Makes it `len` bytes long, or as long as it can be, and returns those bytes to be
     /// overwritten. What they hold until then is unspecified.
     pub fn resize(&mut self, len: usize) -> &mut [u8] {
-        (self.start, self.len) = (0, len.min(self.capacity));
-        if self.bytes.len() < self.len {
-            self.bytes.resize(self.len);
+        (self.start, self.len) = (self.head, len.min(self.capacity));
+        if self.bytes.len() < self.start + self.len {
+            self.bytes.resize(self.start + self.len);
         }
         self
     }
@@ -39,18 +45,19 @@ impl Frame {
     pub(super) fn append<'a>(&mut self, data: &'a [u8]) -> &'a [u8] {
         let (taken, rest) = data.split_at(data.len().min(self.capacity - self.len));
         if self.len == 0 {
-            self.start = 0;
-            self.bytes.clear();
+            self.start = self.head;
+            self.bytes.resize(self.head);
         }
         self.bytes.extend_from_slice(taken);
         self.len += taken.len();
         rest
     }
 
-    /// The data at the start of a buffer of `len` bytes.
-    pub(super) fn into_padded(mut self, len: usize) -> Buffer {
-        if self.start > 0 {
-            self.bytes.copy_within(self.start..self.start + self.len, 0);
+    /// The data `head` bytes into a buffer of `len` bytes.
+    pub(super) fn into_padded(mut self, head: usize, len: usize) -> Buffer {
+        if self.start != head {
+            self.bytes.resize(len.max(self.bytes.len()));
+            self.bytes.copy_within(self.start..self.start + self.len, head);
         }
         self.bytes.resize(len);
         self.bytes

@@ -29,11 +29,13 @@ mod copier;
 mod download;
 mod engine;
 mod frame;
+mod gates;
 mod options;
 #[cfg(target_os = "linux")]
 pub(crate) mod pin_cache;
 #[cfg(all(test, target_os = "linux"))]
 mod pin_cache_tests;
+mod resend;
 mod ring;
 mod simulated_engine;
 mod stage;

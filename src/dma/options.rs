@@ -14,8 +14,8 @@ pub struct CopyOptions {
     /// [`Bidirectional`](crate::DmaUse::Bidirectional) memory for data to pass through. Copies
     /// leave its contents unspecified. By default all that is free on a bridge, and 2 MiB elsewhere.
     pub staging: Option<DmaBuffer>,
-    /// For an engine that polls markers: 12 bytes of [`Polled`](crate::DmaUse::Polled) memory,
-    /// the first four being the drain fence. Allocated by default.
+    /// For an engine that polls markers: 16 bytes of [`Polled`](crate::DmaUse::Polled) memory,
+    /// the first four being the drain fence. With 12, downloads are slower. Allocated by default.
     pub signals: Option<DmaBuffer>,
     /// For an engine that polls markers: 16 bytes of the [`Completion`](crate::DmaUse::Completion)
     /// buffer. Allocated by default, where the back end needs one.
@@ -26,9 +26,10 @@ pub struct CopyOptions {
     pub crossover: Option<Crossover>,
     /// The most staging memory that one frame of an upload takes. By default half on a bridge.
     pub frame_size: Option<usize>,
-    /// Whether the bridge's engine is armed again while the last transfer is still in flight, as
-    /// tinygrad does. That keeps the wire busy, but has been reported to lose the start of a
-    /// transfer, which no marker reveals. Off by default.
+    /// Whether the bridge's engine is armed again while the last transfer is still in flight, which
+    /// keeps the wire busy. That has been reported to lose the start of a transfer, so the card
+    /// checks a marker there too, and a piece without it is sent again. On by default, for an
+    /// engine that polls markers, until a bridge has lost a start.
     pub overlap: bool,
     /// How long the card may go without progress; 10 s by default.
     pub timeout: Duration,
@@ -43,7 +44,7 @@ impl Default for CopyOptions {
             aperture: None,
             crossover: None,
             frame_size: None,
-            overlap: false,
+            overlap: true,
             timeout: Duration::from_secs(10),
         }
     }
@@ -63,6 +64,11 @@ pub struct CopyCounters {
     pub copies: u64,
     /// Times that the engine was started.
     pub submissions: u64,
+    /// Pieces of uploads that were sent again, because the card seemed to wait for them.
+    pub resent: u64,
+    /// Times that it did wait: the bridge had lost the start of a piece. Uploads to that bridge
+    /// no longer [overlap](CopyOptions::overlap).
+    pub lost_starts: u64,
     /// The use of the staging memory.
     pub ring: RingCounters,
 }

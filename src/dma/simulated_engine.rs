@@ -20,7 +20,7 @@ const FIFO: u64 = 0x1_0000;
 const FIFO_SIZE: u64 = 0x1_0000;
 /// One slot of the bridge's SRAM, and enough for the commands of `DEPTH` copies.
 const SPILL_SIZE: usize = 16 << 10;
-const DEPTH: usize = 192;
+const DEPTH: usize = 224;
 
 const AWAIT: u32 = 1;
 const COPY_IN: u32 = 2;

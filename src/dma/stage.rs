@@ -3,18 +3,21 @@
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
-use super::blocking_lane::{open_lane, wait_for_fence};
+use super::blocking_lane::open_lane;
+use super::gates::{Gates, PAGE, SIGNALS};
 use super::{Command, CopyCounters, CopyEngine, CopyOptions, EngineLimits, Frame, Ring, Transfer};
 use crate::device::{Direction, Fence, Lane, check_range};
+use crate::usb::Buffer;
 use crate::{Clock, DmaBuffer, DmaRequest, DmaUse, Error, ErrorKind, Layer, PciDevice, Result};
 
-const PAGE: usize = 4096;
 /// One huge page, where DMA memory is plentiful.
 const USUAL_STAGING: usize = 2 << 20;
-/// What a frame gives up for its marker. More than the marker needs, so that copies stay aligned.
+/// What a frame gives up for its markers. More than they need, so that copies stay aligned.
 const MARKER_ROOM: usize = 256;
-/// The drain fence, and then the two gates of a download.
-const SIGNALS: usize = 12;
+/// The part of that room which lies before the data, if uploads may overlap.
+const HEAD_ROOM: usize = 128;
+/// The least depth that has room for two pieces, of up to three copies each.
+const PIPELINING_DEPTH: usize = 4;
 const COMPLETION: usize = 16;
 
 /// What the staging memory is divided into, given the write block that a back end states.
@@ -67,8 +70,9 @@ pub(super) struct Stage {
     pub issued: u64,
     /// How many of them are known to be over.
     pub finished: u64,
-    /// The value that the last gate was given.
-    pub gate: u8,
+    pub gates: Gates,
+    /// The bytes before the data of an upload's frame. Zero if uploads never overlap.
+    pub head: usize,
     /// Random, so that no marker equals one that an earlier owner left behind.
     pub marker_base: u64,
     /// The next submission.
@@ -77,9 +81,10 @@ pub(super) struct Stage {
     pub timeout: Duration,
     /// The streams' frames for each direction, kept from one stream to the next.
     pub spare: [Vec<Frame>; 2],
+    /// The buffers for the later parts of downloads, likewise.
+    pub spare_parts: Vec<Buffer>,
     /// Whether a queue has been opened and not closed in good order.
     in_disorder: bool,
-    overlap: bool,
     clock: Clock,
 }
 
@@ -90,7 +95,10 @@ impl Stage {
             Some(buffer) => buffer.view(0, len),
             None => device.alloc_dma(DmaRequest::new(len, usage).aligned(16)),
         };
-        let signals = limits.polls_markers.then(|| small(options.signals, SIGNALS, DmaUse::Polled));
+        let signals_len = options.signals.as_ref().map_or(usize::MAX, DmaBuffer::len);
+        let signals_len = signals_len.clamp(*SIGNALS.start(), *SIGNALS.end());
+        let signals =
+            limits.polls_markers.then(|| small(options.signals, signals_len, DmaUse::Polled));
         let signals = signals.transpose()?;
         let completion = (limits.polls_markers && features.read_needs_completion)
             .then(|| small(options.completion, COMPLETION, DmaUse::Completion))
@@ -122,8 +130,21 @@ impl Stage {
             return Err(Error::invalid(Layer::Dma, format!("{memory} {problem}"))
                 .advise(format!("lend one run of whole {block}-byte blocks, or none")));
         }
+        let mut lane = open_lane(&memory, signals.as_ref(), clock.clone())?;
+        let abilities = lane.abilities();
+        let pipelines_at = |boundary: usize| {
+            limits.polls_markers
+                && limits.depth >= PIPELINING_DEPTH
+                && boundary.is_multiple_of(limits.granule)
+        };
+        let overlaps = options.overlap && abilities.overlaps_uploads && pipelines_at(HEAD_ROOM);
+        let cuts =
+            abilities.fetches_in_parts && signals_len == *SIGNALS.end() && pipelines_at(PAGE);
+        let cut_piece = cuts.then_some(frame_sizes[Direction::FromCard as usize]);
         let mut stage = Self {
-            lane: open_lane(&memory, signals.as_ref(), clock.clone())?,
+            lane,
+            gates: Gates::new(signals.as_ref().map_or(0, DmaBuffer::bus_address), cut_piece),
+            head: if overlaps { HEAD_ROOM } else { 0 },
             memory,
             signals,
             completion,
@@ -133,14 +154,13 @@ impl Stage {
             frame_sizes,
             issued: 0,
             finished: 0,
-            gate: 0,
             marker_base: RandomState::new().hash_one(0),
             commands: Vec::new(),
             counters: CopyCounters::default(),
             timeout: options.timeout,
             spare: Default::default(),
+            spare_parts: Vec::new(),
             in_disorder: false,
-            overlap: options.overlap,
             clock,
         };
         stage.zero_signals()?;
@@ -149,11 +169,12 @@ impl Stage {
 
     /// A write costs a transfer for each byte, so only the bytes that need it are written.
     fn zero_signals(&mut self) -> Result<()> {
-        (self.issued, self.finished, self.gate) = (0, 0, 0);
+        (self.issued, self.finished) = (0, 0);
+        self.gates.reset();
         let Some(signals) = &self.signals else { return Ok(()) };
-        let mut old = [0; SIGNALS];
+        let mut old = vec![0; signals.len()];
         signals.read(0, &mut old)?;
-        (0..SIGNALS).filter(|&at| old[at] != 0).try_for_each(|at| signals.write(at, &[0]))
+        (0..old.len()).filter(|&at| old[at] != 0).try_for_each(|at| signals.write(at, &[0]))
     }
 
     pub fn open(&mut self, engine: &mut dyn CopyEngine) -> Result<()> {
@@ -215,7 +236,8 @@ impl Stage {
     pub fn new_frame(&mut self, direction: Direction) -> Frame {
         let size = self.frame_sizes[direction as usize];
         let extra = if direction == Direction::ToCard { MARKER_ROOM } else { self.lane.lead() };
-        Frame::new(self.lane.allocate((size + extra).next_multiple_of(PAGE)), 0, 0, size)
+        let head = if direction == Direction::ToCard { self.head } else { 0 };
+        Frame::empty(self.lane.allocate((size + extra).next_multiple_of(PAGE)), head, size)
     }
 
     pub fn push_copy(
@@ -254,29 +276,35 @@ impl Stage {
     }
 
     pub fn fence(&self) -> Option<Fence> {
-        let Self { finished, timeout, overlap, .. } = *self;
+        let Self { finished, timeout, .. } = *self;
         let address = self.signals.as_ref()?.bus_address();
-        Some(Fence { address, reached: finished as u8, timeout, overlap })
+        Some(Fence { address, reached: finished as u8, timeout, overlap: false })
+    }
+
+    /// Watches the fence for up to `patience`, and says whether `count` copies are over.
+    pub fn fence_reaches(&mut self, count: u64, patience: Duration) -> Result<bool> {
+        if let Some((signals, fence)) = self.signals.as_ref().zip(self.fence()) {
+            let (mut fence, wanted) = (Fence { timeout: patience, ..fence }, count as u8);
+            if self.finished < count {
+                fence.reaches(&self.clock, wanted, || signals.read_count(wanted, patience))?;
+                let gained = u64::from(fence.reached.wrapping_sub(self.finished as u8));
+                self.finished +=
+                    if gained < 128 { gained.min(self.issued - self.finished) } else { 0 };
+            }
+        }
+        Ok(self.finished >= count)
     }
 
     /// Waits until `count` copies are over.
     pub fn wait_for(&mut self, engine: &mut dyn CopyEngine, count: u64) -> Result<()> {
-        while self.finished < count {
-            if let Some((signals, fence)) = self.signals.as_ref().zip(self.fence()) {
-                wait_for_fence(signals, &self.clock, fence, count as u8)?;
-                self.finished = count;
-            } else {
+        if !self.limits.polls_markers {
+            while self.finished < count {
                 self.finished += 1;
                 engine.wait()?;
             }
         }
-        Ok(())
-    }
-
-    /// Waits until the engine takes another copy, and returns how many it takes.
-    pub fn wait_for_room(&mut self, engine: &mut dyn CopyEngine) -> Result<usize> {
-        self.wait_for(engine, (self.issued + 1).saturating_sub(self.limits.depth as u64))?;
-        Ok(self.limits.depth - (self.issued - self.finished) as usize)
+        let is_over = self.fence_reaches(count, self.timeout)?;
+        self.fence().filter(|_| !is_over).map_or(Ok(()), |fence| Err(fence.stuck(count as u8)))
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 
+use super::resend::{PATIENCE, Sent};
 use super::stage::Stage;
 use super::upload_plan::{MARKER, Piece, Planner};
 use super::{CopyEngine, Frame};
-use crate::device::{Direction, Parcel};
+use crate::device::{Direction, Fence, Parcel};
 use crate::{Error, Result};
 
 /// Takes filled [`Frame`]s to the card's memory in order, and gives them back empty.
@@ -22,8 +23,10 @@ pub struct UploadQueue<'a> {
     parcels: VecDeque<Parcel>,
     /// How many of `pieces` the card is waiting for.
     commanded: usize,
-    /// Frames that the lane has.
-    flying: usize,
+    sent: Sent,
+    /// Whether pieces are armed early. The card then checks their heads, and they are kept until
+    /// it has them.
+    overlaps: bool,
     /// The bytes that are certain to follow the newest frame in the card's memory. They come in
     /// full frames, but for the last.
     pub(super) coming: usize,
@@ -40,7 +43,8 @@ impl<'a> UploadQueue<'a> {
             pieces: VecDeque::new(),
             parcels: VecDeque::new(),
             commanded: 0,
-            flying: 0,
+            sent: Sent::default(),
+            overlaps: false,
             coming: 0,
             failure: None,
         })
@@ -60,10 +64,13 @@ impl<'a> UploadQueue<'a> {
         }
         let piece = self.pieces[self.parcels.len()];
         debug_assert_eq!((piece.card, piece.len), (card, frame.len()));
-        let mut bytes = frame.into_padded(piece.padded_len);
+        let mut bytes = frame.into_padded(self.stage.head, piece.padded_len);
         if self.stage.limits.polls_markers {
             let low_half_last = piece.marker.rotate_left(32).to_le_bytes();
             bytes[piece.padded_len - MARKER..].copy_from_slice(&low_half_last);
+            if self.stage.head > 0 {
+                bytes[..MARKER].copy_from_slice(&low_half_last);
+            }
         }
         self.parcels.push_back(Parcel { offset: piece.offset, bytes, after: piece.after as u8 });
         Ok(())
@@ -76,15 +83,16 @@ impl<'a> UploadQueue<'a> {
         self.guarded(|queue| {
             while free.len() < goal && queue.in_use() > 0 {
                 // The wire is given its next frames before the last ones are waited for.
-                let has_more = !queue.parcels.is_empty();
-                if has_more {
+                let mut wanted = 0;
+                if !queue.parcels.is_empty() {
                     queue.send()?;
+                } else if let Some(number) = queue.sent.oldest_returned() {
+                    queue.wait_for(number)?;
+                } else {
+                    wanted = 1;
                 }
-                let mut wait = !has_more;
-                while let Some(bytes) = queue.stage.lane.collect(std::mem::take(&mut wait))? {
-                    queue.flying -= 1;
-                    free.push(Frame::new(bytes, 0, 0, queue.frame_size()));
-                }
+                queue.sent.collect(queue.stage, wanted)?;
+                queue.release(free);
             }
             Ok(())
         })
@@ -92,8 +100,23 @@ impl<'a> UploadQueue<'a> {
 
     /// Returns once everything submitted is in the card's memory, and adds the frames to `free`.
     pub fn flush(&mut self, free: &mut Vec<Frame>) -> Result<()> {
-        self.reap(usize::MAX, free)?;
-        self.guarded(|queue| queue.stage.wait_for(queue.engine, queue.stage.issued))
+        self.guarded(|queue| {
+            while !queue.parcels.is_empty() {
+                queue.send()?;
+                queue.sent.collect(queue.stage, 0)?;
+            }
+            queue.sent.collect(queue.stage, usize::MAX)?;
+            let outcome = queue.wait_for(queue.stage.issued);
+            queue.release(free);
+            outcome
+        })
+    }
+
+    fn release(&mut self, free: &mut Vec<Frame>) {
+        let count = if self.overlaps { self.stage.finished } else { u64::MAX };
+        while let Some(bytes) = self.sent.release(count) {
+            free.push(Frame::empty(bytes, self.stage.head, self.frame_size()));
+        }
     }
 
     /// The most bytes in one frame.
@@ -103,7 +126,7 @@ impl<'a> UploadQueue<'a> {
 
     /// Frames that were submitted and have not been reaped.
     pub(super) fn in_use(&self) -> usize {
-        self.flying + self.parcels.len()
+        self.sent.len() + self.parcels.len()
     }
 
     pub(super) fn require_unfailed(&self) -> Result<()> {
@@ -126,7 +149,7 @@ impl<'a> UploadQueue<'a> {
             self.stage.finished = self.stage.finished.max(piece.after);
             self.stage.counters.uploaded += piece.len as u64;
             self.commanded -= 1;
-            self.flying += 1;
+            self.sent.push(piece);
         }
         Ok(())
     }
@@ -143,8 +166,38 @@ impl<'a> UploadQueue<'a> {
             self.look_ahead();
             self.command(self.pieces.len())?;
         }
-        let fence = self.stage.fence();
-        self.stage.lane.send(&mut self.parcels, self.commanded, fence)
+        let (mut fence, unsent) = (self.stage.fence(), self.parcels.len());
+        if self.overlaps {
+            fence = fence.map(|fence| Fence { timeout: PATIENCE, overlap: true, ..fence });
+        }
+        self.stage.lane.send(&mut self.parcels, self.commanded, fence)?;
+        if self.parcels.len() == unsent {
+            self.mend_stall()?;
+            self.stage.wait_for(self.engine, self.pieces[0].after)?;
+        }
+        Ok(())
+    }
+
+    /// Waits until `count` copies are over, all of which have been sent.
+    fn wait_for(&mut self, count: u64) -> Result<()> {
+        if self.overlaps && !self.stage.fence_reaches(count, PATIENCE)? {
+            self.mend_stall()?;
+        }
+        self.stage.wait_for(self.engine, count)
+    }
+
+    fn mend_stall(&mut self) -> Result<()> {
+        if self.sent.resend(self.stage)? {
+            tracing::warn!(
+                "the bridge lost the start of an overlapped upload; the piece was sent again, \
+                 and uploads now take the slower, safe way"
+            );
+            self.stage.counters.lost_starts += 1;
+            self.stage.lane.distrust_overlap();
+            // Every undrained piece is whole now.
+            self.overlaps = false;
+        }
+        Ok(())
     }
 
     /// Plans the pieces that are certain to come, since a command to the card stops the wire.
@@ -164,10 +217,20 @@ impl<'a> UploadQueue<'a> {
 
     /// Tells the card of up to `count` pieces.
     fn command(&mut self, count: usize) -> Result<()> {
-        self.commanded = count.min(self.stage.wait_for_room(self.engine)?);
+        // A lone piece has nothing to overlap, and is spared the command for its head.
+        let is_lone = count == 1 && self.stage.finished == self.stage.issued;
+        let overlaps =
+            self.stage.head > 0 && !is_lone && self.stage.lane.abilities().overlaps_uploads;
+        // A piece may then bring four other commands, where the engine has allowed for three.
+        let depth = self.stage.limits.depth;
+        let depth = if overlaps { depth - depth.div_ceil(5) } else { depth } as u64;
+        let allowed_undrained = if self.overlaps && !overlaps { 0 } else { depth - 1 };
+        self.wait_for(self.stage.issued.saturating_sub(allowed_undrained))?;
+        self.overlaps = overlaps && self.stage.lane.abilities().overlaps_uploads;
+        self.commanded = count.min((depth - (self.stage.issued - self.stage.finished)) as usize);
         self.pieces
             .range(..self.commanded)
-            .try_for_each(|piece| piece.push_commands(self.stage))?;
+            .try_for_each(|piece| piece.push_commands(self.stage, self.overlaps))?;
         self.stage.submit(self.engine, |_| Ok(()))
     }
 }

@@ -7,20 +7,23 @@ use super::{Command, Grant};
 use crate::Result;
 use crate::device::Direction;
 
-/// The bytes at the end of a transfer that tell the card that it has arrived.
+/// The bytes at the end of a transfer that tell the card that it has arrived, and the same at the
+/// start of one that may overlap another.
 pub(super) const MARKER: usize = 8;
 /// Pieces are whole USB 3 packets. After a cut transfer the one queued behind it runs on into the
 /// bridge's engine, and nobody knows what that makes of a short packet before its end.
-const PACKET: usize = 1024;
+pub(super) const PACKET: usize = 1024;
 /// Keeps the fence so close to its goal that its lowest byte is enough to go by.
 const MOST_UNDRAINED: usize = 64;
 
 #[derive(Clone, Copy)]
 pub(super) struct Piece {
+    /// The count of copies once this one is over.
+    pub number: u64,
     pub card: u64,
     pub len: usize,
     pub offset: usize,
-    /// With the padding and the marker.
+    /// With the padding and the markers.
     pub padded_len: usize,
     /// How many copies must be over before this one's place is free.
     pub after: u64,
@@ -31,7 +34,7 @@ pub(super) struct Piece {
 
 impl Piece {
     /// Adds this piece to the next submission.
-    pub fn push_commands(&self, stage: &mut Stage) -> Result<()> {
+    pub fn push_commands(&self, stage: &mut Stage, checks_head: bool) -> Result<()> {
         if stage.limits.polls_markers {
             // No marker's low half recurs, but data could equal 32 bits by chance.
             let bus = stage.memory.bus_address_at(self.offset + self.padded_len - MARKER)?;
@@ -40,7 +43,12 @@ impl Piece {
                 stage.commands.push(Command::Await { bus, value: (self.marker >> 32) as u32 });
             }
         }
-        stage.push_copy(Direction::ToCard, self.offset, self.card, self.len)?;
+        if checks_head {
+            // Half of it will do: data that equals it does harm only if this start is lost too.
+            let bus = stage.memory.bus_address_at(self.offset + 4)?;
+            stage.commands.push(Command::Await { bus, value: self.marker as u32 });
+        }
+        stage.push_copy(Direction::ToCard, self.offset + stage.head, self.card, self.len)?;
         stage.push_fence();
         Ok(())
     }
@@ -64,7 +72,7 @@ impl Planner {
     /// `len` fits in a frame.
     pub fn place(&mut self, stage: &mut Stage, card: u64, len: usize) -> Piece {
         let marker_len = if stage.limits.polls_markers { MARKER } else { 0 };
-        let padded_len = (len + marker_len).next_multiple_of(PACKET);
+        let padded_len = (stage.head + len + marker_len).next_multiple_of(PACKET);
         let grant = loop {
             let has_room = self.grants.len() < MOST_UNDRAINED;
             if let Some(grant) = has_room.then(|| stage.ring.take(padded_len)).flatten() {
@@ -80,6 +88,6 @@ impl Planner {
         packets.fill(false);
         packets[packets.len() - 1] = true;
         let marker = stage.marker_base.wrapping_add(self.count);
-        Piece { card, len, offset, padded_len, after, marker, replaces_marker }
+        Piece { number: self.count, card, len, offset, padded_len, after, marker, replaces_marker }
     }
 }

@@ -43,6 +43,8 @@ pub struct Stats {
     pub cpu_clocks: u64,
     /// Mishaps that have struck, drawn or injected.
     pub mishaps: u64,
+    /// Uploads that have lost their first sectors.
+    pub lost_starts: u64,
 }
 
 /// A simulated dock with a card in its slot. Clones are handles on the same dock.
@@ -70,7 +72,10 @@ impl Simulator {
         let (mut spec, keys) = Spec::parse("twin,strict=off")?;
         let spec::Dock { speed, lanes, generation, .. } = first.dock;
         spec.dock = spec::Dock { speed, lanes, generation, ..spec.dock };
-        Self::build(Spec { card: first.card, ..spec }, keys)
+        Self::build(
+            Spec { card: first.card, hazards: first.hazards, seed: first.seed, ..spec },
+            keys,
+        )
     }
 
     fn build(spec: Spec, mut keys: spec::Keys) -> Result<Self> {
@@ -128,6 +133,7 @@ impl Simulator {
             flash_changes: world.chip.flash.changes,
             cpu_clocks: world.chip.probe.clocks,
             mishaps: world.mishaps.count,
+            lost_starts: world.chip.lost_starts,
         }
     }
 

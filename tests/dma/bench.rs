@@ -10,13 +10,26 @@ pub fn rate(report: &Value, name: &str) -> Option<f64> {
 
 #[test]
 fn the_streams_meet_their_targets_against_tinygrads_sequences() {
-    let report = Tool::new().json("-d sim:rx7900xtx,fw=field bench");
-    let rate = |name| rate(&report, name).unwrap();
-    assert!(rate("dma-upload") >= 425.0, "{report:#}");
-    assert!(rate("dma-upload") > rate("baseline-upload-serial"), "{report:#}");
-    assert!(rate("dma-upload-overlapped") >= rate("baseline-upload-pipelined"), "{report:#}");
-    assert!(rate("dma-download") >= rate("baseline-download"), "{report:#}");
-    assert_eq!(report["skipped"].as_array().unwrap().len(), 0);
+    for (firmware, download) in [("field", 450.0), ("usbpci", 600.0)] {
+        let report = Tool::new().json(&format!("-d sim:rx7900xtx,fw={firmware} bench"));
+        let rate = |name| rate(&report, name).unwrap();
+        assert!(rate("dma-upload") >= rate("baseline-upload-pipelined").max(665.0), "{report:#}");
+        assert!(rate("dma-upload-safe") > rate("baseline-upload-serial"), "{report:#}");
+        assert!(rate("dma-upload-small-writes") >= 575.0, "{report:#}");
+        assert!(rate("dma-download") >= download, "{report:#}");
+        assert_eq!(report["skipped"].as_array().unwrap().len(), 0);
+    }
+}
+
+#[test]
+fn where_starts_are_lost_only_tinygrads_sequence_corrupts() {
+    let report = Tool::new().json("-d sim:rx7900xtx,hazards=on bench --size 2MiB");
+    let [ours, theirs] = &report["checks"].as_array().unwrap()[..] else { panic!("{report:#}") };
+    assert!(ours["name"] == "dma-upload" && theirs["name"] == "baseline-upload-pipelined");
+    let count = |check: &Value, key| check[key].as_u64().unwrap();
+    assert!(count(ours, "lost_starts") > 0 && count(ours, "resent") > 0, "{ours}");
+    assert_eq!((count(ours, "bytes"), count(ours, "wrong_bytes")), (2 << 20, 0));
+    assert!(count(theirs, "wrong_bytes") > 0, "{theirs}");
 }
 
 #[test]

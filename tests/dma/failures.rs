@@ -8,7 +8,7 @@ use usbpci::device::Direction;
 use usbpci::dma::{Command, Copier, CopyEngine, CopyOptions, EngineLimits, SimulatedEngine};
 use usbpci::{Clock, DmaBuffer, DmaRequest, DmaUse, ErrorKind, Result};
 
-use crate::rig::{Gpu, SECTOR};
+use crate::rig::Gpu;
 use crate::streams::{awkward_size, config};
 use crate::support::noise;
 
@@ -146,18 +146,6 @@ fn unplugging_ends_a_stream_with_an_error() {
     gpu.dock.sim.unplug();
     let error = upload.flush().unwrap_err().downcast::<usbpci::Error>().unwrap();
     assert_eq!(error.kind(), ErrorKind::Disconnected);
-}
-
-#[test]
-fn the_overlapped_re_arm_loses_leading_sectors_where_that_hazard_is_real() {
-    for (hazards, is_intact) in [("mild", true), ("on", false)] {
-        let gpu = Gpu::new(&format!("fw=field,strict=off,hazards={hazards}"));
-        let data = noise(1, 2 << 20);
-        gpu.copier_with(|options| options.overlap = true).write(0, &data).unwrap();
-        let arrived = gpu.peek(0, data.len());
-        assert_eq!(arrived == data, is_intact);
-        assert_eq!(arrived[..SECTOR], data[..SECTOR]);
-    }
 }
 
 #[test]

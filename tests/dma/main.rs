@@ -3,11 +3,13 @@
 mod bench;
 mod channel;
 mod failures;
+mod overlap;
 mod plain_memory;
 mod qemu;
 mod queues;
 mod rig;
 mod ring;
+mod speed;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;

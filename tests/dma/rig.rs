@@ -46,11 +46,4 @@ impl Gpu {
     pub fn poke(&self, card: u64, data: &[u8]) {
         self.dock.sim.poke(self.memory + card, data).unwrap();
     }
-
-    /// The modelled MB/s of `work` on `len` bytes.
-    pub fn rate(&self, len: usize, work: impl FnOnce()) -> f64 {
-        let start = self.dock.sim.stats().modelled;
-        work();
-        len as f64 / (self.dock.sim.stats().modelled - start).as_secs_f64() / 1e6
-    }
 }

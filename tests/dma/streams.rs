@@ -77,21 +77,6 @@ fn a_long_copy_outruns_every_counter_and_wraps_the_fence() {
 }
 
 #[test]
-fn the_modelled_rates_meet_their_targets() {
-    let gpu = Gpu::new("speed=super+");
-    let (mut copier, mut data) = (gpu.copier(), vec![0; 32 << 20]);
-    let upload = gpu.rate(data.len(), || copier.write(0, &data).unwrap());
-    assert_eq!(copier.counters().submissions, 1);
-    let small_writes = gpu.rate(data.len(), || {
-        let mut upload = copier.upload(0).unwrap();
-        data.chunks(8192).for_each(|piece| upload.write_all(piece).unwrap());
-    });
-    let download = gpu.rate(data.len(), || copier.read(0, &mut data).unwrap());
-    assert!(upload >= 425.0 && small_writes >= 425.0, "{upload}, {small_writes}");
-    assert!(download >= 350.0, "{download}");
-}
-
-#[test]
 fn a_stream_runs_on_a_borrowed_view_of_the_whole_sram() {
     let gpu = Gpu::new("hazards=on");
     let alloc = |len, usage| gpu.device.alloc_dma(DmaRequest::new(len, usage).aligned(8)).unwrap();
@@ -117,7 +102,11 @@ fn a_stream_runs_on_a_borrowed_view_of_the_whole_sram() {
 
 #[test]
 fn other_traffic_stays_legal_beside_a_stream() {
-    let dock = Dock::new("rx7900xtx,hazards=on");
+    ["field", "usbpci"].into_iter().for_each(meddle_with_streams);
+}
+
+fn meddle_with_streams(firmware: &str) {
+    let dock = Dock::new(&format!("rx7900xtx,hazards=on,fw={firmware}"));
     let bridge = dock.bridge();
     let device = bridge.device(None).unwrap();
     let registers = device.map_bar(5, Caching::Uncached).unwrap();

@@ -57,13 +57,13 @@ fn under_hazards_data_is_late_until_the_engine_is_idle() {
 }
 
 #[test]
-fn an_early_rearm_loses_leading_sectors_only_under_hazards() {
-    for (keys, rules, intact) in [
-        ("", &["early-rearm"][..], true),
-        ("strict=off", &[], true),
-        ("strict=off,hazards=on", &[], false),
+fn an_early_rearm_loses_leading_sectors_only_under_hazards_and_the_card_must_check() {
+    for (keys, checks, rules, intact) in [
+        ("", false, &["early-rearm"][..], true),
+        ("strict=off", false, &[], true),
+        ("hazards=on", true, &[], false),
     ] {
-        let mut host = Host::new(&format!("empty,{keys}"));
+        let mut host = Host::with_drive(keys);
         let data = pattern(2 * HALF, 2);
         for (slots, half) in [0x1000, 0x1010].into_iter().zip(data.chunks(HALF)) {
             host.command(0xF2, 512, slots);
@@ -73,7 +73,11 @@ fn an_early_rearm_loses_leading_sectors_only_under_hazards() {
         host.sleep(Duration::from_millis(1));
         let sram = host.dock.sram();
         assert_eq!(sram == data, intact, "{keys}");
+        assert_eq!(host.dock.stats().lost_starts, u64::from(!intact));
         assert!(sram[..HALF] == data[..HALF] && sram[HALF + 1024..] == data[HALF + 1024..]);
+        assert!(host.dock.card_read(SRAM, &mut [0; 512]));
+        assert!(!checks || host.dock.card_read(SRAM + HALF as u64, &mut [0; 4]));
+        assert!(host.dock.card_read(SRAM + HALF as u64, &mut [0; 512]));
         host.broke(rules);
     }
 }

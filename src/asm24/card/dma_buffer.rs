@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use super::lane::SramLane;
 use super::session::Shared;
@@ -151,6 +152,12 @@ impl Lanes for ChipMemory {
             return Err(self.wrong_way("stream through"));
         }
         Ok(Box::new(SramLane::new(self.session.clone(), self.in_sram(offset, 0).start)))
+    }
+
+    fn read_count(&self, offset: usize, wanted: u8, patience: Duration) -> Result<u8> {
+        let bus = self.bus + offset as u64;
+        lock(&self.session)
+            .with_sram(|sram, traffic| sram.read_count(traffic, bus, wanted, patience))
     }
 }
 

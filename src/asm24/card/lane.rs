@@ -10,7 +10,7 @@ use crate::Result;
 use crate::asm24::protocol::{Owner, UploadRing};
 use crate::asm24::sram::{engine, window_address};
 use crate::asm24::wire::sram_map::SECTOR;
-use crate::device::{Crossover, Fence, Lane, Parcel};
+use crate::device::{Abilities, Crossover, Fence, Gate, Lane, Parcel, Part};
 use crate::sync::lock;
 use crate::usb::Buffer;
 
@@ -30,6 +30,10 @@ impl SramLane {
     }
 }
 
+fn in_xdata(gate: Gate) -> Result<(u16, u8)> {
+    Ok((window_address(gate.address, 1)?, gate.value))
+}
+
 impl Lane for SramLane {
     fn allocate(&mut self, capacity: usize) -> Buffer {
         lock(&self.session).traffic.slot.protocol.port().allocate(capacity)
@@ -38,6 +42,18 @@ impl Lane for SramLane {
     fn crossover(&mut self) -> Crossover {
         let never = Crossover { write: usize::MAX, read: usize::MAX };
         lock(&self.session).traffic.slot.protocol.sram().map_or(never, |engine| engine.crossover())
+    }
+
+    fn abilities(&mut self) -> Abilities {
+        let mut session = lock(&self.session);
+        let engine = session.traffic.slot.protocol.sram();
+        let mut abilities = engine.map(|engine| engine.abilities()).unwrap_or_default();
+        abilities.overlaps_uploads &= !session.sram.loses_starts;
+        abilities
+    }
+
+    fn distrust_overlap(&mut self) {
+        lock(&self.session).sram.loses_starts = true;
     }
 
     fn send(
@@ -69,14 +85,33 @@ impl Lane for SramLane {
         Ok(())
     }
 
-    fn fetch(&mut self, offset: usize, len: usize, into: Buffer, timeout: Duration) -> Result<()> {
-        let len = (self.start + offset + len).next_multiple_of(SECTOR);
+    fn fetch(
+        &mut self,
+        offset: usize,
+        parts: &mut VecDeque<Part>,
+        gate: Option<Gate>,
+        timeout: Duration,
+    ) -> Result<()> {
+        let mut lead = self.start + offset;
+        for part in parts.iter_mut() {
+            part.len = (std::mem::take(&mut lead) + part.len).next_multiple_of(SECTOR);
+        }
+        let gate = gate.map(in_xdata).transpose()?;
         let mut session = lock(&self.session);
         session.traffic.drain()?;
+        if gate.is_some() {
+            session.sram.require_unarmed()?;
+        }
         engine(&mut *session.traffic.slot.protocol)?
-            .start_download(self.owner, len, into, timeout)?;
+            .start_download(self.owner, parts, gate, timeout)?;
         (session.sram.armed, self.is_armed) = (None, false);
         Ok(())
+    }
+
+    fn open_gate(&mut self, gate: Gate) -> Result<()> {
+        let mut session = lock(&self.session);
+        session.traffic.drain()?;
+        engine(&mut *session.traffic.slot.protocol)?.open_gate(in_xdata(gate)?)
     }
 
     fn collect(&mut self, wait: bool) -> Result<Option<Buffer>> {

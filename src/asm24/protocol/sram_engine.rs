@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::device::{Crossover, Fence, Parcel};
+use crate::device::{Abilities, Crossover, Fence, Parcel, Part};
 use crate::usb::Buffer;
 use crate::{Error, Layer, Result};
 
@@ -56,14 +56,31 @@ pub(crate) trait SramEngine {
             .advise("that needs the usbpci firmware's command lists"))
     }
 
-    /// Starts to fetch the armed download of `len` bytes.
+    /// As [`Lane::fetch`](crate::device::Lane::fetch), from the start of the SRAM and in whole
+    /// sectors. A gate is an XDATA address and a value.
     fn start_download(
         &mut self,
         owner: Owner,
-        len: usize,
-        into: Buffer,
+        parts: &mut VecDeque<Part>,
+        gate: Option<(u16, u8)>,
         timeout: Duration,
     ) -> Result<()>;
+
+    /// As [`Lane::open_gate`](crate::device::Lane::open_gate).
+    fn open_gate(&mut self, gate: (u16, u8)) -> Result<()>;
+
+    /// Has the firmware wait, for some of `patience`, until the XDATA byte at `address` has
+    /// reached `wanted`, and gives its value. `None` if it has not, or the firmware cannot wait.
+    fn await_count(
+        &mut self,
+        _address: u16,
+        _wanted: u8,
+        _patience: Duration,
+    ) -> Result<Option<u8>> {
+        Ok(None)
+    }
+
+    fn abilities(&self) -> Abilities;
 
     /// As [`Lane::collect`](crate::device::Lane::collect).
     fn collect(&mut self, owner: Owner, wait: bool) -> Result<Option<Buffer>>;

@@ -1,6 +1,7 @@
 //! Moving bytes between the host and the chip's DMA memory.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use super::placement::Pools;
 use crate::asm24::access::Traffic;
@@ -20,6 +21,8 @@ pub(crate) struct Sram {
     shadow: Vec<u8>,
     /// The part of the SRAM for which a download is armed.
     pub armed: Option<Range<usize>>,
+    /// Whether an upload that was armed on the busy engine has been seen to lose its start.
+    pub loses_starts: bool,
 }
 
 impl Sram {
@@ -104,6 +107,25 @@ impl Sram {
     pub fn read_window(&mut self, traffic: &mut Traffic, bus: u64, data: &mut [u8]) -> Result<()> {
         let address = window_address(bus, data.len())?;
         traffic.read_xdata(Bank::Main, address, data)
+    }
+
+    /// Reads a byte that counts, once the firmware has waited for it to reach `wanted`, if it can.
+    pub fn read_count(
+        &mut self,
+        traffic: &mut Traffic,
+        bus: u64,
+        wanted: u8,
+        patience: Duration,
+    ) -> Result<u8> {
+        let address = window_address(bus, 1)?;
+        traffic.drain()?;
+        let awaited =
+            engine(&mut *traffic.slot.protocol)?.await_count(address, wanted, patience)?;
+        if let Some(count) = awaited {
+            return Ok(count);
+        }
+        let mut count = [0];
+        traffic.read_xdata(Bank::Main, address, &mut count).map(|()| count[0])
     }
 
     pub fn write_window(&mut self, traffic: &mut Traffic, bus: u64, data: &[u8]) -> Result<()> {

@@ -76,6 +76,10 @@ pub(crate) enum Op {
         slot: u8,
         len: usize,
     },
+    /// The same for a download, which starts at slot 0.
+    ArmDownload {
+        len: usize,
+    },
     /// Waits until the byte at `address`, which counts modulo 256, has reached `count`.
     Fence {
         address: u16,
@@ -113,6 +117,7 @@ impl Op {
                 list.extend(with_operand(chip(7, bank as u8, address), len as u32));
             }
             Self::Arm { slot, len } => list.extend(chip(8, slot, (len / SECTOR) as u16)),
+            Self::ArmDownload { len } => list.extend(chip(8, 0, 1 << 15 | (len / SECTOR) as u16)),
             Self::Fence { address, count, timeout } => {
                 list.extend(with_operand(chip(9, count, address), millis(timeout)));
             }

@@ -7,6 +7,9 @@ use crate::sim::tlp::{Nanos, Upstream};
 use crate::sim::violations::Violations;
 
 pub(super) const SRAM_SIZE: usize = 512 << 10;
+pub(super) const SECTOR: usize = 512;
+pub(super) const SLOT: usize = 16 << 10;
+pub(super) const SLOTS: usize = SRAM_SIZE / SLOT;
 const SRAM_ON_PCIE: u64 = 0x20_0000;
 /// The part of the submission queue in which the SRAM engine builds NVMe commands.
 pub(super) const ENGINE_COMMANDS: Range<usize> = 0xA000..0xA800;
@@ -30,6 +33,8 @@ pub(super) struct Memory {
     pub bank1: Box<[u8]>,
     /// Set when the card writes to the I/O completion queue.
     pub completion_written: bool,
+    /// The slots that start an upload which was armed early, until the card polls its first sector.
+    pub unchecked: [bool; SLOTS],
     violations: Violations,
 }
 
@@ -39,6 +44,7 @@ impl Memory {
             bank0: vec![0; usize::from(SRAM_WINDOW) + SRAM_SIZE].into(),
             bank1: vec![0; 1 << 16].into(),
             completion_written: false,
+            unchecked: [false; SLOTS],
             violations,
         }
     }
@@ -93,6 +99,20 @@ impl Memory {
         })
     }
 
+    /// An upload that was armed early may have lost its start, so the card must look before it copies.
+    fn judge_read(&mut self, address: u64, len: usize) {
+        let Some(offset) = address.checked_sub(SRAM_ON_PCIE).filter(|&at| at < SRAM_SIZE as u64)
+        else {
+            return;
+        };
+        let (slot, is_poll) = (offset as usize / SLOT, len <= 4);
+        if offset as usize % SLOT < SECTOR && std::mem::take(&mut self.unchecked[slot]) && !is_poll
+        {
+            let detail = format_args!("the card took slot {slot} without checking its start");
+            self.violations.record("early-rearm", detail);
+        }
+    }
+
     /// Where a card's access lands in bank 0. It must lie inside one window.
     fn decode(&self, what: &str, address: u64, len: usize) -> Option<Range<usize>> {
         let inside = |base: u64, start: u16, size: usize| {
@@ -119,6 +139,7 @@ impl Memory {
 
 impl Upstream for Memory {
     fn read(&mut self, _at: Nanos, address: u64, data: &mut [u8]) {
+        self.judge_read(address, data.len());
         match self.decode("read", address, data.len()) {
             Some(range) => data.copy_from_slice(&self.bank0[range]),
             None => data.fill(0xFF),

@@ -39,6 +39,7 @@ pub(crate) struct Chip {
     pub hazards: Hazards,
     pub violations: Violations,
     pub tlps_sent: u64,
+    pub lost_starts: u64,
     pub probe: Probe,
     /// Set by a write to the restart register, and taken by whoever runs the firmware.
     pub restart_requested: bool,
@@ -81,6 +82,7 @@ impl Chip {
             memory: Memory::new(violations.clone()),
             violations,
             tlps_sent: 0,
+            lost_starts: 0,
             probe: Probe::default(),
             restart_requested: false,
             is_wedged: false,

@@ -2,16 +2,13 @@
 
 use std::collections::VecDeque;
 
-use super::memory::{ENGINE_COMMANDS, SRAM_SIZE};
+use super::memory::{ENGINE_COMMANDS, SECTOR, SLOT, SLOTS, SRAM_SIZE};
 use super::regs::*;
 use super::{Chip, Event};
 use crate::sim::spec::EarlyData;
 use crate::sim::timing::NEVER;
 use crate::usb::Pipe;
 
-const SECTOR: usize = 512;
-const SLOT: usize = 16 << 10;
-const SLOTS: usize = SRAM_SIZE / SLOT;
 /// Hosts arm one transfer ahead at most; the limit only bounds memory.
 const QUEUED_JOBS: usize = 32;
 
@@ -25,6 +22,8 @@ struct Job {
     moved: usize,
     /// Leading bytes that never reach the SRAM.
     lost: usize,
+    /// Whether the engine was busy when this was armed.
+    is_early: bool,
     /// A download waits for the card to write to the completion queue.
     released: bool,
 }
@@ -80,8 +79,12 @@ impl Chip {
             self.violations.record("download-slot", job);
         }
         let mut lost = 0;
-        if self.sram.is_busy() {
-            self.record_tolerated("early-rearm", format_args!("{job}, with the engine busy"));
+        let is_early = self.sram.is_busy();
+        if is_early {
+            // tinygrad overlaps uploads on real docks. Those are judged when the card reads them.
+            if pipe == Pipe::BulkIn || self.sram.jobs.iter().any(|job| job.pipe == Pipe::BulkIn) {
+                self.record_tolerated("early-rearm", format_args!("{job}, with the engine busy"));
+            }
             lost = self.hazards.sectors_lost() * SECTOR;
         } else if pipe == Pipe::BulkOut && self.offered(pipe).is_some() {
             match self.dock.early_data {
@@ -98,7 +101,16 @@ impl Chip {
         if sectors > 0 && self.sram.jobs.len() < QUEUED_JOBS {
             let (start, span, len) = (first * SLOT, slots.max(1) * SLOT, sectors * SECTOR);
             let released = pipe == Pipe::BulkOut;
-            self.sram.jobs.push_back(Job { pipe, start, span, len, moved: 0, lost, released });
+            self.sram.jobs.push_back(Job {
+                pipe,
+                start,
+                span,
+                len,
+                moved: 0,
+                lost,
+                is_early,
+                released,
+            });
             self.plan_bulk();
         }
     }
@@ -129,6 +141,11 @@ impl Chip {
         let lost = job.lost.saturating_sub(job.moved).min(len);
         let data = &transfer.buffer[transfer.moved..][lost..len];
         let position = job.position() + lost;
+        if job.moved.is_multiple_of(SLOT) {
+            let is_start = job.moved == 0;
+            self.memory.unchecked[job.position() / SLOT] = is_start && job.is_early && self.strict;
+            self.lost_starts += u64::from(is_start && lost > 0);
+        }
         job.moved += len;
         let (job_len, job_ended) = (job.len, job.moved == job.len);
         if job_ended {

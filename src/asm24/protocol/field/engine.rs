@@ -70,6 +70,10 @@ impl Engine {
         self.state = State::Unknown;
     }
 
+    pub fn note_idle(&mut self) {
+        self.state = State::Idle;
+    }
+
     pub fn note_armed_download(&mut self) {
         self.state = State::DownloadArmed;
     }
@@ -121,6 +125,17 @@ impl Engine {
         Ok(())
     }
 
+    /// Waits until a transfer of `owner`'s has ended, if it has any.
+    pub fn finish_one_of(&mut self, endpoints: &mut Endpoints, owner: Owner) -> Result<()> {
+        let has_ended = self.ended.iter().any(|entry| entry.0 == owner);
+        match self.flying.iter().position(|entry| entry.0 == owner) {
+            Some(index) if !has_ended => {
+                self.finish_queued(endpoints, self.flying.len() - index - 1)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Tells the owners too, since the failure may have been met by somebody else's request.
     pub fn fail_queued(&mut self, endpoints: &mut Endpoints, error: &Error) {
         self.ended.extend(self.flying.drain(..).map(|(owner, _)| (owner, Err(error.clone()))));
@@ -136,16 +151,12 @@ impl Engine {
         owner: Owner,
         wait: bool,
     ) -> Result<Option<Buffer>> {
-        loop {
-            if let Some(index) = self.ended.iter().position(|entry| entry.0 == owner) {
-                return self.ended.remove(index).map(|entry| entry.1).transpose();
-            }
-            if !wait || self.flying.iter().all(|entry| entry.0 != owner) {
-                return Ok(None);
-            }
-            // A failure ends up with the transfer, and so comes back on the next turn.
-            let _ = self.finish_queued(endpoints, self.flying.len() - 1);
+        if wait {
+            // A failure ends up with the transfer.
+            let _ = self.finish_one_of(endpoints, owner);
         }
+        let index = self.ended.iter().position(|entry| entry.0 == owner);
+        index.and_then(|index| self.ended.remove(index)).map(|entry| entry.1).transpose()
     }
 
     /// Arming a busy engine has been seen to lose the first sectors of the next transfer.

@@ -6,10 +6,11 @@ use std::time::Duration;
 use super::endpoints::{Leftover, READ_XDATA, REQUEST_TIMEOUT, VENDOR_IN, VENDOR_OUT};
 use super::engine::blame_card;
 use super::firmware::Field;
-use crate::asm24::protocol::repeat::Connection;
+use crate::asm24::protocol::repeat::{Connection, repeat};
 use crate::asm24::protocol::sram_engine::{Owner, SramEngine, UploadRing};
+use crate::asm24::wire::registers::Bank;
 use crate::asm24::wire::sram_map::{SECTOR, SLOT};
-use crate::device::{Crossover, Fence, Parcel};
+use crate::device::{Abilities, Crossover, Fence, Parcel, Part};
 use crate::usb::{Buffer, Pipe, Request, Setup};
 use crate::{Error, ErrorKind, Layer, Result};
 
@@ -23,7 +24,12 @@ impl Field {
     }
 
     fn arm(&mut self, direction: u16, offset: usize, len: usize) -> Result<()> {
-        self.free_engine()?;
+        if direction == TO_HOST && self.engine.is_streaming(Pipe::BulkIn) {
+            // A download that has been received is over, so tinygrad does not look at the flag.
+            self.ready()?;
+        } else {
+            self.free_engine()?;
+        }
         self.engine.forget_state();
         self.port().control_out(arming(direction, offset, len), &[], REQUEST_TIMEOUT)
     }
@@ -54,18 +60,30 @@ impl Field {
         if let Some((_, fence)) = unsure {
             fence.reached = self.finish_fence_read()?;
         }
-        for Parcel { bytes, after, .. } in parcels.drain(..count) {
-            if let Some((at, fence)) = &mut fence {
-                self.wait_for_fence(*at, fence, after)?;
+        for _ in 0..count {
+            if let Some((at, fence)) = &mut fence
+                && !self.fence_reaches(*at, fence, parcels[0].after)?
+            {
+                return if overlap {
+                    self.withdraw_arming()
+                } else {
+                    Err(fence.stuck(parcels[0].after))
+                };
             }
+            let Some(Parcel { bytes, .. }) = parcels.pop_front() else { break };
             self.engine.note_queued(owner, bytes.len());
             self.port().start(Request::BulkOut, bytes, REQUEST_TIMEOUT)?;
         }
         if fence.is_none() { self.engine.finish_streaming(&mut self.endpoints) } else { Ok(()) }
     }
 
-    fn wait_for_fence(&mut self, at: u16, fence: &mut Fence, wanted: u8) -> Result<()> {
-        fence.wait(&self.port().clock().clone(), wanted, || {
+    /// Lets the uploads in flight end, and gives up the arming behind them.
+    fn withdraw_arming(&mut self) -> Result<()> {
+        self.engine.finish_queued(&mut self.endpoints, 0).map(|()| self.disarm())
+    }
+
+    fn fence_reaches(&mut self, at: u16, fence: &mut Fence, wanted: u8) -> Result<bool> {
+        fence.reaches(&self.port().clock().clone(), wanted, || {
             self.start_fence_read(at)?;
             self.finish_fence_read()
         })
@@ -93,6 +111,21 @@ impl Field {
     fn start_control(&mut self, setup: Setup) -> Result<()> {
         let (buffer, timeout) = (self.port().spare_buffer(), REQUEST_TIMEOUT);
         self.port().start(Request::Control { setup, timeout }, buffer, timeout)
+    }
+
+    /// Queues the transfers that take one download from the engine.
+    pub(in crate::asm24::protocol) fn queue_parts(
+        &mut self,
+        owner: Owner,
+        parts: &mut VecDeque<Part>,
+        timeout: Duration,
+    ) -> Result<()> {
+        self.engine.note_streaming(Pipe::BulkIn);
+        parts.drain(..).try_for_each(|Part { len, into }| {
+            self.port().start(Request::BulkIn { length: len }, into, timeout)?;
+            self.engine.note_queued(owner, len);
+            Ok(())
+        })
     }
 
     fn require_armed_download(&mut self) -> Result<()> {
@@ -161,25 +194,40 @@ impl SramEngine for Field {
     fn start_download(
         &mut self,
         owner: Owner,
-        len: usize,
-        into: Buffer,
+        parts: &mut VecDeque<Part>,
+        gate: Option<(u16, u8)>,
         timeout: Duration,
     ) -> Result<()> {
-        self.require_armed_download()?;
-        self.port().start(Request::BulkIn { length: len }, into, timeout)?;
-        self.engine.note_streaming(Pipe::BulkIn);
-        self.engine.note_queued(owner, len);
-        Ok(())
+        let Some(gate) = gate else {
+            self.require_armed_download()?;
+            return self.queue_parts(owner, parts, timeout);
+        };
+        let len = parts.iter().map(|part| part.len).sum();
+        repeat(self, |field| field.arm_download(len))?;
+        self.queue_parts(owner, parts, timeout)
+            .and_then(|()| self.open_gate(gate))
+            .inspect_err(|error| self.engine.fail_queued(&mut self.endpoints, error))
+    }
+
+    fn open_gate(&mut self, (address, value): (u16, u8)) -> Result<()> {
+        if !self.engine.is_streaming(Pipe::BulkIn) {
+            self.ready()?;
+        }
+        repeat(&mut self.endpoints, |endpoints| {
+            endpoints.write_xdata(Bank::Main, address, &[value])
+        })
+    }
+
+    fn abilities(&self) -> Abilities {
+        Abilities { overlaps_uploads: true, fetches_in_parts: true, prefers_gates: false }
     }
 
     fn collect(&mut self, owner: Owner, wait: bool) -> Result<Option<Buffer>> {
         self.engine.collect(&mut self.endpoints, owner, wait)
     }
 
-    /// A copy by DMA takes five more transfers than a TLP stream. At the published 100 µs each,
-    /// that is the time of so many dwords, at 1.11 µs to write and 2.22 µs to read one.
+    /// Where the simulator's times for the two ways meet; see docs/performance.md.
     fn crossover(&self) -> Crossover {
-        const EXTRA_NANOS: usize = 5 * 100_000;
-        Crossover { write: EXTRA_NANOS / 1_110 * 4, read: EXTRA_NANOS / 2_220 * 4 }
+        Crossover { write: 2048, read: 900 }
     }
 }

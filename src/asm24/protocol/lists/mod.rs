@@ -6,6 +6,7 @@
 
 mod backlog;
 mod batch;
+mod downloads;
 mod exchange;
 mod packing;
 mod pipeline;

@@ -31,6 +31,8 @@ pub(crate) struct Lists {
     /// How often an error has had the endpoints, and with them the SRAM engine, reset.
     pub(super) resets: u64,
     pub(super) self_rearm: bool,
+    /// Whether lists arm a stream's downloads. It ends with the first that times out.
+    pub(super) arms_downloads: bool,
 }
 
 impl Lists {
@@ -45,12 +47,18 @@ impl Lists {
             knows_sequence: false,
             resets: 0,
             self_rearm: options.self_rearm,
+            arms_downloads: true,
         }
     }
 
     /// An armed download has the IN endpoint, so no list could be answered.
     pub(super) fn is_downloading(&self) -> bool {
         self.field.engine.is_download_armed()
+    }
+
+    /// Whether downloads are on the IN endpoint while the lists are open. No list may then reply.
+    pub(super) fn is_fetching(&self) -> bool {
+        self.is_open && self.field.engine.is_streaming(Pipe::BulkIn)
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -133,6 +141,9 @@ impl Lists {
     pub(super) fn answer_window(&mut self) -> Result<Option<Failure>> {
         if self.backlog.is_empty() {
             return Ok(None);
+        }
+        if self.is_fetching() {
+            self.field.engine.finish_streaming(&mut self.field.endpoints)?;
         }
         let count = self.backlog.window();
         self.submit(count)?;

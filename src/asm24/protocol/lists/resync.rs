@@ -48,7 +48,9 @@ impl Lists {
     }
 
     fn stop_transfers(&mut self, error: &Error) {
-        if self.is_open {
+        if self.is_fetching() {
+            self.field.engine.fail_queued(&mut self.field.endpoints, error);
+        } else if self.is_open {
             self.field.endpoints.abandon_transfers();
         }
         let owners = self.sending.drain(..).flatten();

@@ -1,5 +1,4 @@
-//! The SRAM engine under the usbpci firmware. Lists arm it for uploads; downloads are as in the
-//! field firmware.
+//! The SRAM engine under the usbpci firmware. A buffer's download is as in the field firmware.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -10,14 +9,16 @@ use crate::asm24::protocol::extensions::out_of_step;
 use crate::asm24::protocol::field::{Leftover, REQUEST_TIMEOUT};
 use crate::asm24::protocol::interface::Protocol;
 use crate::asm24::protocol::sram_engine::{Owner, SramEngine, UploadRing};
-use crate::asm24::wire::list::{DATA_FOLLOWS, Op, THEN_CLOSE};
+use crate::asm24::wire::list::{Cause, DATA_FOLLOWS, Op, THEN_CLOSE};
 use crate::asm24::wire::registers::Bank;
 use crate::asm24::wire::sram_map::SLOT;
-use crate::device::{Crossover, Parcel};
-use crate::usb::{Buffer, Request};
+use crate::device::{Abilities, Crossover, Parcel, Part};
+use crate::usb::{Buffer, Pipe, Request};
 
 /// An error may have reset the engine after it was armed, which is then done again.
 const ARMING_ATTEMPTS: u32 = 6;
+/// The longest that one wait in the firmware keeps other threads and Ctrl-C waiting.
+const LONGEST_WAIT: Duration = Duration::from_millis(10);
 
 impl Lists {
     pub(super) fn read_beside_uploads(&mut self, address: u16, data: &mut [u8]) -> Result<()> {
@@ -140,17 +141,69 @@ impl SramEngine for Lists {
     fn start_download(
         &mut self,
         owner: Owner,
-        len: usize,
-        into: Buffer,
+        parts: &mut VecDeque<Part>,
+        gate: Option<(u16, u8)>,
         timeout: Duration,
     ) -> Result<()> {
-        self.field()?.start_download(owner, len, into, timeout)
+        match gate.filter(|_| self.arms_downloads) {
+            Some(gate) => self.queue_download(owner, parts, gate, timeout),
+            None => self.field()?.start_download(owner, parts, gate, timeout),
+        }
+    }
+
+    fn open_gate(&mut self, gate: (u16, u8)) -> Result<()> {
+        if !self.is_open {
+            return self.field()?.open_gate(gate);
+        }
+        self.push_gate(gate);
+        self.post_lists()
+    }
+
+    fn await_count(&mut self, address: u16, count: u8, patience: Duration) -> Result<Option<u8>> {
+        if patience.is_zero() || self.is_downloading() || self.is_uploading() {
+            return Ok(None);
+        }
+        let engine = &mut self.field.engine;
+        if !self.is_open && engine.is_streaming(Pipe::BulkOut) {
+            // The firmware holds the list until the upload has landed, so the host need not ask.
+            engine.finish_queued(&mut self.field.endpoints, 0)?;
+            engine.note_landing();
+        }
+        let (number, was_landing) = (self.backlog.op_count, engine.is_landing());
+        self.backlog.push(Op::Fence { address, count, timeout: patience.min(LONGEST_WAIT) }, &[]);
+        self.backlog.push(Op::ReadXdata { bank: Bank::Main, address, len: 1 }, &[]);
+        match self.exchange()? {
+            None => {
+                if was_landing {
+                    self.field.engine.note_idle();
+                }
+                Ok(self.results.first().copied())
+            }
+            Some(failure)
+                if failure.number >= number
+                    && matches!(failure.cause, Cause::TimedOut | Cause::Interrupted) =>
+            {
+                Ok(None)
+            }
+            Some(failure) => Err(failure.into()),
+        }
+    }
+
+    fn abilities(&self) -> Abilities {
+        Abilities {
+            overlaps_uploads: !self.self_rearm,
+            prefers_gates: self.arms_downloads,
+            ..self.field.abilities()
+        }
     }
 
     fn collect(&mut self, owner: Owner, wait: bool) -> Result<Option<Buffer>> {
         loop {
             if let Some(index) = self.uploaded.iter().position(|entry| entry.0 == owner) {
                 return self.uploaded.remove(index).map(|entry| entry.1).transpose();
+            }
+            if wait && self.is_fetching() {
+                return self.collect_download(owner);
             }
             if !self.sending.contains(&Some(owner)) {
                 return self.field.collect(owner, wait);
@@ -167,6 +220,8 @@ impl SramEngine for Lists {
     }
 
     fn crossover(&self) -> Crossover {
-        self.field.crossover()
+        // A download that a list arms is one round trip, as a read of a BAR is.
+        let read = if self.arms_downloads { 96 } else { self.field.crossover().read };
+        Crossover { write: 1750, read }
     }
 }
