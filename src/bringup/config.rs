@@ -10,7 +10,7 @@ pub fn describe(device: &dyn PciDevice) -> Result<Description> {
         Err(error) if error.kind() == ErrorKind::Unsupported => Vec::new(),
         bars => bars?,
     };
-    pci::describe(reader(device), &bars)
+    pci::describe(device.identity().address, reader(device), &bars)
 }
 
 /// Reads a register, with an access of its own width.

@@ -5,12 +5,11 @@ use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use tempfile::NamedTempFile;
 
 use crate::output;
 
 /// Large enough to hide each transfer's overhead, small enough for a lively progress bar.
-const PIECE: u64 = 1 << 20;
+pub const PIECE: u64 = 1 << 20;
 
 /// Data to write to a device, whose length is known before the first byte is written.
 pub struct Input {
@@ -60,14 +59,15 @@ pub fn in_pieces(len: u64, mut step: impl FnMut(u64, &mut [u8]) -> Result<()>) -
     Ok(())
 }
 
-/// A file that replaces an older one only once it is complete.
+/// A file that replaces an older one only once it is complete. Until then it has no name, so
+/// nothing is left behind however the process ends.
 pub struct Output {
     sink: Sink,
     path: PathBuf,
 }
 
 enum Sink {
-    Replacing(NamedTempFile),
+    Replacing(File),
     Stream(Box<dyn Write>),
 }
 
@@ -85,11 +85,7 @@ impl Output {
             }
             let path =
                 if old.is_some() { fs::canonicalize(path)? } else { std::path::absolute(path)? };
-            let directory = path.parent().unwrap_or(&path);
-            // Made with `File`, since a temporary file would keep its owner-only mode.
-            let file =
-                tempfile::Builder::new().make_in(directory, |name| File::create_new(name))?;
-            old.map_or(Ok(()), |old| file.as_file().set_permissions(old.permissions()))?;
+            let file = tempfile::tempfile_in(path.parent().unwrap_or(&path))?;
             Ok(Self { sink: Sink::Replacing(file), path })
         };
         create().with_context(|| format!("input: creating {}", path.display()))
@@ -97,7 +93,7 @@ impl Output {
 
     pub fn append(&mut self, data: &[u8]) -> Result<()> {
         match &mut self.sink {
-            Sink::Replacing(file) => file.as_file().write_all(data),
+            Sink::Replacing(file) => file.write_all(data),
             Sink::Stream(stream) => stream.write_all(data),
         }
         .with_context(|| format!("input: writing {}", self.path.display()))
@@ -107,8 +103,34 @@ impl Output {
     pub fn finish(self) -> Result<()> {
         match self.sink {
             Sink::Stream(mut stream) => stream.flush(),
-            Sink::Replacing(file) => file.persist(&self.path).map(drop).map_err(io::Error::from),
+            Sink::Replacing(file) => put_in_place(file, &self.path),
         }
         .with_context(|| format!("input: saving {}", self.path.display()))
     }
+}
+
+fn put_in_place(mut file: File, path: &Path) -> io::Result<()> {
+    let named = tempfile::Builder::new().make_in(path.parent().unwrap_or(path), |name| {
+        #[cfg(target_os = "linux")]
+        if link(&file, name).is_ok() {
+            return Ok(None);
+        }
+        File::create_new(name).map(Some)
+    })?;
+    if let Some(mut copy) = named.as_file().as_ref() {
+        file.rewind()?;
+        io::copy(&mut file, &mut copy)?;
+    }
+    if let Ok(old) = fs::metadata(path) {
+        fs::set_permissions(named.path(), old.permissions())?;
+    }
+    Ok(named.persist(path).map(drop)?)
+}
+
+/// Names the file without a copy, on the file systems that can.
+#[cfg(target_os = "linux")]
+fn link(file: &File, name: &Path) -> rustix::io::Result<()> {
+    use rustix::fs::{AtFlags, CWD, linkat};
+    let descriptor = std::os::fd::AsRawFd::as_raw_fd(file);
+    linkat(CWD, format!("/proc/self/fd/{descriptor}"), CWD, name, AtFlags::SYMLINK_FOLLOW)
 }

@@ -5,9 +5,12 @@ mod bench;
 mod bind;
 mod context;
 mod doctor;
+mod errors;
 mod exit;
 mod files;
 mod firmware;
+mod inspect;
+mod link;
 mod list;
 mod lspci;
 mod memory;
@@ -18,6 +21,7 @@ mod recover;
 mod reference;
 mod replay;
 mod reset;
+mod rom;
 mod selftest;
 mod serve;
 mod shell;
@@ -59,8 +63,11 @@ enum Command {
     Status(status::Args),
     Up(up::Args),
     Lspci(lspci::Args),
+    Link(link::Args),
+    Errors(errors::Args),
     Config(memory::ConfigArgs),
     Bar(memory::BarArgs),
+    Rom(rom::Args),
     Xdata(memory::XdataArgs),
     Sram(memory::SramArgs),
     Power(power::Args),
@@ -99,6 +106,9 @@ fn run(context: &Context, command: Command) -> anyhow::Result<()> {
         Command::Status(args) => status::run(context, args),
         Command::Up(args) => up::run(context, args),
         Command::Lspci(args) => lspci::run(context, args),
+        Command::Link(args) => link::run(context, args),
+        Command::Errors(args) => errors::run(context, args),
+        Command::Rom(args) => rom::run(context, args),
         Command::Config(args) => memory::run_config(context, args),
         Command::Bar(args) => memory::run_bar(context, args),
         Command::Xdata(args) => memory::run_xdata(context, args),
@@ -124,13 +134,12 @@ fn run(context: &Context, command: Command) -> anyhow::Result<()> {
 }
 
 fn main() -> ExitCode {
-    let Cli { global, command } = match Cli::try_parse() {
+    let Cli { global, command } = match Cli::try_parse_from(lspci::spell_out(std::env::args_os())) {
         Ok(cli) => cli,
         Err(error) => return exit::unparsed(&error),
     };
-    // The first -v of lspci asks for decoding, as in pciutils, and not for a log.
-    let is_lspci = matches!(command, Command::Lspci(_));
-    output::start_logging(global.verbose.saturating_sub(is_lspci.into()));
+    let decoding = if matches!(command, Command::Lspci(_)) { lspci::DECODING_LEVELS } else { 0 };
+    output::start_logging(global.verbose.saturating_sub(decoding));
     let context = Context::new(global, command.is_server());
     let outcome = run(&context, command);
     exit::finish(&context, outcome)

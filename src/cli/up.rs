@@ -1,28 +1,58 @@
 //! `usbpci up`
 
 use anyhow::Result;
-use usbpci::pci::{Function, Layout, names};
+use usbpci::asm24::Bridge;
+use usbpci::pci::{Function, Layout, LinkSpeed, names};
 use usbpci::text::Size;
 
-use crate::context::Context;
-use crate::{lspci, output};
+use crate::context::{Context, number};
+use crate::{link, lspci, output};
 
 /// Power the slot, train the link, number the buses and place the BARs
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  usbpci up\n  usbpci -d sim:rx7900xtx up --json")]
+#[command(
+    after_help = "Examples:\n  usbpci up\n  usbpci up --max-speed 1 --bar-size 1=256MiB\n  usbpci -d sim:rx7900xtx up --json"
+)]
 pub struct Args {
     /// Start afresh even if the card is up already; this disturbs a running card
     #[arg(long)]
     force: bool,
+    /// Hold the slot's link to this generation at most
+    #[arg(long, value_name = "GEN", value_parser = link::generation)]
+    max_speed: Option<LinkSpeed>,
+    /// Leave resizable BARs at the size that they have, instead of growing video memory
+    #[arg(long)]
+    keep_bar_sizes: bool,
+    /// Give this size to a resizable BAR of the main function, or of the one that -s names
+    #[arg(long, value_name = "BAR=SIZE", value_parser = bar_size)]
+    bar_size: Vec<(u8, u64)>,
+}
+
+fn bar_size(text: &str) -> Result<(u8, u64), String> {
+    let (index, size) = text.split_once('=').ok_or("write it like 0=256MiB")?;
+    Ok((number(index)?, number(size)?))
 }
 
 pub fn run(context: &Context, args: Args) -> Result<()> {
-    let bridge = context.bridge()?;
-    let layout = if args.force { bridge.up_afresh()? } else { bridge.up()? };
+    let bridge = open(context, &args)?;
+    let mut layout = if args.force { bridge.up_afresh()? } else { bridge.up()? };
+    for (index, size) in args.bar_size {
+        bridge.device(context.args.function)?.resize_bar(index, size)?;
+        layout = bridge.up()?;
+    }
     if context.args.json {
         return context.print(&lspci::json(&bridge, &layout)?, "");
     }
     print_bus(&layout, 0, "")
+}
+
+fn open(context: &Context, args: &Args) -> Result<Bridge> {
+    context.claim(false, |transport, options| {
+        let mut options = options.clone();
+        options.max_link_speed = args.max_speed;
+        options.grow_bars = !args.keep_bar_sizes;
+        Bridge::open(transport, options)
+    })
 }
 
 fn print_bus(layout: &Layout, bus: u8, indent: &str) -> Result<()> {

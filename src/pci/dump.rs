@@ -225,6 +225,8 @@ mod tests {
             let snapshot = Snapshot::new("0001:02:03.4".parse().unwrap(), bytes);
             let text = format!("{} x\n{}", snapshot.address(), snapshot.hex_lines());
             prop_assert_eq!(&read_dump(text.as_bytes()).unwrap()[0], &snapshot);
+            snapshot.describe().unwrap();
+            crate::pci::ErrorLog::read(|offset| Ok(snapshot.dword(offset))).unwrap();
             prop_assert!(snapshot.bars().len() <= 6 && snapshot.capabilities().len() < 1024);
         }
     }

@@ -97,8 +97,16 @@ impl RomMapping {
         let is_bridge = layout.require(at)?.bridge.is_some();
         let register = if is_bridge { registers::BRIDGE_ROM } else { registers::ENDPOINT_ROM };
         self.change(config, at, register, &ADDRESS_BITS.to_le_bytes())?;
-        let writable = config.read(at, register)? & ADDRESS_BITS;
-        let size = 1 << writable.trailing_zeros();
+        let writable = config.read(at, register)?;
+        if writable == u32::MAX {
+            return Err(Error::new(
+                Layer::Pcie,
+                ErrorKind::Device,
+                format!("{at} does not answer"),
+            )
+            .advise("run `usbpci reset bus`"));
+        }
+        let size = 1 << (writable & ADDRESS_BITS).trailing_zeros();
         if size > LARGEST_ROM {
             return Err(no_rom(at));
         }

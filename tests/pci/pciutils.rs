@@ -9,10 +9,20 @@ use serde_json::Value;
 use crate::lspci::functions;
 use crate::support::{CARDS, Tool};
 
-fn real_lspci(dump: &Path, flags: &str) -> String {
-    let output = Command::new("lspci").arg("-F").arg(dump).arg(flags).output().unwrap();
+pub fn real_lspci(dump: &Path, flags: &str) -> String {
+    let output = Command::new("lspci").arg("-F").arg(dump).args(flags.split(' ')).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+pub fn dumps() -> Vec<PathBuf> {
+    let beside = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data/config-dumps");
+    let folder = env::var_os("USBPCI_CONFIG_DUMPS").map_or(beside, PathBuf::from);
+    let entries = fs::read_dir(&folder).unwrap_or_else(|e| panic!("{}: {e}", folder.display()));
+    let mut dumps: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+    dumps.retain(|path| path.extension().is_none());
+    assert!(!dumps.is_empty());
+    dumps
 }
 
 /// For each function: its address, class and IDs, and the offsets of its capabilities.
@@ -82,20 +92,14 @@ fn the_real_lspci_decodes_our_dumps() {
 #[test]
 #[ignore = "needs pciutils, and the dumps of its test suite in USBPCI_CONFIG_DUMPS"]
 fn pciutils_dumps_give_the_same_functions_and_capabilities() {
-    let beside = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data/config-dumps");
-    let folder = env::var_os("USBPCI_CONFIG_DUMPS").map_or(beside, PathBuf::from);
-    let entries = fs::read_dir(&folder).unwrap_or_else(|e| panic!("{}: {e}", folder.display()));
-    let mut dumps: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
-    dumps.retain(|path| path.extension().is_none());
-    assert!(!dumps.is_empty());
     let tool = Tool::new();
-    for dump in dumps {
+    for dump in dumps() {
         let path = dump.to_str().unwrap();
         tool.write("dump", fs::read(&dump).unwrap());
         let functions = functions(&tool, "lspci -F dump");
         assert_eq!(summarise_ours(&functions, ""), summarise_theirs(&dump), "{path}");
         assert_same_bars(&dump, &functions);
-        assert!(tool.ok("lspci -vv -F dump").contains("\tID: "));
+        assert!(tool.ok("lspci -v -F dump").contains("\tID: "));
         if path.contains("tree-") {
             assert_eq!(tool.ok("lspci -t -F dump"), real_lspci(&dump, "-t"));
         }

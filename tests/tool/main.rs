@@ -1,5 +1,6 @@
 //! The basic commands of the `usbpci` tool.
 
+mod bringup;
 mod memory;
 mod nvme;
 mod replay;

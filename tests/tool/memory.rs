@@ -51,3 +51,58 @@ fn bad_ranges_are_refused_and_an_old_file_survives() {
     }
     assert_eq!(tool.read("kept.bin"), b"precious");
 }
+
+#[test]
+fn a_long_json_read_streams() {
+    use std::io::Read;
+
+    let tool = Tool::new();
+    let len = (1 << 20) + 5;
+    let whole = tool.json(&format!("-d sim:rx7900xtx bar read 0 3 {len}"));
+    let expected =
+        serde_json::json!({ "data": "00".repeat(len), "length": len, "offset": 3, "value": null });
+    assert!(whole == expected);
+
+    // No machine could hold this before printing it.
+    let mut command = tool.command("-d sim:rx7900xtx bar read 0 0 32GiB --json");
+    let mut child = command.stdout(std::process::Stdio::piped()).spawn().unwrap();
+    let mut start = [0; 16];
+    child.stdout.take().unwrap().read_exact(&mut start).unwrap();
+    assert_eq!(&start, b"{\n  \"data\": \"000");
+    assert!(child.wait().unwrap().success());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_interrupted_read_leaves_no_file_and_a_finished_one_the_right_mode() {
+    use std::fs;
+    use std::os::unix::fs::PermissionsExt;
+
+    let tool = Tool::new();
+    let folder = tool.dir.path().canonicalize().unwrap();
+    let mut child =
+        tool.command("-d sim:rx7900xtx bar read 0 0 32GiB -o vram.bin").spawn().unwrap();
+    let is_writing = || {
+        let mut open = fs::read_dir(format!("/proc/{}/fd", child.id())).unwrap().flatten();
+        open.any(|fd| {
+            fs::read_link(fd.path()).is_ok_and(|file| file.starts_with(&folder))
+                && fs::metadata(fd.path()).is_ok_and(|file| file.len() > 0)
+        })
+    };
+    let began = usbpci::Clock::default()
+        .poll(std::time::Duration::from_secs(60), || Ok(is_writing().then_some(())));
+    // Harsher than Ctrl-C, which a shell may have had the child ignore.
+    child.kill().unwrap();
+    child.wait().unwrap();
+    assert!(began.unwrap().is_some());
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+
+    let mode = |name| fs::metadata(folder.join(name)).unwrap().permissions().mode() & 0o777;
+    tool.write("old.bin", "old");
+    tool.ok("-d sim:pm174x bar read 0 0 16 -o new.bin");
+    assert_eq!(mode("new.bin"), mode("old.bin"));
+    fs::set_permissions(folder.join("old.bin"), fs::Permissions::from_mode(0o640)).unwrap();
+    tool.ok("-d sim:pm174x bar read 0 0 16 -o old.bin");
+    assert_eq!((mode("old.bin"), tool.read("old.bin")), (0o640, vec![0; 16]));
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
+}

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use usbpci::Result;
-use usbpci::pci::{self, BarKind, Capability, CapabilityId, ExpressLink, PortType};
+use usbpci::pci::{self, BarKind, Capability, CapabilityId, ExpressLink, PortType, Snapshot};
 use usbpci::text::Size;
 
 use super::entry::{Entry, ListedBar};
@@ -20,9 +20,8 @@ pub fn lines(entry: &Entry) -> Result<Vec<String>> {
         config.device(),
         config.class()
     );
-    let subsystem = config.dword(SUBSYSTEM);
-    if config.class() >> 16 != 0x06 && bridge.is_none() && !matches!(subsystem, 0 | u32::MAX) {
-        identity += &format!(", subsystem {:04x}:{:04x}", subsystem as u16, subsystem >> 16);
+    if let Some(ids) = subsystem(config) {
+        identity += &format!(", subsystem {ids}");
     }
     let control = flags(config.dword(COMMAND), &[(0, "I/O"), (1, "Mem"), (2, "BusMaster")]);
     let mut lines = vec![identity, format!("Control: {control}")];
@@ -47,6 +46,13 @@ pub fn lines(entry: &Entry) -> Result<Vec<String>> {
         }
     }
     Ok(lines)
+}
+
+pub fn subsystem(config: &Snapshot) -> Option<String> {
+    let ids = config.dword(SUBSYSTEM);
+    let is_endpoint = config.class() >> 16 != 0x06 && config.forwarding().is_none();
+    (is_endpoint && !matches!(ids, 0 | u32::MAX))
+        .then(|| format!("{:04x}:{:04x}", ids as u16, ids >> 16))
 }
 
 fn flags(value: u32, names: &[(u8, &str)]) -> String {

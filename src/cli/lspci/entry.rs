@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
-use usbpci::pci::{self, Address, BarKind, Capability, CapabilityId, Snapshot};
-use usbpci::{Error, ErrorKind, PciDevice, PciDeviceExt, Result};
+use usbpci::pci::{self, Address, BarKind, Capability, CapabilityId, Description, Snapshot, names};
+use usbpci::{Error, ErrorKind, PciDevice, PciDeviceExt, Result, bringup, native};
 
 pub const HEADER_SIZE: usize = 64;
 pub const STANDARD_SIZE: usize = 256;
@@ -41,35 +41,56 @@ impl Entry {
         Self { config, bars, device: None, fetched: RefCell::default() }
     }
 
-    /// Copies the header, and more up to `wanted` bytes if the function has them.
-    pub fn from_device(device: Box<dyn PciDevice>, wanted: usize) -> Result<Self> {
-        let address = device.identity().address;
-        let mut bytes = Vec::new();
-        for end in [HEADER_SIZE, STANDARD_SIZE, EXTENDED_SIZE] {
-            let start = bytes.len();
-            let is_wanted = end <= wanted.max(HEADER_SIZE);
-            if !is_wanted || end == EXTENDED_SIZE && !is_express(address, &bytes) {
-                break;
-            }
-            bytes.resize(end, 0);
-            match device.read_config(start as u16, &mut bytes[start..]) {
-                Err(error) if is_out_of_reach(start, &error) => {
-                    tracing::warn!("showing only {start} bytes: {error}");
-                    bytes.truncate(start);
-                    break;
-                }
-                outcome => outcome?,
-            }
-        }
+    /// Copies the header.
+    pub fn from_device(device: Box<dyn PciDevice>) -> Result<Self> {
+        let mut header = vec![0; HEADER_SIZE];
+        device.read_config(0, &mut header)?;
+        let mut entry = Self::from_dump(Snapshot::new(device.identity().address, header));
         let listed = |bar: pci::Bar| ListedBar {
             index: bar.index,
             kind: bar.kind,
             address: bar.address,
             size: Some(bar.size),
         };
-        let bars = device.bars()?.into_iter().map(listed).collect();
-        let config = Snapshot::new(address, bytes);
-        Ok(Self { config, bars, device: Some(device), fetched: RefCell::default() })
+        match device.bars() {
+            // A card that is taken as it is cannot be asked for sizes.
+            Err(error) if error.kind() == ErrorKind::Unsupported => {}
+            bars => entry.bars = bars?.into_iter().map(listed).collect(),
+        }
+        Ok(Self { device: Some(device), ..entry })
+    }
+
+    /// Copies more, up to `wanted` bytes if the function has them.
+    pub fn extend(&mut self, wanted: usize) -> Result<()> {
+        let Some(device) = &self.device else { return Ok(()) };
+        for end in [STANDARD_SIZE, EXTENDED_SIZE] {
+            if end > wanted || end == EXTENDED_SIZE && !is_express(&self.config) {
+                break;
+            }
+            let mut bytes = self.config.bytes().to_vec();
+            let start = bytes.len();
+            bytes.resize(end, 0);
+            match device.read_config(start as u16, &mut bytes[start..]) {
+                Err(error) if is_out_of_reach(start, &error) => {
+                    tracing::warn!("showing only {start} bytes: {error}");
+                    break;
+                }
+                outcome => outcome?,
+            }
+            self.config = Snapshot::new(self.address(), bytes);
+        }
+        Ok(())
+    }
+
+    pub fn describe(&self) -> Result<Description> {
+        self.device.as_deref().map_or_else(|| self.config.describe(), bringup::describe)
+    }
+
+    /// Only a card in this machine has one.
+    pub fn kernel_driver(&self) -> Result<Option<String>> {
+        let location = self.device.as_ref().map_or("", |device| &device.identity().location);
+        let functions = if location.starts_with("pci:") { native::scan()? } else { Vec::new() };
+        Ok(functions.into_iter().find(|it| it.address == self.address()).and_then(|it| it.driver))
     }
 
     pub fn address(&self) -> Address {
@@ -106,7 +127,7 @@ impl Entry {
         }
     }
 
-    fn json(&self) -> Result<Value> {
+    fn json(&self, with_fields: bool) -> Result<Value> {
         let capability = |Capability { offset, id, .. }| match id {
             CapabilityId::Standard(id) => json!({ "offset": offset, "id": id }),
             CapabilityId::Extended(id) => json!({ "offset": offset, "id": id, "extended": true }),
@@ -121,6 +142,9 @@ impl Entry {
             "bars": self.bars,
             "capabilities": capabilities,
         });
+        if with_fields {
+            function["decoded"] = json!(self.describe()?);
+        }
         if let Some(bridge) = self.config.forwarding() {
             let window = |window: Option<std::ops::Range<u64>>| {
                 window
@@ -147,13 +171,27 @@ fn is_out_of_reach(offset: usize, error: &Error) -> bool {
         || offset >= HEADER_SIZE && error.kind() == ErrorKind::PermissionDenied
 }
 
-fn is_express(address: Address, bytes: &[u8]) -> bool {
-    let capabilities = Snapshot::new(address, bytes.to_vec()).capabilities();
-    capabilities.iter().any(|capability| capability.id == CapabilityId::EXPRESS)
+fn is_express(config: &Snapshot) -> bool {
+    config.capabilities().iter().any(|capability| capability.id == CapabilityId::EXPRESS)
+}
+
+/// A name, its number, or both, by the count of `-n`.
+pub fn label(numeric: u8, name: impl FnOnce() -> String, number: String) -> String {
+    match numeric {
+        0 => name(),
+        1 => number,
+        _ => format!("{} [{number}]", name()),
+    }
+}
+
+pub fn device_label(config: &Snapshot, numeric: u8) -> String {
+    let (vendor, device) = (config.vendor(), config.device());
+    label(numeric, || names::device(vendor, device), format!("{vendor:04x}:{device:04x}"))
 }
 
 /// What `lspci` and `up` print with `--json`.
-pub fn json(entries: &[Entry]) -> Result<Value> {
-    let functions: Vec<_> = entries.iter().map(Entry::json).collect::<Result<_>>()?;
+pub fn json(entries: &[Entry], with_fields: bool) -> Result<Value> {
+    let functions: Vec<_> =
+        entries.iter().map(|entry| entry.json(with_fields)).collect::<Result<_>>()?;
     Ok(json!({ "functions": functions }))
 }

@@ -2,29 +2,38 @@
 
 mod details;
 mod entry;
+mod filters;
 mod tree;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
-use entry::{EXTENDED_SIZE, Entry, HEADER_SIZE, STANDARD_SIZE};
+use entry::{EXTENDED_SIZE, Entry, HEADER_SIZE, STANDARD_SIZE, device_label, label};
+pub use filters::spell_out;
 use serde_json::Value;
+use usbpci::PciDevice;
 use usbpci::asm24::Bridge;
-pub use usbpci::pci::names;
-use usbpci::pci::{self, Address, Layout, Snapshot};
+use usbpci::pci::{self, Address, IdFilter, Layout, SlotFilter, Snapshot, names};
 use usbpci::text::printable;
 
 use crate::context::Context;
+use crate::inspect::{self, AsIs};
 use crate::output;
 
+/// The uses of `-v` that ask for decoding, as in pciutils, and not for a log.
+pub const DECODING_LEVELS: u8 = 3;
+
 const EXAMPLES: &str = "\
-With -v it decodes BARs, windows and capabilities; -s picks one function.
+-v sums up BARs, windows and capabilities; -vv and -vvv decode every field, as pciutils does.
+Here -s also takes part of an address, and -d a filter of IDs.
 
 Examples:
   usbpci lspci -tv
-  usbpci -d sim:rtx3090 lspci -v -s 02:00.0
+  usbpci lspci -nn -d ::0300
+  usbpci -d sim:rtx3090 lspci -vvv -s 02:00.0
   usbpci lspci -xxxx > card.txt      a dump that `lspci -F` loads
   usbpci lspci -v -F card.txt";
 
@@ -38,9 +47,29 @@ pub struct Args {
     /// Show config space in hex: -x its header, -xxx 256 bytes, -xxxx all 4 KiB
     #[arg(short = 'x', action = clap::ArgAction::Count)]
     hex: u8,
+    /// Show IDs instead of names; -nn shows both
+    #[arg(short, action = clap::ArgAction::Count)]
+    numeric: u8,
+    /// Show the subsystem, and the kernel driver of a card in this machine
+    #[arg(short)]
+    kernel: bool,
+    /// Always show the domain
+    #[arg(short = 'D')]
+    domains: bool,
+    /// Show bus addresses, which is all that this tool ever shows
+    #[arg(short, hide = true)]
+    bus_centric: bool,
+    /// Only functions at [[[DOMAIN]:]BUS]:][DEVICE][.[FUNCTION]]; also written -s
+    #[arg(long, value_name = "PLACE")]
+    slot: Option<SlotFilter>,
+    /// Only functions with [VENDOR]:[DEVICE][:CLASS[:INTERFACE]]; also written -d
+    #[arg(long, value_name = "IDS")]
+    id: Option<IdFilter>,
     /// Read a dump made with -x, by this tool or pciutils, instead of a device
     #[arg(short = 'F', long, value_name = "FILE")]
     file: Option<PathBuf>,
+    #[command(flatten)]
+    access: AsIs,
 }
 
 pub fn run(context: &Context, args: Args) -> Result<()> {
@@ -51,98 +80,128 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
         3 => STANDARD_SIZE,
         _ => EXTENDED_SIZE,
     };
-    let wanted = context.args.function;
-    let entries = match &args.file {
-        Some(path) => from_dump(path, wanted, args.tree)?,
-        None if context.target()?.is_bridge() => {
-            let bridge = context.bridge()?;
-            from_bridge(&bridge, &bridge.up()?, wanted, args.tree, hex_size)?
-        }
-        None => {
-            let device = match context.target()?.native() {
-                Some((address, _)) => usbpci::native::inspect(address)?,
-                None => context.device()?,
-            };
-            vec![Entry::from_device(device, hex_size)?]
-        }
-    };
-    let is_verbose = context.args.verbose > 0;
+    let mut entries = select(load(context, &args)?, context.args.function, &args)?;
+    entries.iter_mut().try_for_each(|entry| entry.extend(hex_size))?;
+    let verbosity = context.args.verbose;
     if context.args.json {
-        context.print(&entry::json(&entries)?, "")
+        context.print(&entry::json(&entries, verbosity > 1)?, "")
     } else if args.tree {
-        tree::draw(&entries, is_verbose).into_iter().try_for_each(output::line)
+        tree::draw(&entries, (verbosity > 0).then_some(args.numeric))
+            .into_iter()
+            .try_for_each(output::line)
     } else {
-        list(&entries, is_verbose, hex_size)
+        list(&entries, &args, verbosity, hex_size)
     }
 }
 
 /// Every function of a card that is up, as `--json` prints it.
 pub fn json(bridge: &Bridge, layout: &Layout) -> Result<Value> {
-    Ok(entry::json(&from_bridge(bridge, layout, None, false, 0)?)?)
+    Ok(entry::json(&from_devices(devices(bridge, layout)?)?, false)?)
 }
 
-fn from_dump(path: &Path, wanted: Option<Address>, with_path: bool) -> Result<Vec<Entry>> {
-    let read = || anyhow::Ok(pci::read_dump(BufReader::new(File::open(path)?))?);
-    let dump = read().with_context(|| printable(&path.to_string_lossy()))?;
-    let position = |config: &Snapshot| (config.address(), config.forwarding());
-    Ok(select(dump, position, wanted, with_path)?.into_iter().map(Entry::from_dump).collect())
-}
-
-fn from_bridge(
-    bridge: &Bridge,
-    layout: &Layout,
-    wanted: Option<Address>,
-    with_path: bool,
-    hex_size: usize,
-) -> Result<Vec<Entry>> {
-    let position = |function: &pci::Function| (function.address, function.bridge.clone());
-    select(layout.functions().to_vec(), position, wanted, with_path)?
-        .iter()
-        .map(|function| Ok(Entry::from_device(bridge.device(Some(function.address))?, hex_size)?))
-        .collect()
-}
-
-/// Keeps the function that `-s` names, if any, and for a tree the bridges on the way to it.
-fn select<T>(
-    mut functions: Vec<T>,
-    position: impl Fn(&T) -> (Address, Option<pci::Forwarding>),
-    wanted: Option<Address>,
-    with_path: bool,
-) -> Result<Vec<T>> {
-    let Some(wanted) = wanted else { return Ok(functions) };
-    let in_domain = |at: Address| wanted.domain.is_none_or(|d| d == at.domain.unwrap_or(0));
-    let is_wanted =
-        |at: Address| in_domain(at) && Address { domain: wanted.domain, ..at } == wanted;
-    if !functions.iter().any(|function| is_wanted(position(function).0)) {
-        bail!("there is no function {wanted}; leave out -s to list those that there are");
+/// The function of a dump that `wanted` names, or its only one.
+pub fn one_from_dump(path: &Path, wanted: Option<Address>) -> Result<Snapshot> {
+    let mut dump = read_dump(path)?;
+    let known: Vec<_> = dump.iter().take(16).map(|config| config.address().to_string()).collect();
+    dump.retain(|config| wanted.is_none_or(|at| SlotFilter::from(at).matches(config.address())));
+    match &dump[..] {
+        [] => bail!("the dump has no such function; choose one of {}", known.join(", ")),
+        [first, .., last] if first.address() != last.address() => {
+            bail!("the dump has several functions; choose with -s among {}", known.join(", "))
+        }
+        [.., latest] => Ok(latest.clone()),
     }
-    functions.retain(|function| {
-        let (at, bridge) = position(function);
-        let buses = bridge.filter(|bridge| bridge.secondary > at.bus);
-        let is_above = buses.is_some_and(|b| (b.secondary..=b.subordinate).contains(&wanted.bus));
-        is_wanted(at) || with_path && in_domain(at) && is_above
-    });
-    Ok(functions)
 }
 
-fn list(entries: &[Entry], is_verbose: bool, hex_size: usize) -> Result<()> {
-    let has_domains = entries.iter().any(|entry| entry.address().domain.unwrap_or(0) != 0);
+fn read_dump(path: &Path) -> Result<Vec<Snapshot>> {
+    let read = || anyhow::Ok(pci::read_dump(BufReader::new(File::open(path)?))?);
+    read().with_context(|| printable(&path.to_string_lossy()))
+}
+
+fn load(context: &Context, args: &Args) -> Result<Vec<Entry>> {
+    if let Some(path) = &args.file {
+        // A mistyped filter must not pass for a selector that is not needed.
+        if context.args.device != std::env::var("USBPCI_DEVICE").ok() {
+            context.target()?;
+        }
+        return Ok(read_dump(path)?.into_iter().map(Entry::from_dump).collect());
+    }
+    if !context.target()?.is_bridge() {
+        return from_devices(vec![args.access.look(context)?]);
+    }
+    let bridge = inspect::bridge(context)?;
+    from_devices(match args.access.as_is {
+        true => bridge.devices_as_is()?,
+        false => devices(&bridge, &bridge.up()?)?,
+    })
+}
+
+fn devices(bridge: &Bridge, layout: &Layout) -> usbpci::Result<Vec<Box<dyn PciDevice>>> {
+    layout.functions().iter().map(|function| bridge.device(Some(function.address))).collect()
+}
+
+fn from_devices(devices: Vec<Box<dyn PciDevice>>) -> Result<Vec<Entry>> {
+    Ok(devices.into_iter().map(Entry::from_device).collect::<Result<_, _>>()?)
+}
+
+/// Keeps the functions that the filters pass, and for a tree the bridges on the way to them.
+fn select(mut entries: Vec<Entry>, named: Option<Address>, args: &Args) -> Result<Vec<Entry>> {
+    let is_named =
+        |entry: &Entry| named.is_none_or(|at| SlotFilter::from(at).matches(entry.address()));
+    if let Some(named) = named.filter(|_| !entries.iter().any(is_named)) {
+        bail!("there is no function {named}; leave out -s to list those that there are");
+    }
+    let is_wanted = |entry: &Entry| {
+        let config = &entry.config;
+        is_named(entry)
+            && args.slot.is_none_or(|slot| slot.matches(entry.address()))
+            && args.id.is_none_or(|id| id.matches(config.vendor(), config.device(), config.class()))
+    };
+    let place = |entry: &Entry| (entry.address().domain, entry.address().bus);
+    let buses: BTreeSet<_> = entries.iter().filter(|entry| is_wanted(entry)).map(place).collect();
+    entries.retain(|entry| {
+        let (domain, bus) = place(entry);
+        let leads_to_one = |bridge: pci::Forwarding| {
+            (bridge.secondary..=bridge.subordinate)
+                .any(|below| below > bus && buses.contains(&(domain, below)))
+        };
+        is_wanted(entry) || args.tree && entry.config.forwarding().is_some_and(leads_to_one)
+    });
+    Ok(entries)
+}
+
+fn list(entries: &[Entry], args: &Args, verbosity: u8, hex_size: usize) -> Result<()> {
+    let has_domains =
+        args.domains || entries.iter().any(|entry| entry.address().domain.unwrap_or(0) != 0);
     for entry in entries {
         let (at, config) = (entry.address(), &entry.config);
-        let at = Address { domain: at.domain.filter(|_| has_domains), ..at };
-        let class = names::class(config.class());
-        let name = names::device(config.vendor(), config.device());
+        let at = Address { domain: has_domains.then(|| at.domain.unwrap_or(0)), ..at };
+        let class = config.class();
+        let class = label(args.numeric, || names::class(class), format!("{:04x}", class >> 8));
         let revision = match config.revision() {
             0 => String::new(),
             revision => format!(" (rev {revision:02x})"),
         };
-        output::line(format_args!("{at} {class}: {name}{revision}"))?;
-        if is_verbose {
-            for line in details::lines(entry)? {
-                output::line(format_args!("\t{line}"))?;
+        output::line(format_args!(
+            "{at} {class}: {}{revision}",
+            device_label(config, args.numeric)
+        ))?;
+        match verbosity {
+            0 if args.kernel => {
+                if let Some(ids) = details::subsystem(config) {
+                    output::line(format_args!("\tSubsystem: {ids}"))?;
+                }
             }
+            0 => {}
+            1 => output::line(format_args!("\t{}", details::lines(entry)?.join("\n\t")))?,
+            _ => output::line(entry.describe()?)?,
         }
-        if is_verbose || hex_size > 0 {
+        if args.kernel
+            && let Some(driver) = entry.kernel_driver()?
+        {
+            output::line(format_args!("\tKernel driver in use: {driver}"))?;
+        }
+        if verbosity > 0 || hex_size > 0 {
             let shown = &config.bytes()[..hex_size.min(config.bytes().len())];
             output::line(Snapshot::new(at, shown.to_vec()).hex_lines())?;
         }

@@ -2,21 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use usbpci::pci::names;
-
-use super::entry::Entry;
+use super::entry::{Entry, device_label};
 
 /// A domain and a bus number.
 type Bus = (u32, u8);
 
 /// Draws every entry once, whatever the bridges claim. A bus that none leads to is a root.
-pub fn draw(entries: &[Entry], with_names: bool) -> Vec<String> {
+pub fn draw(entries: &[Entry], labels: Option<u8>) -> Vec<String> {
     let mut buses = BTreeMap::<Bus, Vec<&Entry>>::new();
     for entry in entries {
         let at = entry.address();
         buses.entry((at.domain.unwrap_or(0), at.bus)).or_default().push(entry);
     }
-    let mut tree = Tree { buses, with_names };
+    let mut tree = Tree { buses, labels };
     let mut roots = Vec::new();
     while let Some(&(domain, bus)) = tree.buses.keys().next() {
         roots.push(prefixed(&format!("[{domain:04x}:{bus:02x}]-"), tree.bus((domain, bus))));
@@ -30,7 +28,8 @@ pub fn draw(entries: &[Entry], with_names: bool) -> Vec<String> {
 struct Tree<'a> {
     /// The buses that are still to be drawn.
     buses: BTreeMap<Bus, Vec<&'a Entry>>,
-    with_names: bool,
+    /// If endpoints are named, the count of `-n`.
+    labels: Option<u8>,
 }
 
 impl Tree<'_> {
@@ -48,10 +47,10 @@ impl Tree<'_> {
                 let last = if last == first { String::new() } else { format!("-{last:02x}") };
                 prefixed(&format!("{label}-[{first:02x}{last}]--"), self.bus((domain, first)))
             }
-            None if self.with_names => {
-                vec![format!("{label}  {}", names::device(config.vendor(), config.device()))]
-            }
-            None => vec![label],
+            None => match self.labels {
+                Some(numeric) => vec![format!("{label}  {}", device_label(config, numeric))],
+                None => vec![label],
+            },
         }
     }
 }

@@ -1,6 +1,6 @@
 //! `read` and `write`, the same for every space.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use pretty_hex::{HexConfig, config_hex};
@@ -11,44 +11,52 @@ use crate::context::{Context, UsageError, number};
 use crate::files::{self, Input, Output};
 use crate::output;
 
-/// JSON is built in memory.
-const JSON_LIMIT: u64 = 64 << 20;
-
 #[derive(clap::Args)]
 pub struct ReadArgs {
     /// Where to start
     #[arg(value_parser = number::<u64>)]
-    offset: u64,
+    pub offset: u64,
     /// How many bytes; 1, 2, 4 or 8 show as one little-endian value [default: one register]
     #[arg(value_parser = number::<u64>)]
-    length: Option<u64>,
+    pub length: Option<u64>,
     /// Save the bytes to this file, or - for stdout
     #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
+    pub output: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
 pub struct WriteArgs {
     /// Where to start
     #[arg(value_parser = number::<u64>)]
-    offset: u64,
+    pub offset: u64,
     /// The value, stored little-endian
     #[arg(value_parser = number::<u64>, required_unless_present = "input")]
-    value: Option<u64>,
+    pub value: Option<u64>,
     /// The value's size in bytes: 1, 2, 4 or 8 [default: one register]
     #[arg(short, long, value_parser = width, conflicts_with = "input")]
-    width: Option<u64>,
+    pub width: Option<u64>,
     /// Write this file, or - for stdin
     #[arg(short, long, value_name = "FILE", conflicts_with = "value")]
-    input: Option<PathBuf>,
+    pub input: Option<PathBuf>,
 }
 
 fn is_word(len: u64) -> bool {
     matches!(len, 1 | 2 | 4 | 8)
 }
 
-fn width(text: &str) -> Result<u64, String> {
+pub fn width(text: &str) -> Result<u64, String> {
     number(text).ok().filter(|&len| is_word(len)).ok_or_else(|| "use 1, 2, 4 or 8".into())
+}
+
+/// Reads `VALUE[:MASK]`.
+pub fn masked<T>(
+    text: &str,
+    number: fn(&str) -> Result<T, String>,
+) -> Result<(T, Option<T>), String> {
+    match text.split_once(':') {
+        Some((value, mask)) => Ok((number(value)?, Some(number(mask)?))),
+        None => Ok((number(text)?, None)),
+    }
 }
 
 pub fn read(context: &Context, space: &Space, args: ReadArgs) -> Result<()> {
@@ -71,8 +79,8 @@ pub fn read(context: &Context, space: &Space, args: ReadArgs) -> Result<()> {
             output::line(config_hex(&piece, format))
         });
     }
-    if len > JSON_LIMIT {
-        bail!(UsageError("--json shows at most 64 MiB; save more with -o FILE".into()));
+    if len > files::PIECE {
+        return stream_json(space, offset, len);
     }
     let mut data = vec![0; len as usize];
     space.read(offset, &mut data)?;
@@ -81,6 +89,28 @@ pub fn read(context: &Context, space: &Space, args: ReadArgs) -> Result<()> {
     let json =
         json!({ "offset": offset, "length": len, "data": hex::encode(&data), "value": value });
     context.print(&json, format_args!("0x{:01$x}", value.unwrap_or(0), 2 * data.len().min(8)))
+}
+
+/// Prints the JSON of a long read piece by piece. If a later piece fails, the object ends with
+/// the length that was read, and the error follows it.
+fn stream_json(space: &Space, offset: u64, len: u64) -> Result<()> {
+    let mut stdout = Output::create(Path::new("-"))?;
+    let mut done = 0;
+    let outcome = files::in_pieces(len, |position, piece| {
+        space.read(offset + position, piece)?;
+        if position == 0 {
+            stdout.append(b"{\n  \"data\": \"")?;
+        }
+        let mut digits = vec![0; 2 * piece.len()];
+        hex::encode_to_slice(&piece, &mut digits)?;
+        stdout.append(&digits)?;
+        done += piece.len();
+        Ok(())
+    });
+    let end =
+        format!("\",\n  \"length\": {done},\n  \"offset\": {offset},\n  \"value\": null\n}}\n");
+    let ended = if done > 0 { stdout.append(end.as_bytes()) } else { Ok(()) };
+    outcome.and(ended).and(stdout.finish())
 }
 
 pub fn write(context: &Context, space: &Space, args: WriteArgs) -> Result<()> {
@@ -108,7 +138,7 @@ pub fn write(context: &Context, space: &Space, args: WriteArgs) -> Result<()> {
 }
 
 /// Success is silent, except for scripts that ask for JSON.
-fn report(context: &Context, offset: u64, len: u64) -> Result<()> {
+pub fn report(context: &Context, offset: u64, len: u64) -> Result<()> {
     if context.args.json {
         output::line(json!({ "offset": offset, "length": len }))
     } else {

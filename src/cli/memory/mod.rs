@@ -1,13 +1,17 @@
 //! `usbpci config`, `bar`, `xdata` and `sram`: reads and writes of the four address spaces.
 
 mod access;
+mod config;
 mod spaces;
+mod watch;
 
 use access::{ReadArgs, WriteArgs};
 use anyhow::Result;
+pub use config::{ConfigArgs, run_config};
 use spaces::Space;
+use usbpci::Caching;
 use usbpci::asm24::Bank;
-use usbpci::{Caching, PciDevice};
+use watch::{WaitArgs, WatchArgs};
 
 use crate::context::{Context, number};
 
@@ -28,27 +32,15 @@ impl Access {
     }
 }
 
-/// Read or write a function's configuration space
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  usbpci config read 0 4
-  usbpci -s 04:00.1 config write 0x3c 0x0b --width 1")]
-pub struct ConfigArgs {
-    #[command(subcommand)]
-    access: Access,
-}
-
-pub fn run_config(context: &Context, args: ConfigArgs) -> Result<()> {
-    args.access.run(context, &Space::Config(context.device()?))
-}
-
 /// Read or write a BAR
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   usbpci bar read 5 0x378c 4
   usbpci bar read 0 0 1MiB -o vram.bin
   usbpci bar write 0 0x1000 0xdeadbeef
-  usbpci bar write 0 0 -i vram.bin")]
+  usbpci bar write 0 0 -i vram.bin
+  usbpci bar read 5 0x378c 16 --watch
+  usbpci bar wait 5 0x378c 0x80:0xc0 --timeout 2s")]
 pub struct BarArgs {
     #[command(subcommand)]
     access: BarAccess,
@@ -57,9 +49,16 @@ pub struct BarArgs {
 #[derive(clap::Subcommand)]
 enum BarAccess {
     /// Show a value or a dump, or save bytes to a file
-    Read(InBar<ReadArgs>),
+    Read {
+        #[command(flatten)]
+        range: InBar<ReadArgs>,
+        #[command(flatten)]
+        watch: WatchArgs,
+    },
     /// Write a value or a file
     Write(InBar<WriteArgs>),
+    /// Read a register until it has a value, or fail at a deadline
+    Wait(InBar<WaitArgs>),
 }
 
 #[derive(clap::Args)]
@@ -72,12 +71,22 @@ struct InBar<A: clap::Args> {
 }
 
 pub fn run_bar(context: &Context, args: BarArgs) -> Result<()> {
-    let (bar, access) = match args.access {
-        BarAccess::Read(InBar { bar, args }) => (bar, Access::Read(args)),
-        BarAccess::Write(InBar { bar, args }) => (bar, Access::Write(args)),
-    };
-    let device: Box<dyn PciDevice> = context.device()?;
-    access.run(context, &Space::Bar(device.map_bar(bar, Caching::Uncached)?))
+    let device = context.device()?;
+    let map = |bar| device.map_bar(bar, Caching::Uncached);
+    match args.access {
+        BarAccess::Read { range: InBar { bar, args }, watch } if watch.watch => {
+            watch::watch(context, &map(bar)?, args, watch)
+        }
+        BarAccess::Read { range: InBar { bar, args }, .. } => {
+            access::read(context, &Space::Bar(map(bar)?), args)
+        }
+        BarAccess::Write(InBar { bar, args }) => {
+            access::write(context, &Space::Bar(map(bar)?), args)
+        }
+        BarAccess::Wait(InBar { bar, args }) => {
+            watch::wait(context, &map(bar)?, &device.clock(), args)
+        }
+    }
 }
 
 /// Read or write the bridge chip's own memory and registers

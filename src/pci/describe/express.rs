@@ -24,6 +24,10 @@ impl Role {
         self.is(&[Endpoint, LegacyEndpoint])
     }
 
+    pub fn faces_down(self) -> bool {
+        self.0.is_some_and(PortType::leads_to_link)
+    }
+
     pub fn has_link(self) -> bool {
         !self.is(&[IntegratedEndpoint, EventCollector])
     }
@@ -39,16 +43,15 @@ pub(super) fn decode(out: &mut Writer, capability: &Capability) -> Result<()> {
         None => format!("Unknown type {}", flags.get(7, 4)),
     };
     put!(out, "Express (v{Version}) {Type}", flags.get(3, 0), name);
-    let faces_down = role.0.is_some_and(PortType::leads_to_link);
-    if faces_down {
+    if role.faces_down() {
         put!(out, " (Slot@8)");
     }
     put!(out, ", MSI {MSI}", format!("{:02x}", flags.get(13, 9)));
     device(out, role)?;
     if role.has_link() {
-        link(out, role, faces_down)?;
+        link(out, role)?;
     }
-    if faces_down && flags.has(8) {
+    if role.faces_down() && flags.has(8) {
         slot(out)?;
     }
     if role.is(&[RootPort, EventCollector]) {
@@ -103,7 +106,7 @@ fn watts(register: Bits, low: u32) -> String {
     }
 }
 
-fn link(out: &mut Writer, role: Role, faces_down: bool) -> Result<()> {
+fn link(out: &mut Writer, role: Role) -> Result<()> {
     let capable = out.register("LnkCap", 0x0c)?;
     let speed = capable.name(3, 0, &SPEEDS, "unknown");
     put!(out, "\n\t\tLnkCap:\tPort #{Port}, Speed {Speed}", capable.get(31, 24), speed);
@@ -130,7 +133,7 @@ fn link(out: &mut Writer, role: Role, faces_down: bool) -> Result<()> {
     let status = out.register("LnkSta", 0x12)?;
     // A port that faces a card is often better than the card, which is no fault.
     let verdict = |high, low| match status.get(high, low).cmp(&capable.get(high, low)) {
-        std::cmp::Ordering::Less if !faces_down => " (downgraded)",
+        std::cmp::Ordering::Less if !role.faces_down() => " (downgraded)",
         std::cmp::Ordering::Greater => " (overdriven)",
         _ => "",
     };

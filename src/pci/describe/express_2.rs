@@ -15,12 +15,17 @@ const TIMEOUTS: [&str; 15] = [
     "50us to 50ms", "50us to 100us", "1ms to 10ms", "", "", "16ms to 55ms", "65ms to 210ms", "",
     "", "260ms to 900ms", "1s to 3.5s", "", "", "4s to 13s", "17s to 64s",
 ];
+#[rustfmt::skip]
+const PRESENCE: [&str; 6] = [
+    "Link Down - Not Determined", "Link Down - Not Present", "Link Down - Present", "",
+    "Link Up - Present", "Link Up - Present and DRS Received",
+];
 const DE_EMPHASIS: [&str; 2] = ["-6dB", "-3.5dB"];
 /// De-emphasis and preshoot of the transmitter presets, in dB.
 #[rustfmt::skip]
-const PRESETS: [(f32, f32); 10] = [
-    (-6.0, 0.0), (-3.5, 0.0), (-4.4, 0.0), (-2.5, 0.0), (0.0, 0.0),
-    (0.0, 1.9), (0.0, 2.5), (-6.0, 3.5), (-3.5, 3.5), (0.0, 3.5),
+const PRESETS: [(&str, &str); 10] = [
+    ("-6", "0"), ("-3.5", "0"), ("-4.4", "0"), ("-2.5", "0"), ("0", "0"),
+    ("0", "1.9"), ("0", "2.5"), ("-6.0", "3.5"), ("-3.5", "3.5"), ("0", "3.5"),
 ];
 
 pub(super) fn decode(out: &mut Writer, role: Role) -> Result<()> {
@@ -29,9 +34,11 @@ pub(super) fn decode(out: &mut Writer, role: Role) -> Result<()> {
     if !role.has_link() {
         return Ok(());
     }
-    link_capabilities(out)?;
-    link_control(out, role)?;
-    link_status(out)
+    if out.traits.is_first || !role.is_endpoint() {
+        link_capabilities(out)?;
+        link_control(out, role)?;
+    }
+    link_status(out, role)
 }
 
 fn is_port(role: Role) -> bool {
@@ -66,7 +73,7 @@ fn device_capabilities(out: &mut Writer, role: Role) -> Result<()> {
     if role.is(&[RootPort, DownstreamPort]) {
         put!(out, " ARIFwd@5");
     }
-    let completes = role.is(&[RootPort, Endpoint, LegacyEndpoint, IntegratedEndpoint]);
+    let completes = role.is(&[RootPort]) || out.traits.has_memory_bar;
     out.register("AtomicOpsCap", 0x24)?;
     if is_port(role) || completes {
         out.text("\n\t\t\t AtomicOpsCap:");
@@ -147,7 +154,7 @@ fn link_control(out: &mut Writer, role: Role) -> Result<()> {
     Ok(())
 }
 
-fn link_status(out: &mut Writer) -> Result<()> {
+fn link_status(out: &mut Writer, role: Role) -> Result<()> {
     let status = out.register("LnkSta2", 0x32)?;
     let level = status.name(0, 0, &DE_EMPHASIS, "");
     put!(out, "\n\t\tLnkSta2: Current De-emphasis Level: {De-emphasis}", level);
@@ -156,5 +163,10 @@ fn link_status(out: &mut Writer) -> Result<()> {
     let side =
         status.name(9, 8, &["unsupported", "Upstream Port", "Downstream Port"], "incomplete");
     put!(out, "\n\t\t\t Retimer@6 2Retimers@7 CrosslinkRes: {CrosslinkRes}", side);
+    // Only a port that takes readiness messages knows what lies below it.
+    if role.faces_down() && out.read(0x2c)?.has(31) {
+        let presence = status.name(14, 12, &PRESENCE, "Reserved");
+        put!(out, ", DRS@15\n\t\t\t DownstreamComp: {DownstreamComp}", presence);
+    }
     Ok(())
 }

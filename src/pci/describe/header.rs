@@ -57,6 +57,7 @@ fn regions(out: &mut Writer, count: u8, command: Bits, bars: &[Bar]) -> Result<(
         }
         let high = if kind.is_64_bit() { out.read(registers::bar(index + 1))?.0 } else { 0 };
         let is_io = kind == BarKind::Io;
+        out.traits.has_memory_bar |= !is_io;
         let address = match u64::from(high) << 32 | u64::from(low & kind.address_mask()) {
             0 => "<unassigned>".into(),
             address => format!("{address:0digits$x}", digits = if is_io { 4 } else { 8 }),

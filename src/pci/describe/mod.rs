@@ -11,9 +11,9 @@ use std::fmt;
 
 use serde::Serialize;
 use serde_json::Value;
-use writer::{Registers, Writer};
+use writer::{Registers, Traits, Writer};
 
-use super::{Bar, Capability, CapabilityId, Snapshot, capabilities};
+use super::{Address, Bar, Capability, CapabilityId, Snapshot, capabilities};
 use crate::{Error, ErrorKind, Layer, Result};
 
 const OUT_OF_REACH: &str = "<access denied>";
@@ -78,7 +78,11 @@ impl fmt::Display for Description {
 /// Decodes the header, power management, MSI, MSI-X, PCI Express, error reporting, resizable
 /// BARs, L1 substates, latency tolerance, lane errors and the serial number, and names the
 /// other capabilities. `bars` supplies the sizes, which no read can tell, and may be empty.
-pub fn describe(mut read: impl FnMut(u16) -> Result<u32>, bars: &[Bar]) -> Result<Description> {
+pub fn describe(
+    at: Address,
+    mut read: impl FnMut(u16) -> Result<u32>,
+    bars: &[Bar],
+) -> Result<Description> {
     let mut all = Description {
         text: String::new(),
         header: Registers::new(),
@@ -87,6 +91,7 @@ pub fn describe(mut read: impl FnMut(u16) -> Result<u32>, bars: &[Bar]) -> Resul
     };
     let mut writer = Writer::new(&mut read, 0);
     let outcome = header::decode(&mut writer, bars);
+    let traits = Traits { is_first: (at.device, at.function) == (0, 0), ..writer.traits };
     all.header = all.take(writer, outcome, "")?;
     if !all.complete {
         return Ok(all);
@@ -98,6 +103,7 @@ pub fn describe(mut read: impl FnMut(u16) -> Result<u32>, bars: &[Bar]) -> Resul
     for capability in found {
         let Capability { offset, id, header } = capability;
         let mut writer = Writer::new(&mut read, offset);
+        writer.traits = traits;
         writer.text(&match id {
             CapabilityId::Standard(_) => format!("\n\tCapabilities: [{offset:02x}] "),
             CapabilityId::Extended(_) => {
@@ -141,6 +147,6 @@ impl Snapshot {
             0x100 => Ok(u32::MAX),
             _ => Err(Error::new(Layer::Input, ErrorKind::PermissionDenied, "the copy ends here")),
         };
-        describe(read, &[])
+        describe(self.address(), read, &[])
     }
 }

@@ -45,10 +45,19 @@ impl Bits {
     }
 }
 
+/// What decides, beside its type, which fields a function has.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Traits {
+    pub has_memory_bar: bool,
+    /// Of the functions below a link, only the first controls it.
+    pub is_first: bool,
+}
+
 /// Decodes the header or one capability.
 pub(super) struct Writer<'a> {
     read: &'a mut dyn FnMut(u16) -> Result<u32>,
     base: u16,
+    pub traits: Traits,
     text: String,
     registers: Registers,
     current: (String, Bits),
@@ -57,7 +66,14 @@ pub(super) struct Writer<'a> {
 impl<'a> Writer<'a> {
     pub fn new(read: &'a mut dyn FnMut(u16) -> Result<u32>, base: u16) -> Self {
         let current = (String::new(), Bits(0));
-        Self { read, base, text: String::new(), registers: Registers::new(), current }
+        Self {
+            read,
+            base,
+            traits: Traits::default(),
+            text: String::new(),
+            registers: Registers::new(),
+            current,
+        }
     }
 
     /// From `offset` in the capability to the end of its dword. Beyond config space it is zero.

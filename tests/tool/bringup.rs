@@ -1,0 +1,85 @@
+//! The commands for bringing up an unknown card.
+
+use serde_json::json;
+
+use crate::support::Tool;
+
+#[test]
+fn config_takes_the_names_of_setpci() {
+    let tool = Tool::new();
+    let config = |line: &str| format!("-d sim:rx7900xtx config {line}");
+    for (register, value) in
+        [("device_id", "0x744c"), ("CAP_EXP+12.w", "0x1104"), ("34.b", "0x50"), ("52 1", "0x50")]
+    {
+        assert_eq!(tool.ok(&config(&format!("read {register}"))).trim(), value);
+    }
+    for write in
+        ["CAP_EXP+8.w=1000:7000", "CAP_EXP+8.w 1000", "CAP_EXP+8 0x1000 -w 2", "0x6c 1:1 -w 2"]
+    {
+        assert_eq!(
+            tool.json(&config(&format!("write {write}"))),
+            json!({ "offset": 0x6c, "length": 2 })
+        );
+    }
+    for (status, line, reason) in [
+        (2, "read 3c", "3c.b"),
+        (2, "read COMMANDO", "is not a register"),
+        (2, "read CAP_EXP+1.w", "aligned"),
+        (2, "write 4=6", "needs a width"),
+        (2, "write COMMAND=10000", "16 bits"),
+        (2, "write COMMAND=6:x", "hexadecimal"),
+        (2, "write COMMAND", "VALUE"),
+        (1, "read CAP_MSIX.w", "CAP_PM, CAP_EXP, CAP_MSI"),
+        (1, "read SECONDARY_BUS", "another type of header"),
+        (1, "read CAP_EXP+fff.b", "outside config space"),
+        (1, "read --as-is COMMAND", "out of reach as things are"),
+    ] {
+        let stderr = tool.fails(status, &config(line));
+        assert!(stderr.contains(reason) && !stderr.contains("violation"), "{line}: {stderr}");
+    }
+    tool.write("dump", tool.ok("-d sim:rx7900xtx lspci -xxx"));
+    assert_eq!(tool.ok("config read -F dump -s 01:00.0 CAP_EXP+12.w"), "0x3023\n");
+    assert!(tool.fails(1, "config read -F dump COMMAND").contains("choose with -s"));
+    assert!(tool.fails(1, "config read -F dump -s 04:00.0 ECAP_AER.l").contains("the dump ends"));
+}
+
+#[test]
+fn link_errors_rom_and_up_report_in_json() {
+    let tool = Tool::new();
+    let gpu = |line: &str| tool.json(&format!("-d sim:rx9060xt {line}"));
+    let links = &gpu("link")["links"];
+    assert_eq!(
+        (&links[0]["speed"], &links[1]["device"]["address"]),
+        (&json!(3), &json!("04:00.0"))
+    );
+    for (line, speed) in [("link speed gen1", 1), ("link speed 5.0GT/s", 2), ("link retrain", 3)] {
+        assert_eq!(gpu(line)["links"][0]["speed"], speed);
+    }
+    let error = tool.fails(1, "-d sim:rx9060xt,gen=2 link speed 3");
+    assert!(error.contains("retrained at 5 GT/s, not 8 GT/s"), "{error}");
+    assert_eq!(gpu("errors --clear")["functions"][4]["errors"], json!([]));
+    assert_eq!(gpu("rom read -o vbios.rom")["images"][1]["kind"], "efi");
+    assert_eq!(tool.read("vbios.rom").len(), 128 << 10);
+    for (option, size) in [
+        ("--max-speed 1", 16u64 << 30),
+        ("--keep-bar-sizes", 256 << 20),
+        ("--bar-size 0=1GiB", 1 << 30),
+    ] {
+        assert_eq!(gpu(&format!("up {option}"))["functions"][4]["bars"][0]["size"], size);
+    }
+    assert!(tool.ok("-d sim:rx9060xt up").contains("Radeon RX 9060 XT (Navi 44)"));
+    assert_eq!(gpu("bar wait 5 0x10 0:0xff")["value"], 0);
+    assert!(
+        tool.fails(1, "-d sim:rx9060xt bar wait 5 0 1 -t 20ms").contains("reads 0x0 after 20ms")
+    );
+    assert_eq!(gpu("bar read 5 8 --watch --duration 20ms --interval 5ms")["offset"], 8);
+}
+
+#[test]
+fn an_empty_card_file_is_named_as_empty() {
+    let tool = Tool::new();
+    tool.write("card.toml", "");
+    assert!(tool.fails(2, "-d sim:card.toml up").contains("card file card.toml is empty"));
+    tool.write("card.toml", "name = 'nothing yet'");
+    assert!(tool.fails(1, "-d sim:card.toml up").contains("lists no [[function]]"));
+}
