@@ -1,5 +1,7 @@
 //! The one error type of the library.
 
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::{fmt, io};
 
 /// The result of every fallible call in this crate.
@@ -95,6 +97,8 @@ struct Details {
     advice: Option<String>,
     /// Set where the layer and kind alone would let it pass for transient.
     is_permanent: bool,
+    /// It is never changed, so a panic cannot leave it broken.
+    source: Option<Arc<AssertUnwindSafe<io::Error>>>,
 }
 
 impl Error {
@@ -106,10 +110,12 @@ impl Error {
             message: message.into(),
             advice: None,
             is_permanent: false,
+            source: None,
         }))
     }
 
     /// An operating-system failure while `doing` something, such as `"opening disk.img"`.
+    /// The message includes `cause`, which is also the error's `source`.
     pub fn io(layer: Layer, doing: impl fmt::Display, cause: impl Into<io::Error>) -> Self {
         use io::ErrorKind as Io;
         let cause = cause.into();
@@ -128,7 +134,9 @@ impl Error {
             Io::Unsupported => ErrorKind::Unsupported,
             _ => ErrorKind::Io,
         };
-        Self::new(layer, kind, format!("{doing}: {cause}"))
+        let mut error = Self::new(layer, kind, format!("{doing}: {cause}"));
+        error.0.source = Some(Arc::new(AssertUnwindSafe(cause)));
+        error
     }
 
     pub(crate) fn invalid(layer: Layer, message: impl Into<String>) -> Self {
@@ -208,7 +216,11 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_deref().map(|cause| &cause.0 as _)
+    }
+}
 
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
@@ -224,5 +236,20 @@ impl From<Error> for io::Error {
             _ => io::ErrorKind::Other,
         };
         Self::new(kind, error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::error::Error as _;
+
+    use super::*;
+
+    #[test]
+    fn an_io_error_stays_the_source() {
+        let error = Error::io(Layer::Input, "opening", io::Error::from_raw_os_error(2));
+        let error = error.context("starting").clone();
+        let source = error.source().unwrap().downcast_ref::<io::Error>().unwrap();
+        assert_eq!(source.raw_os_error(), Some(2));
     }
 }

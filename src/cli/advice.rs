@@ -13,6 +13,7 @@ const PHRASES: &[(&str, &str)] = &[
     ("call `Bridge::up_afresh`", "run `usbpci up --force`"),
     ("open it with `Options::may_reset`", "run `usbpci recover --may-reset`"),
     ("set `Options::may_reset`", "pass --may-reset"),
+    ("raise `Options::link_timeout`", "raise --link-timeout"),
     ("set `Options::detach_storage`", "pass --detach"),
     ("set `Options::field_requests`", "pass --field-requests"),
 

@@ -17,7 +17,7 @@ const BAD_USAGE: u8 = 2;
 pub fn finish(context: &Context, outcome: Result<()>) -> ExitCode {
     let violations = context.report_violations();
     let failure = outcome.err().filter(|error| !is_reader_gone(error)).or(violations.err());
-    let described = failure.as_ref().map(|error| describe(&kind(error), &format!("{error:#}")));
+    let described = failure.as_ref().map(|error| describe(&kind(error), &in_full(error)));
     match (context.take_json(), described) {
         (Some(Value::Object(mut result)), Some(error)) => {
             result.insert("error".into(), error);
@@ -30,7 +30,7 @@ pub fn finish(context: &Context, outcome: Result<()>) -> ExitCode {
     }
     let lost_output = output::verify().err().filter(|error| !is_reader_gone(error));
     let Some(error) = failure.or(lost_output) else { return ExitCode::SUCCESS };
-    output::note(format_args!("error: {error:#}"));
+    output::note(format_args!("error: {}", in_full(&error)));
     ExitCode::from(if error.is::<UsageError>() { BAD_USAGE } else { FAILURE })
 }
 
@@ -51,6 +51,13 @@ pub fn unparsed(error: &clap::Error) -> ExitCode {
 /// The reader of our output has seen enough, as `head` does.
 fn is_reader_gone(error: &Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// The error and its causes, down to the library's, whose message has its own cause in it.
+fn in_full(error: &Error) -> String {
+    let ours = error.chain().position(|cause| cause.is::<usbpci::Error>());
+    let causes = error.chain().take(ours.map_or(usize::MAX, |index| index + 1));
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 fn describe(kind: &str, message: &str) -> Value {

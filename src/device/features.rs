@@ -45,6 +45,9 @@ pub struct Features {
     /// bytes in the same aligned block of this size, as with a cache line. Host and card must
     /// then not write to one block without a host read in between.
     pub dma_write_block: Option<usize>,
+    /// Whether an aligned access of 8 bytes reaches the card as one. If not, it is two of 4 bytes,
+    /// the lower address first, as always behind the bridge, whose requests carry one dword.
+    pub whole_64_bit_accesses: bool,
 }
 
 /// How much to reset.

@@ -33,6 +33,9 @@ pub trait RegionAccess: Send + Sync {
 
 /// A mapped BAR, or part of one. Values are little-endian. Clones share the mapping.
 ///
+/// An aligned access of up to 4 bytes is one access on the bus. One of 8 bytes may be two: see
+/// [`Features::whole_64_bit_accesses`](super::Features::whole_64_bit_accesses).
+///
 /// ```
 /// let gpu = usbpci::open("sim:rx7900xtx")?;
 /// let memory = gpu.map_bar(0, usbpci::Caching::WriteCombining)?;

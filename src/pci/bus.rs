@@ -1,5 +1,6 @@
 //! The access to configuration space that enumeration runs on.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use super::{Address, registers};
@@ -28,11 +29,19 @@ pub(crate) trait ConfigBus {
     fn write(&mut self, function: Address, offset: u16, data: &[u8]) -> Result<ConfigReply>;
 
     fn clock(&self) -> Clock;
+
+    /// Says that these dwords are about to be read, and have no side effects.
+    fn read_ahead(&mut self, _function: Address, _offsets: Range<u16>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Says that a function was found in a sleep `state`, and has been woken.
+    fn note_woken(&mut self, _function: Address, _state: &str) {}
 }
 
 /// A [`ConfigBus`] that repeats what a function asks to have repeated, and names what fails.
 pub(super) struct Config<'a> {
-    bus: &'a mut dyn ConfigBus,
+    pub bus: &'a mut dyn ConfigBus,
     pub clock: Clock,
     pub timeout: Duration,
 }
@@ -57,7 +66,7 @@ impl<'a> Config<'a> {
         self.clock.clone().poll(timeout, || self.probe(at))?.ok_or_else(|| {
             let message = format!("nothing answers at {at} after {timeout:?}");
             Error::new(Layer::Pcie, ErrorKind::NotFound, message)
-                .advise("check that the card is seated and powered, then run `usbpci up --force`")
+                .advise("call `Bridge::up_afresh`; if that fails, check the card's power cables")
         })
     }
 
@@ -113,5 +122,5 @@ impl<'a> Config<'a> {
 fn vanished(at: Address, offset: u16) -> Error {
     let message = format!("{at} stopped answering, at config offset {offset:#x}");
     Error::new(Layer::Pcie, ErrorKind::NotFound, message)
-        .advise("check the card's power, then run `usbpci up --force`")
+        .advise("call `Bridge::up_afresh`; if that fails, run `usbpci doctor`")
 }

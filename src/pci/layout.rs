@@ -54,7 +54,7 @@ impl Forwarding {
         Ok(Self { primary, secondary, subordinate, memory, prefetchable, prefetchable_is_64_bit })
     }
 
-    pub(super) fn leads_to(&self, bus: u8) -> bool {
+    pub(crate) fn leads_to(&self, bus: u8) -> bool {
         (self.secondary..=self.subordinate).contains(&bus)
     }
 
@@ -81,6 +81,8 @@ pub struct Function {
     pub resizable: Vec<ResizableBar>,
     /// Its bus numbers and windows, if it is a bridge.
     pub bridge: Option<Forwarding>,
+    /// The offset of its power management control register, if it has one.
+    pub(crate) power_control: Option<u16>,
 }
 
 impl Function {
@@ -136,6 +138,7 @@ impl Function {
                 })
         };
         self.address.domain.is_none()
+            && self.power_control.is_none_or(|offset| offset <= 0x100 && offset.is_multiple_of(4))
             && self.bars.iter().all(bar_is_sound)
             && self.bars.is_sorted_by(|a, b| a.index + a.kind.registers() <= b.index)
             && self.resizable.len() <= self.bars.len()
@@ -174,7 +177,7 @@ impl Layout {
             return Ok(layout);
         }
         Err(Error::invalid(Layer::Pcie, "the layout of the bus contradicts itself")
-            .advise("run `usbpci up --force`"))
+            .advise("call `Bridge::up_afresh`"))
     }
 
     /// Every function in address order, bridges included.

@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use super::bus::Config;
 use super::registers::{self, COMMAND_BUS_MASTER, COMMAND_MEMORY, SECONDARY_BUS_RESET};
-use super::{Address, ConfigBus, Forwarding, Function, Layout, Policy, ResizableBar, plan, scan};
+use super::{
+    Address, ConfigBus, Forwarding, Function, Layout, Policy, ResizableBar, plan, power, scan,
+};
 use crate::text::Size;
 use crate::{Error, ErrorKind, Layer, Result};
 
 pub(super) const ENABLED: u16 = COMMAND_MEMORY | COMMAND_BUS_MASTER;
+const HEADER_SIZE: u16 = 0x40;
 
 /// Numbers the buses, places the BARs and enables every function, from any earlier state.
 pub(crate) fn bring_up(bus: &mut dyn ConfigBus, policy: &Policy) -> Result<Layout> {
@@ -20,19 +23,43 @@ pub(crate) fn bring_up(bus: &mut dyn ConfigBus, policy: &Policy) -> Result<Layou
     Ok(layout)
 }
 
+/// How the hardware compares with a layout.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Intact,
+    /// These functions sleep. The rest is intact, as far as sleeping bridges let it be seen.
+    Asleep(Vec<Address>),
+    Changed,
+}
+
 /// Tells by reads alone whether the hardware is set up as `layout` says.
-pub(crate) fn confirm(bus: &mut dyn ConfigBus, layout: &Layout) -> Result<bool> {
+pub(crate) fn confirm(bus: &mut dyn ConfigBus, layout: &Layout) -> Result<Verdict> {
     // A function that asks for a retry has been reset, so there is nothing to wait for.
     let config = &mut Config::new(bus, Duration::ZERO);
+    let mut asleep: Vec<&Function> = Vec::new();
     // In address order, the route to a bus has been checked before the bus is used.
     for function in layout.functions() {
-        let is_intact = if_answering(is_running(config, function))?;
-        if is_intact != Some(true) {
-            tracing::debug!("{} is no longer set up as it was", function.address);
-            return Ok(false);
+        let mut sleeping_bridges = asleep.iter().filter_map(|other| other.bridge.as_ref());
+        if sleeping_bridges.any(|bridge| bridge.leads_to(function.address.bus)) {
+            continue;
+        }
+        match if_answering(sleeps_if_set_up(config, function))?.flatten() {
+            Some(sleeps) => asleep.extend(sleeps.then_some(function)),
+            None => {
+                tracing::debug!("{} is no longer set up as it was", function.address);
+                return Ok(Verdict::Changed);
+            }
         }
     }
-    Ok(true)
+    let asleep = Vec::from_iter(asleep.iter().map(|function| function.address));
+    Ok(if asleep.is_empty() { Verdict::Intact } else { Verdict::Asleep(asleep) })
+}
+
+fn sleeps_if_set_up(config: &mut Config, function: &Function) -> Result<Option<bool>> {
+    let Function { address, power_control, .. } = *function;
+    config.bus.read_ahead(address, 0..power_control.map_or(HEADER_SIZE, |offset| offset + 4))?;
+    let is_set_up = is_running(config, function)?;
+    is_set_up.then(|| power::is_asleep(config, address, power_control)).transpose()
 }
 
 /// Programs a known layout again after a link reset. It fails as `Stale` if the card is another.
@@ -107,6 +134,7 @@ pub(super) fn reprogram(config: &mut Config, function: &Function) -> Result<()> 
         let message = format!("{at} was {vendor:04x}:{device:04x} and is now {now}");
         return Err(Error::new(Layer::Pcie, ErrorKind::Stale, message).advise("run `usbpci up`"));
     }
+    power::wake(config, at, function.power_control)?;
     config.write_u16(at, registers::COMMAND, 0)?;
     if let Some(Forwarding { primary, secondary, subordinate, .. }) = function.bridge {
         config.write(at, registers::BUS_NUMBERS, &[primary, secondary, subordinate, 0])?;
@@ -185,6 +213,10 @@ pub(super) fn is_in_place(config: &mut Config, function: &Function) -> Result<bo
         if u64::from(high) << 32 | u64::from(low) != address {
             return Ok(false);
         }
+    }
+    let controls = || adjustable(function).map(|entry| entry.control);
+    if let Some((first, last)) = controls().min().zip(controls().max()) {
+        config.bus.read_ahead(at, first..last + 4)?;
     }
     for entry in adjustable(function) {
         if ResizableBar::size_in(config.read(at, entry.control)?) != entry.size {

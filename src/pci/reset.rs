@@ -73,7 +73,7 @@ pub(crate) fn reset_bus(bus: &mut dyn ConfigBus, layout: &Layout, policy: &Polic
     let (chip, card) = functions.split_at(functions.partition_point(|f| f.address.bus < SLOT_BUS));
     let port = chip.iter().rfind(|function| function.is_chip_port()).ok_or_else(|| {
         Error::unsupported(Layer::Pcie, "there is no port above the card to reset its bus")
-            .advise("power-cycle the card")
+            .advise("call `Bridge::up_afresh`")
     })?;
     release_bus(&mut Config::new(bus, policy.retry_timeout), port.address)?;
     let saved = save_card(&mut Config::new(bus, Duration::ZERO), card)?;

@@ -1,19 +1,14 @@
 //! Finding the functions, numbering the buses and sizing the BARs.
 
-use std::time::Duration;
-
 use super::bus::Config;
 use super::layout::{MAX_FUNCTIONS, SLOT_BUS};
 use super::registers::{self, HeaderType};
 use super::{
     Address, Bar, BarKind, CapabilityId, Forwarding, Function, PortType, ResizableBar, capability,
-    reset, resizable,
+    power, reset, resizable,
 };
 use crate::{Error, ErrorKind, Layer, Result};
 
-const POWER_CONTROL: u16 = 4;
-const POWER_STATE: u16 = 0b11;
-const WAKE_TIME: Duration = Duration::from_millis(10);
 const SMALLEST_RESIZABLE: u64 = 1 << 20;
 
 /// Every function in address order. Afterwards the buses are numbered, nothing decodes, and
@@ -94,7 +89,7 @@ impl Scan<'_, '_> {
 
 fn too_large(message: String) -> Error {
     Error::new(Layer::Pcie, ErrorKind::OutOfMemory, message)
-        .advise("remove a switch, or power-cycle the card if it has nothing like so many")
+        .advise("remove a switch, or run `usbpci reset bus` if there are nothing like so many")
 }
 
 /// Stops a function and learns what it needs.
@@ -117,9 +112,8 @@ fn inspect(
         capability::standard(|o| if o == registers::HEADER { Ok(header) } else { read(o) })?
     };
     let find = |id| capabilities.iter().find(|capability| capability.id == id);
-    if let Some(power) = find(CapabilityId::POWER) {
-        wake(config, at, power.offset + POWER_CONTROL)?;
-    }
+    let power_control = find(CapabilityId::POWER).map(|found| found.offset + power::CONTROL);
+    power::wake(config, at, power_control)?;
     let express = find(CapabilityId::EXPRESS);
 
     let bars = size_bars(config, at, header_type.bar_count())?;
@@ -141,17 +135,9 @@ fn inspect(
         None
     };
     let (vendor, device) = (id as u16, (id >> 16) as u16);
-    let function = Function { address: at, vendor, device, class, bars, resizable, bridge };
+    let function =
+        Function { address: at, vendor, device, class, bars, resizable, bridge, power_control };
     Ok((function, express.and_then(PortType::of)))
-}
-
-/// A function that was left asleep would decode nothing.
-fn wake(config: &mut Config, at: Address, control: u16) -> Result<()> {
-    if config.read_u16(at, control)? & POWER_STATE != 0 {
-        config.write_u16(at, control, 0)?;
-        config.clock.sleep(WAKE_TIME);
-    }
-    Ok(())
 }
 
 fn size_bars(config: &mut Config, at: Address, count: u8) -> Result<Vec<Bar>> {

@@ -78,9 +78,9 @@ fn a_slot_that_does_not_answer_is_an_error() {
 fn a_layout_is_restored_only_on_the_same_card() {
     let layout = bring_up(&mut mock(card(0x1234, 0)), &POLICY).unwrap();
     let mut same = mock(card(0x1234, 0));
-    assert!(!confirm(&mut same, &layout).unwrap() && same.written.is_empty());
+    assert!(confirm(&mut same, &layout).unwrap() == Verdict::Changed && same.written.is_empty());
     restore(&mut same, &layout, &POLICY).unwrap();
-    assert!(confirm(&mut same, &layout).unwrap());
+    assert_eq!(confirm(&mut same, &layout).unwrap(), Verdict::Intact);
 
     let mut other = mock(card(0x4321, 0));
     assert_eq!(restore(&mut other, &layout, &POLICY).unwrap_err().kind(), ErrorKind::Stale);

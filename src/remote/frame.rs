@@ -194,7 +194,9 @@ pub(super) fn encode_features(features: Features) -> [u64; 2] {
     let block = features.dma_write_block.unwrap_or(0) as u64;
     [
         features.dma_capacity.map_or(u64::MAX, |bytes| bytes as u64),
-        block << 32 | u64::from(features.read_needs_completion),
+        block << 32
+            | u64::from(features.whole_64_bit_accesses) << 1
+            | u64::from(features.read_needs_completion),
     ]
 }
 
@@ -202,6 +204,7 @@ pub(super) fn decode_features([capacity, flags]: [u64; 2]) -> Features {
     Features {
         dma_capacity: usize::try_from(capacity).ok().filter(|_| capacity != u64::MAX),
         read_needs_completion: flags & 1 != 0,
+        whole_64_bit_accesses: flags & 2 != 0,
         dma_write_block: Some((flags >> 32) as usize).filter(|&block| block != 0),
         ..Features::default()
     }
@@ -232,6 +235,7 @@ mod tests {
             dma_capacity: Some(0),
             read_needs_completion: true,
             dma_write_block: Some(16384),
+            whole_64_bit_accesses: true,
             ..Features::default()
         };
         for features in [scarce, Features::default()] {

@@ -42,6 +42,17 @@ pub enum Mishap {
     /// The TLP engine sends nothing and raises no flag, until its error flag is cleared while the
     /// slot is off.
     WedgedTlpEngine,
+    /// The card's first endpoint is put in D3hot.
+    CardAsleep,
+    /// Memory decoding is switched off in the card's first endpoint.
+    DecodingOff,
+    /// Memory decoding is switched off in the port above that endpoint.
+    ForwardingOff,
+    /// The next memory read gets no completion, so the TLP engine raises its error flag.
+    LostCompletion,
+    /// The card resets itself for 0.5 s and keeps its configuration, as in AMD's mode-1 reset.
+    /// Meanwhile it reads as all ones with `absent=unsupported`, and otherwise gives no completion.
+    SelfReset,
 }
 
 /// Silence is rare, since it costs a whole timeout.
@@ -113,6 +124,11 @@ impl World {
             Mishap::AllOnes => self.chip.fabric.stun_card(),
             Mishap::BrownOut => self.power_cycle(),
             Mishap::WedgedTlpEngine => self.chip.is_wedged = true,
+            Mishap::CardAsleep => self.chip.fabric.put_card_to_sleep(),
+            Mishap::DecodingOff => self.chip.fabric.stop_decoding(false),
+            Mishap::ForwardingOff => self.chip.fabric.stop_decoding(true),
+            Mishap::LostCompletion => self.chip.fabric.upsets.lost_completions += 1,
+            Mishap::SelfReset => self.chip.fabric.start_self_reset(self.now),
             _ => self.mishaps.for_next_transfers.push_back(mishap),
         }
     }

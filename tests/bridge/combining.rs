@@ -53,7 +53,12 @@ fn observe(dock: &Dock, caching: Caching, steps: &[Step]) -> Observations {
     device.flush().unwrap();
 
     let (mut state, mut seen) = (BTreeMap::new(), Vec::new());
-    for access in dock.sim.take_accesses() {
+    let mut accesses = dock.sim.take_accesses();
+    // A flush proves combined writes by reading one of their dwords.
+    if caching == Caching::WriteCombining && steps.iter().any(|it| matches!(it, Step::Write(..))) {
+        assert!(accesses.pop().is_some_and(|last| !last.is_write && last.bar == VIDEO_MEMORY));
+    }
+    for access in accesses {
         if access.is_write && access.bar == VIDEO_MEMORY {
             let enabled = (0..4).filter(|lane| access.byte_enables >> lane & 1 == 1);
             state.extend(

@@ -5,6 +5,7 @@ mod combining;
 mod dma;
 mod interrupts;
 mod nvme;
+mod opening;
 mod qemu;
 mod regions;
 #[path = "../support/mod.rs"]

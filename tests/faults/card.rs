@@ -11,7 +11,7 @@ use crate::support::{Dock, noise};
 use crate::{FIRMWARES, Rig, assert_works, kind};
 
 /// Every way of finding out that the card has gone.
-const LOOKS: [fn(&Rig) -> Result<()>; 7] = [
+pub const LOOKS: [fn(&Rig) -> Result<()>; 7] = [
     |rig| rig.registers.read_u32(0).map(drop),
     |rig| rig.registers.read_u64(0).map(drop),
     |rig| rig.memory.read(0, &mut [0; 2000]),
@@ -26,7 +26,7 @@ const LOOKS: [fn(&Rig) -> Result<()>; 7] = [
 ];
 
 impl Rig {
-    fn remap(&mut self) {
+    pub fn remap(&mut self) {
         self.registers = self.device.map_bar(0, Caching::Uncached).unwrap();
         self.memory = self.device.map_bar(0, Caching::WriteCombining).unwrap();
     }
@@ -83,19 +83,6 @@ fn a_link_that_drops_in_the_middle_of_a_read_gives_no_data() {
 }
 
 #[test]
-fn false_zeros_from_memory_last_25_ms_at_most_and_never_past_a_flush() {
-    for by_flush in [false, true] {
-        let rig = Rig::new("field");
-        assert_eq!(rig.memory.read_u32(0).unwrap(), 0);
-        rig.dock.sim.inject(Mishap::CardReset);
-        assert_eq!(rig.memory.read_u64(0).unwrap(), 0);
-        rig.device.clock().sleep(Duration::from_millis(if by_flush { 0 } else { 25 }));
-        let noticed = if by_flush { rig.memory.flush() } else { rig.memory.read_u64(0).map(drop) };
-        assert_eq!(kind(noticed), ErrorKind::Stale);
-    }
-}
-
-#[test]
 fn ones_from_a_live_card_are_data() {
     let rig = Rig::new("field");
     rig.registers.write_u64(0, u64::MAX).unwrap();
@@ -112,7 +99,7 @@ fn a_card_that_reads_all_ones_is_reset_only_when_allowed() {
             rig.dock.sim.inject(Mishap::AllOnes);
             let error = look(&rig).unwrap_err();
             assert!(
-                error.to_string().contains("all ones; run `usbpci recover --may-reset`"),
+                error.to_string().contains("all ones; open it with `Options::may_reset`"),
                 "{error}"
             );
             assert_eq!(kind(rig.device.read_config_u32(0)), ErrorKind::Device);

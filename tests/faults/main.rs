@@ -2,6 +2,7 @@
 
 mod cable;
 mod card;
+mod deafness;
 mod host;
 mod injection;
 #[cfg(target_os = "linux")]
@@ -9,6 +10,7 @@ mod served;
 mod soak;
 #[path = "../support/mod.rs"]
 mod support;
+mod upsets;
 
 use usbpci::asm24::{Bridge, RecoveryStep};
 use usbpci::{Caching, ErrorKind, PciDevice, Region};

@@ -94,7 +94,8 @@ fn random_topologies_get_valid_layouts_that_survive_a_reset() {
         bridge.device(Some(on_card[0].address)).unwrap().reset(Reset::Bus).unwrap();
         let writes = dock.sim.stats().config_writes;
         assert_eq!(bridge.up().unwrap(), layout);
-        assert_eq!(dock.sim.stats().config_writes, writes);
+        // A card with nothing but bridges is scanned again.
+        assert_eq!(dock.sim.stats().config_writes == writes, layout.main_function().is_some());
         if seed % 4 == 0 {
             validity::check(&bridge, &bridge.up_afresh().unwrap());
         }

@@ -6,7 +6,8 @@ fn the_gpu_traces_stay_within_their_transfer_budgets() {
     tool.write("launch", include_str!("../../workloads/kernel-launch.trace"));
     tool.write("boot", include_str!("../../workloads/gpu-boot.trace"));
     for speed in SPEEDS {
-        for (trace, budget) in [("launch", 400), ("boot", 2260)] {
+        // Every read gives zeros here, and each of those costs a transfer that proves it.
+        for (trace, budget) in [("launch", 389 + 22), ("boot", 2800)] {
             let result = tool.json(&format!("-d sim:rx9070,speed={speed} replay {trace}"));
             assert!(result["transfers"].as_u64().unwrap() <= budget, "{trace}: {result}");
             assert_eq!(result["violations"], 0);

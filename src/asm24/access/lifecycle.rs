@@ -11,10 +11,13 @@ use crate::{ErrorKind, Result};
 impl Traffic {
     /// Switching on resets the card, so a link that is running is left alone.
     pub fn power_on(&mut self) -> Result<Link> {
-        self.drain()?;
-        if link::is_running(&mut *self.slot.protocol)? {
+        if link::is_running(self.protocol()?)? {
             return link::probe(&mut *self.slot.protocol);
         }
+        self.switch_on()
+    }
+
+    fn switch_on(&mut self) -> Result<Link> {
         self.before_reset();
         if !self.slot.link_timeout.is_zero() {
             tracing::info!("switching the slot on");
@@ -41,7 +44,9 @@ impl Traffic {
 
     /// Keeps a running card as it is, unless `afresh`.
     pub fn up(&mut self, afresh: bool) -> Result<Layout> {
-        self.power_on()?;
+        if !link::is_running(self.protocol()?)? {
+            self.switch_on()?;
+        }
         match self.set_up(afresh) {
             Err(error) if self.slot.heal_after(&error)?.is_some() => self.set_up(afresh),
             outcome => outcome,
@@ -52,7 +57,7 @@ impl Traffic {
         if let Some(speed) = self.slot.max_link_speed {
             pci::limit_slot_speed(&mut Root::new(&mut *self.slot.protocol), speed)?;
         }
-        if !afresh && let Some(layout) = self.slot.confirmed_layout()? {
+        if !afresh && let Some(layout) = self.slot.awake_layout()? {
             return Ok(layout);
         }
         tracing::info!("numbering the buses and placing the BARs");

@@ -9,6 +9,8 @@ pub(crate) struct Mapping {
     pub function: Address,
     pub bar: u8,
     pub base: u64,
+    /// Whether the card promises that reads have no side effects.
+    pub is_prefetchable: bool,
     /// See `Slot::generation`.
     pub generation: u64,
 }

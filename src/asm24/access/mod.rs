@@ -8,4 +8,4 @@ mod steps;
 mod traffic;
 
 pub(super) use mapping::{Mapping, mapping_of};
-pub(super) use traffic::Traffic;
+pub(super) use traffic::{ReadEffects, Traffic};

@@ -31,6 +31,6 @@ impl Traffic {
         });
         self.slot.decoding.in_doubt |= rom.is_err();
         let rom = rom?;
-        self.check_alive(function, false).map(|()| rom)
+        self.slot.check_alive(function).map(|()| rom)
     }
 }

@@ -23,10 +23,13 @@ impl Traffic {
                 None => Place::Config(function, step.offset as u16),
                 // Going singly reports why, once the steps before it have run.
                 Some(mapping) if self.require_reachable(mapping).is_err() => break,
+                Some(mapping) if mapping.is_prefetchable => {
+                    Place::Prefetchable(mapping.base + step.offset)
+                }
                 Some(mapping) => Place::Memory(mapping.base + step.offset),
             });
             if step.action == Action::Write {
-                self.slot.confirm_at_flush(function);
+                self.slot.confirm_at_flush(function, None);
             }
         }
         self.slot.ask_card(|protocol| match protocol.batches() {
@@ -35,7 +38,7 @@ impl Traffic {
         })?;
         let mut reads = steps[..progress.steps].iter().filter(|step| step.action != Action::Write);
         if reads.any(|step| ends_in_ones(&step.data)) {
-            self.check_alive(function, false)?;
+            self.slot.check_alive(function)?;
         }
         Ok(())
     }

@@ -1,9 +1,9 @@
-//! Batches on firmware that runs many accesses in one exchange.
+//! Batches: in few exchanges where the firmware can do that, and otherwise step by step.
 
 use std::time::Duration;
 
 use super::function::Card;
-use crate::asm24::access::{Mapping, mapping_of};
+use crate::asm24::access::{Mapping, ReadEffects, mapping_of};
 use crate::asm24::protocol::Progress;
 use crate::device::{Action, Batch, Space, Step};
 use crate::sync::lock;
@@ -14,7 +14,7 @@ const MOST_STEPS: usize = 1024;
 const MOST_BYTES: usize = 64 << 10;
 
 impl Card {
-    pub(super) fn run_in_lists(&self, batch: &mut Batch) -> Result<()> {
+    pub(super) fn run_batch(&self, batch: &mut Batch) -> Result<()> {
         batch.run_with(self, |steps, completed| {
             let mut mappings: Vec<Mapping> = Vec::new();
             for step in &*steps {
@@ -26,7 +26,9 @@ impl Card {
             }
             while *completed < steps.len() {
                 let rest = &mut steps[*completed..];
-                let (count, mut progress) = (listable(rest), Progress::default());
+                let has_lists = lock(&self.session).traffic.slot.protocol.batches().is_some();
+                let count = if has_lists { listable(rest) } else { 0 };
+                let mut progress = Progress::default();
                 let function = self.identity.address;
                 let run = &mut rest[..count];
                 let outcome =
@@ -52,7 +54,10 @@ impl Card {
                 (Some(bar), Action::Write) => {
                     session.traffic.write_bar(bar, Caching::Uncached, offset, data)
                 }
-                (Some(bar), _) => session.traffic.read_bar(bar, Caching::Uncached, offset, data),
+                (Some(bar), Action::Poll { .. }) => {
+                    session.traffic.read_bar(bar, ReadEffects::Polled, offset, data)
+                }
+                (Some(bar), _) => session.traffic.read_bar(bar, ReadEffects::Unknown, offset, data),
                 (None, Action::Write) => {
                     session.traffic.write_config(function, offset as u16, data)
                 }

@@ -58,8 +58,8 @@ pub struct Bridge {
 }
 
 impl Bridge {
-    /// Claims the bridge and clears away whatever its last owner left unfinished.
-    /// It does not touch the card.
+    /// Claims the bridge and clears away whatever its last owner left unfinished, and puts
+    /// back DMA windows that it moved. It does not touch the card.
     pub fn open(transport: Box<dyn Transport>, options: Options) -> Result<Self> {
         let port = Port::new(transport);
         Ok(Self {
@@ -68,7 +68,7 @@ impl Bridge {
             clock: port.clock().clone(),
             interrupts: options.interrupts.then(Registry::default),
             session: Arc::new(Mutex::new(Session {
-                traffic: Traffic::new(Slot::new(protocol::claim(port, &options)?, &options)),
+                traffic: Traffic::new(Slot::open(protocol::claim(port, &options)?, &options)?),
                 sram: Sram::default(),
             })),
         })
@@ -108,6 +108,7 @@ impl Bridge {
     /// Powers the slot if need be, waits for the link, numbers the buses and places the BARs.
     ///
     /// A card that is already up with the remembered layout is only read, so it keeps running.
+    /// Functions that were left in D3hot are woken, which [`recoveries`](Self::recoveries) shows.
     pub fn up(&self) -> Result<Layout> {
         lock(&self.session).traffic.up(false)
     }
@@ -136,7 +137,7 @@ impl Bridge {
     /// The function at `address`, or the card's main one. Brings the card up first if need be.
     pub fn device(&self, address: Option<Address>) -> Result<Box<dyn PciDevice>> {
         let mut session = lock(&self.session);
-        if session.traffic.slot.layout.is_none() {
+        if !session.traffic.slot.has_endpoint() {
             session.traffic.up(false)?;
         }
         let function = session.traffic.slot.function(address)?;

@@ -10,7 +10,6 @@ use crate::asm24::recovery::not_up;
 use crate::asm24::wire::sram_map::{SLOT, SRAM_SIZE};
 use crate::device::{
     Batch, Features, Identity, InterruptKind, Interrupts, RegionAccess, Reset, check_config_range,
-    run_one_by_one,
 };
 use crate::pci::{Bar, Function};
 use crate::sync::lock;
@@ -42,9 +41,18 @@ impl Card {
                 ErrorKind::Device,
                 format!("BAR {index} of {function} has no address"),
             )
-            .advise("run `usbpci up --force`")
+            .advise("call `Bridge::up_afresh`")
         })?;
-        Ok((Mapping { function, bar: index, base, generation }, bar.size))
+        Ok((
+            Mapping {
+                function,
+                bar: index,
+                base,
+                is_prefetchable: bar.kind.is_prefetchable(),
+                generation,
+            },
+            bar.size,
+        ))
     }
 }
 
@@ -117,8 +125,7 @@ impl PciDevice for Card {
     }
 
     fn run(&self, batch: &mut Batch) -> Result<()> {
-        let has_lists = lock(&self.session).traffic.slot.protocol.batches().is_some();
-        if has_lists { self.run_in_lists(batch) } else { run_one_by_one(self, batch) }
+        self.run_batch(batch)
     }
 
     fn flush(&self) -> Result<()> {
@@ -155,7 +162,7 @@ struct MappedBar {
 
 impl RegionAccess for MappedBar {
     fn read(&self, offset: u64, data: &mut [u8]) -> Result<()> {
-        lock(&self.session).traffic.read_bar(&self.mapping, self.caching, offset, data)
+        lock(&self.session).traffic.read_bar(&self.mapping, self.caching.into(), offset, data)
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<()> {

@@ -1,16 +1,18 @@
 //! Configuration space through the TLP engine.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use super::state::SETTLE_TIME;
-use crate::asm24::protocol::{Protocol, mark_indeterminate, repeat};
+use crate::asm24::protocol::{Protocol, RecoveryStep, mark_indeterminate, repeat};
 use crate::asm24::wire::tlp::{Reply, Tlp, split_at_dwords};
-use crate::pci::{Address, ConfigBus, ConfigReply};
-use crate::{Clock, Result};
+use crate::pci::{self, Address, ConfigBus, ConfigReply, Layout, Verdict};
+use crate::{Clock, Error, ErrorKind, Layer, Result};
 
 /// On hardware the engine's error flag is sometimes spurious; upstream hosts try this often.
-const ATTEMPTS: usize = 10;
-const ATTEMPT_PAUSE: Duration = Duration::from_millis(1);
+pub(super) const ATTEMPTS: usize = 10;
+pub(super) const ATTEMPT_PAUSE: Duration = Duration::from_millis(1);
 
 /// The bus as bring-up sees it. Its writes set registers to fixed values, so they may be repeated.
 pub(crate) struct Root<'a> {
@@ -45,6 +47,64 @@ impl ConfigBus for Root<'_> {
     fn clock(&self) -> Clock {
         self.clock.clone()
     }
+
+    fn note_woken(&mut self, function: Address, state: &str) {
+        let message = format!("{function} was asleep, in {state}");
+        tracing::warn!("{message}; it has been woken");
+        let cause = Error::new(Layer::Pcie, ErrorKind::Device, message);
+        self.protocol.journal().record(RecoveryStep::Woken, &cause);
+    }
+}
+
+/// Compares the hardware with `layout` in a few exchanges for each function.
+///
+/// No host has been seen to stream configuration reads, and a stream hides errors. So a skim
+/// counts only if it gives every expected value, and single reads decide otherwise.
+pub(crate) fn confirm(protocol: &mut dyn Protocol, layout: &Layout) -> Result<Verdict> {
+    // A stream would hang the field firmware if the TLP engine has stopped.
+    let probe = Tlp::config_read(Address::default(), 0, 4);
+    if let Reply::Done(_) = request_through_errors(protocol, probe)? {
+        let mut skimmer = Skimmer { root: Root::new(protocol), dwords: BTreeMap::new() };
+        if pci::confirm(&mut skimmer, layout)? == Verdict::Intact {
+            return Ok(Verdict::Intact);
+        }
+    }
+    pci::confirm(&mut Root::new(protocol), layout)
+}
+
+/// The bus, with reads answered from what was read ahead.
+struct Skimmer<'a> {
+    root: Root<'a>,
+    dwords: BTreeMap<(Address, u16), u32>,
+}
+
+impl ConfigBus for Skimmer<'_> {
+    fn read(&mut self, function: Address, offset: u16) -> Result<ConfigReply> {
+        match self.dwords.get(&(function, offset)) {
+            Some(&dword) => Ok(ConfigReply::Done(dword)),
+            None => self.root.read(function, offset),
+        }
+    }
+
+    fn write(&mut self, function: Address, offset: u16, data: &[u8]) -> Result<ConfigReply> {
+        self.dwords.clear();
+        self.root.write(function, offset, data)
+    }
+
+    fn clock(&self) -> Clock {
+        self.root.clock()
+    }
+
+    fn read_ahead(&mut self, function: Address, offsets: Range<u16>) -> Result<()> {
+        let first = Tlp::config_read(function, offsets.start, 4);
+        let mut bytes = vec![0; offsets.len()];
+        if repeat(self.root.protocol, |protocol| protocol.skim_config(first, &mut bytes))? {
+            let places = offsets.step_by(4).map(|offset| (function, offset));
+            let dwords = bytes.as_chunks().0.iter().map(|&dword| u32::from_le_bytes(dword));
+            self.dwords.extend(places.zip(dwords));
+        }
+        Ok(())
+    }
 }
 
 /// Only for requests that are safe to repeat.
@@ -70,7 +130,7 @@ fn request_through_errors(protocol: &mut dyn Protocol, tlp: Tlp) -> Result<Reply
 }
 
 /// The index ranges of `len` bytes at `offset` that each lie within one dword.
-fn pieces(offset: u16, len: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
+fn pieces(offset: u16, len: usize) -> impl Iterator<Item = Range<usize>> {
     let [head, body, tail] = split_at_dwords(offset.into(), len);
     let dwords = body.step_by(4).map(|start| start..start + 4);
     [head].into_iter().chain(dwords).chain([tail]).filter(|piece| !piece.is_empty())

@@ -1,8 +1,40 @@
 //! Memory space through the TLP engine.
 
-use crate::Result;
-use crate::asm24::protocol::{Protocol, in_pieces};
+use super::config::{ATTEMPT_PAUSE, ATTEMPTS};
+use crate::asm24::protocol::{Protocol, RecoveryStep, in_pieces};
 use crate::asm24::wire::tlp::{Tlp, split_at_dwords};
+use crate::{Error, ErrorKind, Layer, Result};
+
+/// A longer read is repeated only once a single dword has come through.
+const SHORT_READ: usize = 64;
+
+/// As [`read`], for memory whose reads have no side effects: it outlasts the engine's error flag.
+pub(crate) fn read_patiently(
+    protocol: &mut dyn Protocol,
+    address: u64,
+    data: &mut [u8],
+) -> Result<()> {
+    let cause = match read(protocol, address, data) {
+        Err(error) if got_no_completion(&error) => error,
+        outcome => return outcome,
+    };
+    for _ in 0..ATTEMPTS {
+        protocol.port().clock().sleep(ATTEMPT_PAUSE);
+        let probed =
+            if data.len() > SHORT_READ { read(protocol, address, &mut [0]) } else { Ok(()) };
+        match probed.and_then(|()| read(protocol, address, data)) {
+            Err(error) if got_no_completion(&error) => {}
+            outcome => {
+                return outcome.map(|()| protocol.journal().record(RecoveryStep::Repeated, &cause));
+            }
+        }
+    }
+    Err(cause)
+}
+
+fn got_no_completion(error: &Error) -> bool {
+    (error.layer(), error.kind()) == (Layer::Pcie, ErrorKind::Indeterminate)
+}
 
 /// Only for write-combining regions, which the caller has declared to be plain memory.
 pub(crate) fn write_plain(protocol: &mut dyn Protocol, address: u64, data: &[u8]) -> Result<()> {

@@ -1,9 +1,10 @@
 //! The slot, its link, and single accesses to the three address spaces. Nothing here keeps state.
 
 pub(super) mod config;
+pub(super) mod dma_windows;
 pub(super) mod memory;
 mod state;
 pub(super) mod xdata;
 
 pub use state::{Link, LinkState};
-pub(super) use state::{SETTLE_TIME, is_running, probe, switch_slot, telemetry, wait};
+pub(super) use state::{SETTLE_TIME, is_running, probe, require_up, switch_slot, telemetry, wait};

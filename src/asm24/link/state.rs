@@ -17,6 +17,10 @@ const LINK_STATUS: u16 = 0x4092;
 const RETRAIN_TIME: Duration = Duration::from_millis(50);
 /// PCIe gives a card this long between link-up and its first configuration request.
 pub(crate) const SETTLE_TIME: Duration = Duration::from_millis(100);
+/// Cold docks have taken 9 s.
+const LONGEST_TRAINING: Duration = Duration::from_secs(10);
+/// Below this, a 12 V supply is not doing its job. A board with no monitor reads exactly zero.
+const LOWEST_MILLIVOLTS: u16 = 9000;
 
 /// How far link training has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,21 +67,19 @@ pub struct Link {
 impl Link {
     /// Nothing if the link is up, and otherwise the error that says why not.
     pub fn require_up(&self) -> Result<()> {
-        let (problem, advice) = match self.state {
-            LinkState::Up => return Ok(()),
-            LinkState::Off => ("the slot has no power", "run `usbpci power on`"),
-            LinkState::Detect => (
-                "no card detected, so the slot is empty or the card has no power",
-                "seat the card, and connect the dock's 12 V supply and the card's power cables",
-            ),
-            LinkState::Training | LinkState::StuckInConfiguration => (
-                "a card is there, but link training does not finish",
-                "run `usbpci power off` and `usbpci up`; if that fails, reseat the card",
-            ),
-        };
+        const WAIT: &str = "run `usbpci up`, which waits for the link";
+        match self.state {
+            LinkState::Up => Ok(()),
+            LinkState::Off => Err(self.down("the slot has no power", "run `usbpci power on`")),
+            LinkState::Detect => Err(self.down("no card is detected just now", WAIT)),
+            _ => Err(self.down("a card is there, and the link is training", WAIT)),
+        }
+    }
+
+    fn down(&self, problem: impl fmt::Display, advice: &str) -> Error {
         let message =
             format!("the link is down (LTSSM {:#04x}, {}): {problem}", self.ltssm, self.state);
-        Err(Error::new(Layer::Pcie, ErrorKind::LinkDown, message).advise(advice))
+        Error::new(Layer::Pcie, ErrorKind::LinkDown, message).advise(advice)
     }
 }
 
@@ -150,5 +152,49 @@ pub(crate) fn wait(protocol: &mut dyn Protocol, timeout: Duration) -> Result<Lin
         Ok(steady.then_some(()))
     })?;
     let link = probe(protocol)?;
-    link.require_up().map(|()| link)
+    let Err(error) = link.require_up() else { return Ok(link) };
+    if let Some(fault) = supply_fault(protocol, link)? {
+        return Err(fault);
+    }
+    // Only a card that has had its time can be blamed.
+    const MORE_TIME: &str = "raise `Options::link_timeout`, since a cold card can take 9 s";
+    Err(match link.state {
+        LinkState::Off => error,
+        _ if timeout.is_zero() => link.down("the driver did not wait for it", MORE_TIME),
+        _ if timeout < LONGEST_TRAINING => {
+            link.down(format_args!("the driver waited only {timeout:?} for it"), MORE_TIME)
+        }
+        LinkState::Detect => link.down(
+            "no card detected, so the slot is empty or the card has no power",
+            "seat the card, and connect the dock's 12 V supply and the card's power cables",
+        ),
+        _ => link.down(
+            "a card is there, but link training does not finish",
+            "run `usbpci power off` and `usbpci up`; if that fails, reseat the card",
+        ),
+    })
+}
+
+/// As [`Link::require_up`], but names the supply if that is to blame.
+pub(crate) fn require_up(protocol: &mut dyn Protocol, link: Link) -> Result<()> {
+    let Err(error) = link.require_up() else { return Ok(()) };
+    Err(supply_fault(protocol, link)?.unwrap_or(error))
+}
+
+fn supply_fault(protocol: &mut dyn Protocol, link: Link) -> Result<Option<Error>> {
+    let Some(Telemetry { millivolts, fault, .. }) = telemetry(protocol)? else { return Ok(None) };
+    let volts = f64::from(millivolts) / 1e3;
+    Ok(if fault == Some(true) {
+        Some(link.down(
+            format_args!("the supply signals a fault, at {volts:.1} V"),
+            "switch off, and check the supply's rating, its cables and the card",
+        ))
+    } else if link.state == LinkState::Detect && (1..LOWEST_MILLIVOLTS).contains(&millivolts) {
+        Some(link.down(
+            format_args!("the card has no power, since the 12 V supply reads {volts:.1} V"),
+            "connect the supply and switch it on",
+        ))
+    } else {
+        None
+    })
 }

@@ -11,6 +11,8 @@ use crate::pci::Address;
 #[derive(Clone, Copy)]
 pub(crate) enum Place {
     Memory(u64),
+    /// Memory whose reads have no side effects.
+    Prefetchable(u64),
     /// Never for a write, which could move the BARs that later steps use.
     Config(Address, u16),
 }
@@ -19,7 +21,9 @@ impl Place {
     /// A read of `len` bytes within one dword, `skip` bytes on.
     pub(super) fn read(self, skip: usize, len: usize) -> Tlp {
         match self {
-            Self::Memory(start) => Tlp::memory_read(start + skip as u64, len),
+            Self::Memory(start) | Self::Prefetchable(start) => {
+                Tlp::memory_read(start + skip as u64, len)
+            }
             Self::Config(function, start) => Tlp::config_read(function, start + skip as u16, len),
         }
     }

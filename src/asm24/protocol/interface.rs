@@ -32,8 +32,14 @@ pub(crate) trait Protocol: Connection + Send {
         read_singly(self, address, data)
     }
 
+    /// Reads consecutive dwords of configuration space in one exchange, or returns false.
+    /// What it reads may be wrong, so it serves only to recognise values that are expected.
+    fn skim_config(&mut self, _first: Tlp, _data: &mut [u8]) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Whether a dword that [`read_dwords`](Self::read_dwords) fails to read may come back as a
-    /// copy of the one before.
+    /// copy of the one before, even at the end of the data.
     fn hides_read_errors(&self) -> bool {
         false
     }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use crate::Error;
 
-/// A step of the recovery ladder, mildest first.
+/// A step of the recovery ladder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum RecoveryStep {
@@ -19,13 +19,23 @@ pub enum RecoveryStep {
     SramEngineReset,
     /// A card that had been reset got its bus numbers and BARs back.
     LayoutRestored,
-    /// The card's bus was reset. This and the later steps need
+    /// The card's bus was reset. This and the next two steps need
     /// [`Options::may_reset`](crate::asm24::Options::may_reset).
     BusReset,
     /// The slot was switched off and on.
     SlotCycled,
     /// The bridge's CPU was restarted, so the bridge must be opened again.
     BridgeRestarted,
+    /// A function that had been left in D3hot or another sleep state was woken.
+    Woken,
+    /// The bridge's DMA windows, which another program had moved, were put back.
+    DmaWindowsRestored,
+}
+
+impl RecoveryStep {
+    pub(crate) fn resets_card(self) -> bool {
+        matches!(self, Self::BusReset | Self::SlotCycled | Self::BridgeRestarted)
+    }
 }
 
 impl fmt::Display for RecoveryStep {
@@ -39,6 +49,8 @@ impl fmt::Display for RecoveryStep {
             Self::BusReset => "bus-reset",
             Self::SlotCycled => "slot-cycled",
             Self::BridgeRestarted => "bridge-restarted",
+            Self::Woken => "woken",
+            Self::DmaWindowsRestored => "dma-windows-restored",
         })
     }
 }
@@ -61,9 +73,15 @@ pub struct Recoveries {
     pub by_step: BTreeMap<RecoveryStep, u64>,
     /// The latest one.
     pub last: Option<Recovery>,
+    causes: BTreeMap<RecoveryStep, Error>,
 }
 
 impl Recoveries {
+    /// What had gone wrong when `step` last worked, if it ever did.
+    pub fn cause_of(&self, step: RecoveryStep) -> Option<&Error> {
+        self.causes.get(&step)
+    }
+
     /// How many there were.
     pub fn total(&self) -> u64 {
         self.by_step.values().sum()
@@ -82,6 +100,7 @@ impl Journal {
     pub fn record(&mut self, step: RecoveryStep, cause: &Error) {
         tracing::info!("recovered ({step}) from: {}", cause.message());
         *self.recoveries.by_step.entry(step).or_default() += 1;
+        self.recoveries.causes.insert(step, cause.clone());
         self.recoveries.last = Some(Recovery { step, cause: cause.clone() });
     }
 }

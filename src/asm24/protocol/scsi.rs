@@ -205,7 +205,7 @@ fn take_interface(port: &mut Port, detach: bool) -> Result<()> {
                 .advise("use Linux for an enclosure that runs its ROM or stock firmware")
         }
         ErrorKind::Busy if !detach => Error::new(Layer::Bridge, ErrorKind::Busy, error.message())
-            .advise("pass --detach to take the enclosure from the storage driver"),
+            .advise("set `Options::detach_storage` to take the enclosure from the storage driver"),
         _ => error,
     })
 }

@@ -6,11 +6,12 @@ use super::slot::{POLICY, Slot};
 use crate::asm24::link::config::Root;
 use crate::asm24::link::{self, SETTLE_TIME};
 use crate::asm24::protocol::RecoveryStep::{
-    self, BridgeRestarted, BusReset, LayoutRestored, SlotCycled,
+    self, BridgeRestarted, BusReset, LayoutRestored, SlotCycled, Woken,
 };
 use crate::asm24::protocol::{Protocol, repeat};
 use crate::asm24::wire::registers::Bank;
-use crate::pci::{self, Address, ConfigBus, ConfigReply};
+use crate::pci::power::wake_functions;
+use crate::pci::{self, Address, ConfigBus, ConfigReply, Verdict};
 use crate::{Error, ErrorKind, Layer, Result};
 
 const BUS_NUMBERS: u16 = 0x18;
@@ -19,6 +20,7 @@ const SLOT_BUS: u8 = 2;
 const TLP_STATUS: u16 = 0xb296;
 const TLP_FAILED: u8 = 0x01;
 const OFF_TIME: Duration = Duration::from_millis(500);
+const SELF_RESET_TIME: Duration = Duration::from_millis(500);
 
 enum Ailment {
     LinkDown(Error),
@@ -27,6 +29,7 @@ enum Ailment {
     AllOnes,
     /// The card answers, but has lost its configuration.
     Reset,
+    Asleep(Vec<Address>),
 }
 
 impl Ailment {
@@ -36,18 +39,24 @@ impl Ailment {
             Self::Wedged => &[SlotCycled, BridgeRestarted],
             Self::AllOnes => &[BusReset, SlotCycled],
             Self::Reset => &[LayoutRestored, SlotCycled],
+            Self::Asleep(_) => &[Woken, LayoutRestored, SlotCycled],
         }
     }
 
     fn error(&self) -> Error {
         let (layer, kind, problem) = match self {
             Self::LinkDown(error) => return error.clone(),
+            Self::Asleep(asleep) => {
+                let message = format!("{} is asleep, in D3hot", asleep[0]);
+                return Error::new(Layer::Pcie, ErrorKind::Device, message)
+                    .advise("run `usbpci up`");
+            }
             Self::Wedged => (Layer::Bridge, ErrorKind::Device, "the TLP engine has stopped"),
             Self::AllOnes => (Layer::Pcie, ErrorKind::Device, "the card reads all ones"),
             Self::Reset => (Layer::Pcie, ErrorKind::Stale, "the card has lost its configuration"),
         };
         Error::new(layer, kind, problem).advise(
-            "run `usbpci recover --may-reset`, which resets the card; \
+            "open it with `Options::may_reset`, which resets the card; \
              if that fails, remove all power from the dock",
         )
     }
@@ -67,11 +76,16 @@ impl Slot {
     }
 
     /// Replaces the error of a request by what ails the card, after trying to cure that.
-    fn investigate(&mut self, error: Error) -> Error {
+    pub fn investigate(&mut self, error: Error) -> Error {
         match self.heal_after(&error) {
             Ok(None) => error,
             Ok(Some(step)) => {
-                let message = format!("the card has been reset, and is back ({step})");
+                let message = match self.protocol.journal().recoveries.cause_of(step) {
+                    Some(cause) if step == Woken => {
+                        format!("{}, and has been woken", cause.message())
+                    }
+                    _ => format!("the card has been reset, and is back ({step})"),
+                };
                 Error::new(Layer::Pcie, ErrorKind::Stale, message)
                     .context(error.message())
                     .advise("map its BARs again, and set it up anew")
@@ -80,11 +94,23 @@ impl Slot {
         }
     }
 
+    /// AMD's mode-1 reset leaves a GPU deaf for a while, which is no fault, and wants no requests
+    /// meanwhile. Waits that out if one may be under way, and returns whether it did.
+    pub fn wait_out_self_reset(&mut self) -> bool {
+        let may_be_resetting = std::mem::take(&mut self.decoding.may_be_resetting);
+        if may_be_resetting {
+            tracing::info!("leaving the GPU alone, since it may be resetting itself");
+            self.protocol.port().clock().sleep(SELF_RESET_TIME);
+        }
+        may_be_resetting
+    }
+
     /// Returns the step that brought the card back, or `None` if it was not the cause of `error`.
     pub fn heal_after(&mut self, error: &Error) -> Result<Option<RecoveryStep>> {
         if !points_at_card(error) {
             return Ok(None);
         }
+        self.wait_out_self_reset();
         self.heal().map_err(|worse| worse.context(error.message()))
     }
 
@@ -107,8 +133,8 @@ impl Slot {
         self.void_mappings();
         self.is_ailing = true;
         let may_reset = self.may_reset;
-        for &step in ailment.remedies().iter().filter(|&&step| step < BusReset || may_reset) {
-            match self.take(step) {
+        for &step in ailment.remedies().iter().filter(|step| may_reset || !step.resets_card()) {
+            match self.take(step, &ailment) {
                 Err(error) if error.layer() == Layer::Usb || step == BridgeRestarted => {
                     return Err(error);
                 }
@@ -128,7 +154,10 @@ impl Slot {
                     .advise("open it again; if it is not back in 3 s, cycle its power"));
             }
             let Some(still) = self.examine()? else {
-                self.protocol.journal().record(step, &cause);
+                // Waking is recorded function by function.
+                if step != Woken {
+                    self.protocol.journal().record(step, &cause);
+                }
                 self.is_ailing = false;
                 return Ok(Some(step));
             };
@@ -141,7 +170,8 @@ impl Slot {
     fn examine(&mut self) -> Result<Option<Ailment>> {
         let protocol = &mut *self.protocol;
         if !link::is_running(protocol)?
-            && let Err(error) = link::probe(protocol)?.require_up()
+            && let link = link::probe(protocol)?
+            && let Err(error) = link::require_up(protocol, link)
         {
             return Ok(Some(Ailment::LinkDown(error)));
         }
@@ -157,15 +187,24 @@ impl Slot {
         }
         // What a driver has changed on purpose is not ours to put back.
         let layout = self.layout.as_ref().filter(|_| self.decoding.is_as_assigned());
-        let is_intact = layout.map_or(Ok(true), |layout| pci::confirm(root, layout))?;
-        Ok((!is_intact).then_some(Ailment::Reset))
+        Ok(match layout.map_or(Ok(Verdict::Intact), |layout| pci::confirm(root, layout))? {
+            Verdict::Intact => None,
+            Verdict::Asleep(asleep) => Some(Ailment::Asleep(asleep)),
+            Verdict::Changed => Some(Ailment::Reset),
+        })
     }
 
-    fn take(&mut self, step: RecoveryStep) -> Result<()> {
+    fn take(&mut self, step: RecoveryStep, ailment: &Ailment) -> Result<()> {
         let protocol = &mut *self.protocol;
         let clock = protocol.port().clock().clone();
         match step {
             BridgeRestarted => return self.restart(),
+            Woken => {
+                let (Some(layout), Ailment::Asleep(asleep)) = (&self.layout, ailment) else {
+                    return Ok(());
+                };
+                return wake_functions(&mut Root::new(protocol), layout, asleep, &POLICY);
+            }
             BusReset => {
                 let Some(layout) = &self.layout else { return Ok(()) };
                 return pci::reset_bus(&mut Root::new(protocol), layout, &POLICY);

@@ -12,6 +12,8 @@ use tempfile::NamedTempFile;
 use crate::pci::Layout;
 use crate::usb::DeviceInfo;
 
+/// Layouts of the first format lack the power control registers.
+const FORMAT: u32 = 2;
 const SIZE_LIMIT: u64 = 4 << 20;
 
 pub(super) struct LayoutCache {
@@ -23,7 +25,10 @@ impl LayoutCache {
     pub fn new(directory: &Path, bridge: &DeviceInfo) -> Self {
         // Hashed, since the serial number is the device's text and must not shape a path.
         let key = crc32fast::hash(format!("{} {}", bridge.location, bridge.serial).as_bytes());
-        Self { directory: directory.into(), file: directory.join(format!("{key:08x}.json")) }
+        Self {
+            directory: directory.into(),
+            file: directory.join(format!("{key:08x}-{FORMAT}.json")),
+        }
     }
 
     pub fn load(&self) -> Option<Layout> {

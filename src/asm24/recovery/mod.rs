@@ -1,5 +1,6 @@
 //! What the driver believes about the card, and making that true again when it is not.
 
+mod checks;
 mod healing;
 mod layout_cache;
 mod slot;

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use super::layout_cache::LayoutCache;
-use crate::asm24::link::config::Root;
+use crate::asm24::link::config::{self, Root};
+use crate::asm24::link::dma_windows;
 use crate::asm24::options::Options;
 use crate::asm24::protocol::Protocol;
-use crate::pci::{self, Address, Function, Layout, Policy};
+use crate::pci::power::wake_functions;
+use crate::pci::{self, Address, Function, Layout, Policy, Verdict};
 use crate::{Error, ErrorKind, Layer, Result};
 
 /// The bases are those known to work with AMD cards, and lie above the chip's DMA addresses.
@@ -17,21 +19,35 @@ pub(crate) const POLICY: Policy = Policy {
     grow_bars: true,
 };
 
-/// What is known about whether the card still decodes its BARs. Streams report no errors,
-/// so what a driver may have changed is checked before an access.
+/// A card's switch has two ports above its endpoint. Beyond this, a bring-up wakes them all.
+const DEEPEST_SLEEP: usize = 4;
+
+/// What the driver's own configuration writes may have done to the card. That is not for us to
+/// put back, and is checked before an access.
 #[derive(Default)]
 pub(crate) struct Decoding {
-    /// Whether a driver's configuration write may have changed the layout.
+    /// Whether the layout or a power state may have changed.
     pub in_doubt: bool,
     pub switched_off: Vec<Address>,
-    /// When a read last showed that the card decodes.
-    pub seen_alive: Duration,
+    pub asleep: Vec<Address>,
+    /// An AMD GPU whose bus mastering is off, as it is before its driver has it reset itself.
+    pub parked_gpu: Option<Address>,
+    /// Whether that GPU has been written to since it last had its quiet time.
+    pub may_be_resetting: bool,
 }
 
 impl Decoding {
     pub fn is_as_assigned(&self) -> bool {
-        !self.in_doubt && self.switched_off.is_empty()
+        !self.in_doubt && self.switched_off.is_empty() && self.asleep.is_empty()
     }
+}
+
+/// A function with accesses that no read has yet proved.
+#[derive(Clone, Copy)]
+pub(crate) struct Unflushed {
+    pub function: Address,
+    /// A bus address in it that is plain memory, if one was written.
+    pub memory: Option<u64>,
 }
 
 pub(crate) struct Slot {
@@ -40,8 +56,7 @@ pub(crate) struct Slot {
     /// Counts the times that BARs may have moved, which voids their mappings.
     pub generation: u64,
     pub decoding: Decoding,
-    /// The functions with accesses that no read has yet proved.
-    pub unflushed: Vec<Address>,
+    pub unflushed: Vec<Unflushed>,
     /// Whether the card was last seen reset, unreachable or dead.
     pub(super) is_ailing: bool,
     pub(super) may_reset: bool,
@@ -57,9 +72,10 @@ pub(crate) fn not_up() -> Error {
 }
 
 impl Slot {
-    pub fn new(mut protocol: Box<dyn Protocol>, options: &Options) -> Self {
+    pub fn open(mut protocol: Box<dyn Protocol>, options: &Options) -> Result<Self> {
+        dma_windows::restore(&mut *protocol)?;
         let info = protocol.port().info();
-        Self {
+        Ok(Self {
             cache: options.layout_cache.as_ref().map(|directory| LayoutCache::new(directory, info)),
             protocol,
             layout: None,
@@ -71,7 +87,7 @@ impl Slot {
             link_timeout: options.link_timeout,
             max_link_speed: options.max_link_speed,
             grow_bars: options.grow_bars,
-        }
+        })
     }
 
     /// The function at `address`, or the card's main one.
@@ -80,30 +96,60 @@ impl Slot {
         match address {
             Some(address) => layout.require(Address { domain: None, ..address }),
             None => layout.main_function().ok_or_else(|| {
-                Error::new(Layer::Pcie, ErrorKind::NotFound, "the card has no function but bridges")
-                    .advise("run `usbpci doctor`")
+                let message = "the card is a switch, and nothing was found behind any of its ports";
+                Error::new(Layer::Pcie, ErrorKind::NotFound, message)
+                    .advise("plug a device into it, or try again if one is still starting")
             }),
         }
     }
 
+    /// The layout, if the card is running with it. This only reads.
     pub fn confirmed_layout(&mut self) -> Result<Option<Layout>> {
-        let Some(layout) = self.layout.clone().or_else(|| self.cache.as_ref()?.load()) else {
+        Ok(self.confirm()?.filter(|(_, verdict)| *verdict == Verdict::Intact).map(|found| found.0))
+    }
+
+    /// As that, after waking the functions that sleep.
+    pub fn awake_layout(&mut self) -> Result<Option<Layout>> {
+        // Each round may bring to light the functions behind a bridge that slept.
+        for _ in 0..DEEPEST_SLEEP {
+            match self.confirm()? {
+                Some((layout, Verdict::Intact)) => return Ok(Some(layout)),
+                Some((layout, Verdict::Asleep(asleep))) => {
+                    wake_functions(&mut Root::new(&mut *self.protocol), &layout, &asleep, &POLICY)?;
+                }
+                _ => break,
+            }
+        }
+        Ok(None)
+    }
+
+    /// Compares the last known layout with the hardware, and takes it up if it is intact.
+    fn confirm(&mut self) -> Result<Option<(Layout, Verdict)>> {
+        let known = self.layout.clone().or_else(|| self.cache.as_ref()?.load());
+        // What a scan did not find may have come up since.
+        let Some(layout) = known.filter(|layout| layout.main_function().is_some()) else {
             return Ok(None);
         };
-        if !pci::confirm(&mut Root::new(&mut *self.protocol), &layout)? {
-            return Ok(None);
+        let verdict = config::confirm(&mut *self.protocol, &layout)?;
+        if verdict == Verdict::Intact {
+            self.decoding = Decoding::default();
+            self.is_ailing = false;
+            self.layout = Some(layout.clone());
         }
-        self.decoding = Decoding::default();
-        self.is_ailing = false;
-        self.layout = Some(layout.clone());
-        Ok(Some(layout))
+        Ok(Some((layout, verdict)))
+    }
+
+    /// Whether a bring-up has found something to drive.
+    pub fn has_endpoint(&self) -> bool {
+        self.layout.as_ref().is_some_and(|layout| layout.main_function().is_some())
     }
 
     pub fn adopt(&mut self, layout: Option<Layout>) {
-        if let Some((cache, layout)) = self.cache.as_ref().zip(layout.as_ref()) {
+        self.layout = layout;
+        if let (Some(cache), Some(layout), true) = (&self.cache, &self.layout, self.has_endpoint())
+        {
             cache.store(layout);
         }
-        self.layout = layout;
         self.is_ailing = false;
         self.void_mappings();
     }
@@ -114,10 +160,12 @@ impl Slot {
         self.unflushed.clear();
     }
 
-    /// Has the next flush look at `function`.
-    pub fn confirm_at_flush(&mut self, function: Address) {
-        if !self.unflushed.contains(&function) {
-            self.unflushed.push(function);
+    /// Has the next flush look at `function`, by reading `memory` if there is any.
+    pub fn confirm_at_flush(&mut self, function: Address, memory: Option<u64>) {
+        self.decoding.may_be_resetting |= self.decoding.parked_gpu == Some(function);
+        match self.unflushed.iter_mut().find(|entry| entry.function == function) {
+            Some(entry) => entry.memory = memory.or(entry.memory),
+            None => self.unflushed.push(Unflushed { function, memory }),
         }
     }
 

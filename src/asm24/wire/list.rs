@@ -245,7 +245,7 @@ impl From<Failure> for Error {
             }
             (_, Cause::EngineBusy) => {
                 Self::new(Layer::Bridge, ErrorKind::Timeout, "the SRAM engine stays busy")
-                    .advise("run `usbpci reset bridge`, or remove the dock's power")
+                    .advise("run `usbpci recover`, which resets it")
             }
             (_, Cause::Interrupted) => {
                 let message = format!("{what} was cut short by a reset of the endpoints");
@@ -253,7 +253,7 @@ impl From<Failure> for Error {
                     .advise("if this keeps happening, try a shorter cable or another port")
             }
             _ => Self::new(Layer::Bridge, ErrorKind::Protocol, format!("{what}: {cause:?}"))
-                .advise("pass --field-requests, and report this"),
+                .advise("set `Options::field_requests`, and report this"),
         }
     }
 }

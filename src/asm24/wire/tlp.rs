@@ -97,7 +97,7 @@ impl Tlp {
                 return Ok(());
             }
             Reply::Unsupported => {
-                (ErrorKind::Device, "nothing claims it", "run `usbpci up --force`")
+                (ErrorKind::Device, "nothing claims it", "call `Bridge::up_afresh`")
             }
             Reply::Retry => (ErrorKind::Busy, "the card is still starting", "try again shortly"),
             Reply::Aborted => {

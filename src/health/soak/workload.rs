@@ -103,8 +103,6 @@ impl<'a> Workload<'a> {
     }
 
     fn settle_after_error(&mut self, findings: &mut Findings) {
-        // A read stream that was reported as failed may still be running, which no flush waits for.
-        let _ = self.device.read_config_u32(0);
         // If even this fails, nothing more is on its way.
         if self.flush(true, findings).is_err() {
             self.scratch.iter_mut().for_each(|scratch| scratch.settle(true, findings));

@@ -25,6 +25,7 @@ impl PciDevice for Device {
         Features {
             interrupts: self.0.group.is_some(),
             dma_capacity: (!self.0.can_dma()).then_some(0),
+            whole_64_bit_accesses: cfg!(target_pointer_width = "64"),
             ..Features::default()
         }
     }

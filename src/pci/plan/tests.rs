@@ -71,7 +71,16 @@ fn scanned(vendor: u16, chip_bars: &[Need], card: Vec<Node>) -> Vec<Function> {
                 prefetchable_is_64_bit: *is_wide,
             }
         });
-        all.push(Function { address, vendor, device: 1, class: 0x030000, bars, resizable, bridge });
+        all.push(Function {
+            address,
+            vendor,
+            device: 1,
+            class: 0x030000,
+            bars,
+            resizable,
+            bridge,
+            power_control: None,
+        });
     }
     let mut all = Vec::new();
     let chip = bridge(chip_bars, vec![bridge(chip_bars, card)]);

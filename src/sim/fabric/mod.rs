@@ -16,6 +16,7 @@ mod spec;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod upsets;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -62,6 +63,7 @@ pub(crate) struct Fabric {
     config_writes: u64,
     /// Whether the card answers every read with all ones.
     is_stunned: bool,
+    pub upsets: upsets::Upsets,
     accesses: Option<Vec<CardAccess>>,
 }
 
@@ -99,6 +101,7 @@ impl Fabric {
             now: 0,
             config_writes: 0,
             is_stunned: false,
+            upsets: Default::default(),
             accesses: None,
         })
     }

@@ -87,6 +87,11 @@ impl Fabric {
                 Err(miss) => return self.answer_for(miss),
             };
         self.check_quiet_time(at, index);
+        if index >= FIRST_ON_CARD
+            && let Some(answer) = self.upset_answer(at, false, is_write)
+        {
+            return answer;
+        }
         if at < self.tree.functions[index].retry_until {
             return RETRY;
         }
@@ -184,6 +189,9 @@ impl Fabric {
             Err(answer) => return answer,
         };
         self.check_quiet_time(at, target.function);
+        if let Some(answer) = self.upset_answer(at, true, is_write) {
+            return answer;
+        }
         let offset = tlp.address - target.start;
         let lanes = lanes(tlp.byte_enables);
         let data = if self.is_stunned {

@@ -14,6 +14,8 @@ use crate::usb::{Operation, Port};
 pub(crate) struct Field {
     pub(in crate::asm24::protocol) endpoints: Endpoints,
     pub(in crate::asm24::protocol) engine: Engine,
+    /// Set once this firmware has failed to say how the last read of a stream ended.
+    pub(super) forgets_stream_status: bool,
 }
 
 impl Field {
@@ -21,12 +23,16 @@ impl Field {
         port.perform(Operation::Claim)?;
         let (mut endpoints, mut engine) = (Endpoints::new(port, gap), Engine::default());
         clearing::take_over(&mut endpoints, &mut engine)?;
-        Ok(Self { endpoints, engine })
+        Ok(Self { endpoints, engine, forgets_stream_status: false })
     }
 
     /// Only XDATA reads and telemetry may be used: they are safe beside the owner's traffic.
     pub fn observe(port: Port) -> Self {
-        Self { endpoints: Endpoints::new(port, Duration::ZERO), engine: Engine::default() }
+        Self {
+            endpoints: Endpoints::new(port, Duration::ZERO),
+            engine: Engine::default(),
+            forgets_stream_status: false,
+        }
     }
 
     /// The endpoints, once the firmware is ready for another transfer.

@@ -14,6 +14,8 @@ use crate::{ErrorKind, Result};
 
 const TELEMETRY: u8 = 0xc0;
 const TLP: u8 = 0xf0;
+/// The last byte of a completion's record, when the firmware's poll ran out.
+const NO_FLAG: u8 = 0xff;
 
 /// Early builds never answer the telemetry request.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(200);
@@ -54,10 +56,43 @@ impl Field {
         outcome.map_err(|error| self.endpoints.explain_silence(error).context(tlp))
     }
 
-    fn read_stream(&mut self, address: u64, data: &mut [u8]) -> Result<()> {
-        let tlp = Tlp::memory_read(address, 4);
-        self.issue(tlp, Mode::ReadStream, data.len() as u32 / 4)?;
-        self.ready()?.receive(data, stream_timeout(data)).map_err(|error| error.context(tlp))
+    fn read_stream(&mut self, first: Tlp, data: &mut [u8]) -> Result<()> {
+        self.issue(first, Mode::ReadStream, data.len() as u32 / 4)?;
+        self.ready()?.receive(data, stream_timeout(data)).map_err(|error| error.context(first))
+    }
+
+    /// How the engine's last request ended, or `None` if the firmware saw no flag at all.
+    fn fetch_completion(&mut self, tlp: Tlp) -> Result<Option<Reply>> {
+        let (mut answer, mut fetches) = ([0; 8], 0);
+        repeat(self, |field| {
+            fetches += 1;
+            field.ready()?.query(TLP, 0, 0, &mut answer)
+        })
+        .map_err(|error| error.context(tlp))?;
+        Ok(match answer {
+            [d0, d1, d2, d3, status, _, _, 0] => {
+                Some(Reply::from_completion(status, u32::from_le_bytes([d0, d1, d2, d3])))
+            }
+            // A good completion can be fetched twice, but the first fetch clears the error flag.
+            [.., NO_FLAG] if fetches == 1 => None,
+            _ => Some(Reply::Lost),
+        })
+    }
+
+    /// A dword that a stream fails to read comes back as a copy of the one before. A card that has
+    /// stopped answering stays deaf, so such a stream ends in a repeat, and its last read has failed.
+    fn check_stream(&mut self, address: u64, data: &[u8]) -> Result<()> {
+        let is_repeat = data.last_chunk::<8>().is_none_or(|end| end[..4] == end[4..]);
+        if !is_repeat || self.forgets_stream_status {
+            return Ok(());
+        }
+        let last = Tlp::memory_read(address + data.len() as u64 - 4, 4);
+        match self.fetch_completion(last)? {
+            Some(Reply::Done(dword)) if data.ends_with(&dword.to_le_bytes()) => {}
+            Some(Reply::Done(_)) | None => self.forgets_stream_status = true,
+            Some(failure) => last.take(failure, &mut [])?,
+        }
+        Ok(())
     }
 }
 
@@ -87,17 +122,7 @@ impl Protocol for Field {
 
     fn request(&mut self, tlp: Tlp) -> Result<Reply> {
         self.issue(tlp, Mode::Single, tlp.data)?;
-        let mut answer = [0; 8];
-        // A good completion can be fetched twice. The error flag cannot, but the second fetch
-        // then runs out, which reads as lost all the same.
-        repeat(self, |field| field.ready()?.query(TLP, 0, 0, &mut answer))
-            .map_err(|error| error.context(tlp))?;
-        Ok(match answer {
-            [d0, d1, d2, d3, status, _, _, 0] => {
-                Reply::from_completion(status, u32::from_le_bytes([d0, d1, d2, d3]))
-            }
-            _ => Reply::Lost,
-        })
+        Ok(self.fetch_completion(tlp)?.unwrap_or(Reply::Lost))
     }
 
     fn write_dwords(&mut self, mut address: u64, mut data: &[u8]) -> Result<()> {
@@ -113,14 +138,22 @@ impl Protocol for Field {
         // An armed download owns the IN endpoint.
         while data.len() > 4 && !self.engine.is_download_armed() {
             let (piece, rest) = data.split_at_mut(stream_len(address, data.len()));
-            self.streaming(|field| field.read_stream(address, piece))?;
+            self.streaming(|field| field.read_stream(Tlp::memory_read(address, 4), piece))?;
+            self.check_stream(address, piece)?;
             (address, data) = (address + piece.len() as u64, rest);
         }
         read_singly(self, address, data)
     }
 
+    fn skim_config(&mut self, first: Tlp, data: &mut [u8]) -> Result<bool> {
+        if self.engine.is_download_armed() {
+            return Ok(false);
+        }
+        self.streaming(|field| field.read_stream(first, data)).map(|()| true)
+    }
+
     fn hides_read_errors(&self) -> bool {
-        true
+        self.forgets_stream_status
     }
 
     fn set_power(&mut self, on: bool) -> Result<()> {

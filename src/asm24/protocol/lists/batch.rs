@@ -22,13 +22,13 @@ impl Lists {
             let (skip, data) = (piece.start, &step.data[piece]);
             match (place, step.action, data.len()) {
                 (_, _, 0) => {}
-                (Place::Memory(start), Action::Write, 1..4) => {
+                (Place::Memory(start) | Place::Prefetchable(start), Action::Write, 1..4) => {
                     self.backlog.push_write(Tlp::memory_write(start + skip as u64, data));
                 }
-                (Place::Memory(start), Action::Write, _) => {
+                (Place::Memory(start) | Place::Prefetchable(start), Action::Write, _) => {
                     self.backlog.push_writes(start + skip as u64, data);
                 }
-                (Place::Memory(start), _, len @ 4..) => {
+                (Place::Memory(start) | Place::Prefetchable(start), _, len @ 4..) => {
                     self.backlog.push_reads(start + skip as u64, len)
                 }
                 (_, _, len) => (0..len).step_by(4).for_each(|at| {
@@ -62,13 +62,15 @@ impl BatchRunner for Lists {
             }
         }
         let Some(failure) = failure else { return Ok(()) };
-        let is_config = matches!(places.get(progress.steps), Some(Place::Config(..)));
+        let is_repeatable =
+            matches!(places.get(progress.steps), Some(Place::Config(..) | Place::Prefetchable(_)));
         match (failure.op, failure.cause) {
             _ if failure.number < first_op => return Err(failure.into()),
             (Op::Poll { timeout, .. }, Cause::TimedOut) => progress.polled = timeout,
             (Op::Poll { .. }, Cause::Interrupted) => {}
             // The engine's error flag can be spurious, and these reads may be repeated.
-            (_, Cause::Completion(Reply::Lost)) if is_config => {}
+            (Op::Poll { .. }, Cause::Completion(Reply::Lost)) => {}
+            (_, Cause::Completion(Reply::Lost)) if is_repeatable => {}
             _ => return Err(failure.into()),
         }
         Ok(())

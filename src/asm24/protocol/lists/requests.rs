@@ -128,6 +128,22 @@ impl Protocol for Lists {
         })
     }
 
+    fn skim_config(&mut self, first: Tlp, data: &mut [u8]) -> Result<bool> {
+        if self.is_downloading() {
+            return Ok(false);
+        }
+        let number = self.backlog.op_count;
+        for address in (first.address..).step_by(4).take(data.len() / 4) {
+            self.backlog.push(Op::Read { first: Tlp { address, ..first }, dwords: 1 }, &[]);
+        }
+        match self.exchange()? {
+            None => data.copy_from_slice(&self.results),
+            Some(failure) if failure.number >= number => return Ok(false),
+            Some(failure) => return Err(failure.into()),
+        }
+        Ok(true)
+    }
+
     fn send(&mut self) -> Result<()> {
         if self.backlog.has_unsent() { self.post_lists() } else { Ok(()) }
     }
