@@ -121,7 +121,7 @@ impl Copier {
 impl Copier {
     #[new]
     #[pyo3(signature = (
-        device, engine = None, *, staging = None, completion = None, overlap = false, timeout = 10.0
+        device, engine = None, *, staging = None, completion = None, overlap = true, timeout = 10.0
     ))]
     fn new(
         py: Python<'_>,
@@ -210,7 +210,9 @@ impl Copier {
     #[getter]
     fn counters<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let all = self.with(py, |copier| Ok(copier.counters()))?;
-        let fields = (all.uploaded, all.downloaded, all.copies, all.submissions, all.direct);
+        let dma::CopyCounters { uploaded, downloaded, copies, submissions, direct, .. } = all;
+        let fields =
+            (uploaded, downloaded, copies, submissions, direct, all.resent, all.lost_starts);
         record(py, "CopyCounters", fields)
     }
 

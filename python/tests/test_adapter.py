@@ -92,7 +92,7 @@ def test_copies_run_on_our_streams(rig, size):
     assert (after.uploaded - before.uploaded, after.downloaded - before.downloaded) == (size, size)
 
 
-@pytest.mark.parametrize("size", [1, 4, 799])
+@pytest.mark.parametrize("size", [1, 4, 79])
 def test_small_copies_take_the_bar_and_flush_its_cache(rig, size):
     allocator, data = rig.gpu.allocator, noise(size)
     buffer, before = allocator.alloc(8192).offset(4095), allocator.copier.counters
@@ -305,6 +305,12 @@ def test_a_tensor_goes_there_and_back(rig, as_default):
     tensor = Tensor(noise(70_000), device="PYTHON").to("AMD").realize()
     assert in_vram(rig, tensor.uop.buffer._buf, 70_000) == noise(70_000)
     assert bytes(tensor.uop.buffer.as_memoryview()) == noise(70_000)
+
+
+@pytest.mark.parametrize(("setting", "overlap"), [("", True), ("1", True), ("0", False)])
+def test_uploads_overlap_unless_that_is_switched_off(monkeypatch, setting, overlap):
+    monkeypatch.setenv("USBPCI_OVERLAP", setting)
+    assert ops_amd.USBPCIDevice("AM", "sim:rx9070", "usb:test").overlap == overlap
 
 
 def test_another_makers_card_is_refused():

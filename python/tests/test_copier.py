@@ -93,7 +93,11 @@ def test_a_card_without_the_simulated_engine():
         usbpci.Copier(drive)
 
 
-def test_overlap_rearms_early():
-    with usbpci.open("sim:rx9070") as card:
-        usbpci.Copier(card, overlap=True).write(0, DATA)
-        assert "early-rearm" in card.simulator.violations[0]
+@pytest.mark.parametrize(("options", "lost_starts"), [({}, 1), ({"overlap": False}, 0)])
+def test_uploads_overlap_and_survive_a_lost_start(options, lost_starts):
+    with usbpci.open("sim:rx9070,hazards=on") as card:
+        copier, data = usbpci.Copier(card, **options), DATA * 8
+        copier.write(0, data)
+        assert card.simulator.peek(card.bars[0].address, len(data)) == data
+        assert min(copier.counters.lost_starts, 1) == lost_starts
+        assert card.simulator.violations == []

@@ -275,8 +275,8 @@ class Copier:
 
     Without `engine` it drives the engine of the simulator's GPUs. By default it takes all the DMA
     memory that a bridge has left; lend it `staging` and `completion` buffers that the driver owns.
-    `overlap` re-arms the bridge during an upload, which is quicker but has been reported to lose
-    data. `timeout` is the seconds that the card may go without progress.
+    `overlap` re-arms the bridge during an upload, if the engine polls markers; a piece that loses
+    its start by that is sent again. `timeout` is the seconds that the card may go without progress.
     """
 
     def __new__(
@@ -286,7 +286,7 @@ class Copier:
         *,
         staging: DmaBuffer | None = None,
         completion: DmaBuffer | None = None,
-        overlap: bool = False,
+        overlap: bool = True,
         timeout: float = 10.0,
     ) -> Self: ...
     def write(self, address: int, data: Buffer) -> None:

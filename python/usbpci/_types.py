@@ -159,7 +159,8 @@ class UsbCounters:
 class CopyCounters:
     """Bytes moved each way, copies given to the engine, and times that it was started.
 
-    `direct` counts the bytes that went through the BAR instead.
+    `direct` counts the bytes that went through the BAR instead. `resent` counts the pieces that
+    were sent again, and `lost_starts` those of them whose start the bridge had lost.
     """
 
     uploaded: int
@@ -167,6 +168,8 @@ class CopyCounters:
     copies: int
     submissions: int
     direct: int = 0
+    resent: int = 0
+    lost_starts: int = 0
 
 
 @dataclass(frozen=True, slots=True)

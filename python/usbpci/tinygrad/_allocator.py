@@ -1,7 +1,7 @@
 """Copies between the host and the GPU."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from tinygrad.helpers import PROFILE, TracingKey, cpu_profile
@@ -11,7 +11,6 @@ import usbpci
 from usbpci.tinygrad._direct import Aperture
 from usbpci.tinygrad._sdma import SdmaEngine
 
-DISK_CHUNK = 4 << 20
 # A USB error costs the part that it hits. Parts shrink after one, and then grow again.
 SHORTEST_PART, LONGEST_PART = 480 << 10, 60 << 20
 ATTEMPTS = 8
@@ -50,17 +49,7 @@ class Copies:
         )
 
     def copy_from_disk(self, dest: HCQBuffer, src: Any, size: int) -> None:
-        room = memoryview(bytearray(min(size, DISK_CHUNK)))
-
-        def chunks(start: int, end: int) -> Iterator[memoryview]:
-            for at in range(start, end, DISK_CHUNK):
-                chunk = room[: end - at]
-                part = type(src)(src.device, len(chunk), src.offset + at)
-                src.device.allocator._copyout(chunk, part)
-                yield chunk
-
-        name, address = f"DISK -> {self.dev.device}", int(dest.va_addr)
-        self._copy(name, size, lambda at, end: self.copier.upload(address + at, chunks(at, end)))
+        self._copyin(dest, src.device.allocator._as_buffer(src)[:size])
 
     def _copy(self, name: str, size: int, copy: Callable[[int, int], object]) -> None:
         # A kernel may run for longer than a stream waits, and tinygrad knows how to treat a hang.

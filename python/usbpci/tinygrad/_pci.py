@@ -41,6 +41,7 @@ def _open(selector: str) -> usbpci.Device:
         gap=None if gap_us is None else gap_us / 1e6,
         field_requests=bool(_number("FIELD_REQUESTS")),
         self_rearm=bool(_number("SELF_REARM")),
+        fast=bool(_number("FAST")),
         capture=_setting("CAPTURE") or None,
     )
 
@@ -118,7 +119,7 @@ class USBPCIDevice(PCIDevice):
 
     def __init__(self, devpref: str, dev: str | usbpci.Device, pcibus: str) -> None:
         self.pcibus, self.peer_group = pcibus, f"USBPCIDevice_{pcibus}"
-        self.overlap = bool(_number("OVERLAP"))
+        self.overlap = _number("OVERLAP") != 0
         self.device = _open(dev) if isinstance(dev, str) else dev
         try:
             self._take_bridge()
