@@ -59,7 +59,8 @@ fn payload(input: &mut Unstructured, len: u64) -> Result<Vec<u8>> {
 }
 
 pub fn remote_request(input: &mut Unstructured) -> Result<Vec<u8>> {
-    let command = Some(input.int_in_range(0..=17)?).filter(|&code| code < 17).unwrap_or(128);
+    let command =
+        input.int_in_range(0..=19).map(|code| if code < 17 { code } else { code + 111 })?;
     let names = [number(input)? as u32, number(input)? as u32].map(u32::to_le_bytes);
     let args = [number(input)?, number(input)?, number(input)?];
     let data = if matches!(command, 0 | 7 | 10) { payload(input, args[1])? } else { Vec::new() };

@@ -9,7 +9,8 @@ use crate::pci::{
 };
 use crate::{Clock, Error, Layer, PciDevice, PciDeviceExt, Result};
 
-const DISPLAY_CLASS: u32 = 0x03;
+/// Display and audio.
+const GPU_CLASSES: [u32; 2] = [0x03, 0x04];
 
 /// One link. Speeds serialise as their generation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -138,7 +139,7 @@ fn link_end(function: &dyn PciDevice) -> Result<Option<(PortType, ExpressLink, L
 fn card_link(path: &[&dyn PciDevice], mut hops: Vec<(usize, Hop)>) -> Result<(usize, Hop)> {
     let function = path[path.len() - 1].identity();
     if let [.., (outer, _), _] = hops[..]
-        && function.class >> 16 == DISPLAY_CLASS
+        && GPU_CLASSES.contains(&(function.class >> 16))
         && path[outer + 1].identity().vendor == function.vendor
     {
         hops.pop();
@@ -146,7 +147,7 @@ fn card_link(path: &[&dyn PciDevice], mut hops: Vec<(usize, Hop)>) -> Result<(us
     hops.pop().filter(|(_, hop)| hop.port.is_some()).ok_or_else(|| {
         let message = format!("{} shows no port above {}", function.location, function.address);
         Error::unsupported(Layer::Pcie, message)
-            .advise("for a served card, change the link on the machine that has it")
+            .advise("choose a function below a link; if it is served, serve it with `usbpci serve`")
     })
 }
 

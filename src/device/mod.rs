@@ -69,7 +69,7 @@ pub trait PciDevice: Send + Sync {
     /// Reads the expansion ROM, such as a GPU's video BIOS.
     /// [`pci::rom_images`](crate::pci::rom_images) lists what is in it.
     fn read_rom(&self) -> Result<Vec<u8>> {
-        Err(self.lacks("read an expansion ROM").advise("read it on the machine that has the card"))
+        Err(self.lacks("read an expansion ROM"))
     }
 
     /// Gives a resizable BAR a new size. BARs may move, so map them afterwards.

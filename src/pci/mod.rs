@@ -58,8 +58,8 @@ pub use register::Register;
 pub(crate) use reset::{reset_bus, reset_function};
 pub use resizable::{ResizableBar, resizable_bars};
 pub(crate) use retrain::{limit_slot_speed, retrain, set_target_speed, wrong_speed};
-pub(crate) use rom::RomMapping;
 #[cfg(target_os = "linux")]
-pub(crate) use rom::{LARGEST_ROM, no_rom};
+pub(crate) use rom::no_rom;
+pub(crate) use rom::{LARGEST_ROM, RomMapping};
 pub use rom::{RomImage, rom_images};
 pub use snapshot::{BarRegister, Snapshot};

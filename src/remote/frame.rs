@@ -8,7 +8,8 @@ use std::fmt;
 use byteorder::{ByteOrder, LE};
 
 use super::Dialect;
-use crate::device::Features;
+use crate::device::{Features, Identity};
+use crate::pci::Address;
 use crate::{DmaRequest, DmaUse, ErrorKind};
 
 /// The unit in which the bus addresses of a DMA buffer are listed.
@@ -43,7 +44,8 @@ macro_rules! commands {
 commands! {
     PROBE = 0, MAP_BAR = 1, MAP_SYSMEM_FD = 2, CFG_READ = 3, CFG_WRITE = 4, RESET = 5,
     MMIO_READ = 6, MMIO_WRITE = 7, MAP_SYSMEM = 8, SYSMEM_READ = 9, SYSMEM_WRITE = 10,
-    RESIZE_BAR = 11, PING = 12, LOAD_PROG = 13, EXEC_PROG = 14, UNMAP_SYSMEM = 15, FEATURES = 128
+    RESIZE_BAR = 11, PING = 12, LOAD_PROG = 13, EXEC_PROG = 14, UNMAP_SYSMEM = 15, FEATURES = 128,
+    UPSTREAM = 129, ROM_READ = 130
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,6 +112,24 @@ impl fmt::Display for Request {
         }
         write!(f, " on device {device}")
     }
+}
+
+/// The values of a reply to UPSTREAM: the address with a domain of all ones if it has none, and
+/// the class above the IDs. Zeros mean no bridge.
+pub(super) fn encode_identity(identity: &Identity) -> [u64; 2] {
+    let Identity { address, vendor, device, class, .. } = *identity;
+    let place = u32::from_le_bytes([address.function, address.device, address.bus, 0]);
+    let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
+    let ids = u32::from(device) << 16 | u32::from(vendor);
+    [pair(address.domain.unwrap_or(u32::MAX), place), pair(class, ids)]
+}
+
+pub(super) fn decode_identity(location: &str, [place, ids]: [u64; 2]) -> Option<Identity> {
+    let [function, device, bus, ..] = place.to_le_bytes();
+    let domain = Some((place >> 32) as u32).filter(|&domain| domain != u32::MAX);
+    let address = Address { domain, bus, device, function };
+    let (vendor, device, class) = (ids as u16, (ids >> 16) as u16, (ids >> 32) as u32);
+    (ids != 0).then(|| Identity::new(location.into(), address, vendor, device, class))
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

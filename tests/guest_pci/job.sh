@@ -55,6 +55,21 @@ for way in unbind=pci bind=vfio; do
     commands_work -d "$scheme:$nvme"
 done
 
+step "links, errors, named registers and the ROM"
+prints 0000:05:00.0 usbpci -d pci:06:00.0 link
+prints 0000:00:0 usbpci -d "pci:$nvme" link retrain
+prints 0000:04:00.0 usbpci -d pci:06:00.0 errors --clear
+prints LnkSta usbpci -d "vfio:$nvme" lspci -vvv
+prints 'Kernel driver in use: vfio-pci' usbpci -d "pci:$nvme" lspci -k
+usbpci -d "pci:$nvme" config write --as-is INTERRUPT_LINE=2a
+prints 0x2a usbpci -d "pci:$nvme" config read --as-is 3c.b
+refused 'no expansion ROM' usbpci -d "vfio:$nvme" rom read
+prints efi usbpci -d pci:07:00.1 rom read -o sysfs.rom
+cmp sysfs.rom "$root/target/guest.rom"
+for function in 0 1; do usbpci bind vfio:07:00.$function >/dev/null; done
+prints efi usbpci -d vfio:07:00.1 rom read -o vfio.rom
+cmp vfio.rom "$root/target/guest.rom"
+
 step "the Python example takes an interrupt"
 prints $'back again\n10! = 3628800' \
     env "PYTHONPATH=$root/target/guest-python" "$python" "$root/examples/edu.py" "vfio:$edu"
@@ -70,6 +85,7 @@ for dialect in handles addresses; do
         sleep 0.1
     done
     commands_work -d "unix:$dialect,dialect=$dialect"
+    refused 'may not change the bridges' usbpci -d "unix:$dialect,dialect=$dialect" link retrain
     refused 'is already open' usbpci -d "vfio:$nvme" nvme identify
     kill -KILL $server
     wait $server 2>/dev/null || true

@@ -72,3 +72,19 @@ fn a_client_maps_again_after_anothers_resize() {
     assert_eq!(new.read_u32(0).unwrap(), 0x1234);
     assert_eq!(old.read_u32(0).unwrap_err().kind(), ErrorKind::Stale);
 }
+
+#[test]
+fn a_served_card_shows_its_links_its_errors_and_its_rom() {
+    use usbpci::bringup;
+
+    let dock = Dock::new("rx7900xtx");
+    let bridge = dock.bridge();
+    let local = bridge.device(None).unwrap();
+    let server = serve(vec![bridge.device(None).unwrap()], |_| {});
+    let served = connect(&server.selector(0)).unwrap();
+    bringup::set_link_speed(&served, usbpci::pci::LinkSpeed(1)).unwrap();
+    assert_eq!(bridge.link().unwrap().generation, 1);
+    assert_eq!(bringup::links(&served).unwrap(), bringup::links(&*local).unwrap());
+    assert_eq!(bringup::errors(&served).unwrap(), bringup::errors(&*local).unwrap());
+    assert!(served.read_rom().unwrap() == local.read_rom().unwrap());
+}

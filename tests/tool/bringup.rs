@@ -83,3 +83,21 @@ fn an_empty_card_file_is_named_as_empty() {
     tool.write("card.toml", "name = 'nothing yet'");
     assert!(tool.fails(1, "-d sim:card.toml up").contains("lists no [[function]]"));
 }
+
+#[test]
+#[cfg(unix)]
+fn a_card_stays_as_it_was_left_and_an_owner_is_explained() {
+    let served = crate::served::Served::new("rtx3090");
+    let run = |line: &str| served.tool.ok(&format!("-d redir:dock {line}"));
+    run("up --max-speed 2 --bar-size 1=512MiB");
+    assert!(run("lspci -vvv -s 02:00.0").contains("BAR 1: current size: 512MB"));
+    assert!(run("link").contains("Gen2 x2"));
+    run("config write --as-is COMMAND=0:2");
+    assert_eq!(run("config read --as-is COMMAND"), "0x0004\n");
+    assert!(run("lspci --as-is -vv -s 02:00.0").contains("prefetchable) [disabled]"));
+    assert_eq!(run("config read COMMAND"), "0x0006\n");
+
+    let _owner = served.owner();
+    let error = served.tool.fails(1, "-d redir:dock lspci -vvv");
+    assert!(error.contains("holds the bridge") && error.contains("`usbpci serve`"), "{error}");
+}

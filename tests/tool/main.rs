@@ -4,6 +4,9 @@ mod bringup;
 mod memory;
 mod nvme;
 mod replay;
+#[cfg(unix)]
+#[path = "../doctor/served.rs"]
+mod served;
 #[path = "../support/mod.rs"]
 mod support;
 mod usage;

@@ -18,7 +18,13 @@ cp python/usbpci/*.py $package
 cp target/debug/lib_native.so $package/_native.abi3.so
 python=$(python3 -c 'import sys; print(sys.executable)')
 
-# Beside the usual cards: a switch with edu at 06:00.0 and a device of two functions at 07:00.
+# One image of 2 KiB, marked as the last.
+rom=$PWD/target/guest.rom
+python3 -c 'import sys; sys.stdout.buffer.write((
+    b"\x55\xaa".ljust(0x18, b"\0") + b"\x20".ljust(8, b"\0") + b"PCIR".ljust(16, b"\0") + b"\4\0\0\0\3\x80"
+).ljust(2048, b"\x5a"))' >"$rom"
+
+# Beside the usual cards: a switch with edu at 06:00.0, and a device of two functions at 07:00, the second with that ROM.
 switch=()
 for argument in \
     -device pcie-root-port,id=slot4,chassis=1,slot=4 \
@@ -28,7 +34,7 @@ for argument in \
     -device edu,bus=port0,dma_mask=0xffffffffffffffff \
     -object memory-backend-ram,id=peer,size=1M \
     -device ivshmem-plain,bus=port1,addr=0.0,multifunction=on,memdev=peer \
-    -device pci-testdev,bus=port1,addr=0.1; do
+    -device "pci-testdev,bus=port1,addr=0.1,romfile=$rom"; do
     switch+=(--qemu "$argument")
 done
 

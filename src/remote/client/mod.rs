@@ -7,6 +7,7 @@ mod memory;
 #[cfg(unix)]
 mod shared_memory;
 mod spares;
+mod upstream;
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -15,10 +16,11 @@ use std::sync::{Arc, Mutex};
 use self::discover::Peer;
 use self::link::Link;
 use self::spares::Spares;
+use self::upstream::Upstream;
 use super::frame::{Command, RESET_BUS, RESET_FUNCTION, Request, decode_features};
 use super::{Dialect, Locator, resizable};
 use crate::device::{Batch, Features, Identity, RegionAccess, Reset, check_config_range};
-use crate::pci::{Address, Bar};
+use crate::pci::{Address, Bar, LARGEST_ROM};
 use crate::sync::lock;
 use crate::text::Size;
 use crate::{
@@ -136,6 +138,18 @@ impl PciDevice for RemoteDevice {
                 Ok(unknown.insert(discover::map_bars(&mut lock(link), *peer, *dialect)?).clone())
             }
         }
+    }
+
+    fn upstream(&self) -> Result<Option<Box<dyn PciDevice>>> {
+        Upstream::find(&self.connection, &self.identity.location, 1)
+    }
+
+    fn read_rom(&self) -> Result<Vec<u8>> {
+        if self.connection.peer != Peer::Usbpci {
+            return Err(self.beyond_peer("read an expansion ROM"));
+        }
+        let (request, limit) = (Request::new(Command::ROM_READ, 0, [0; 3]), LARGEST_ROM as usize);
+        Ok(lock(&self.connection.link).call_for_data(request, &[], limit, |len| len)?.1)
     }
 
     fn resize_bar(&self, index: u8, size: u64) -> Result<()> {

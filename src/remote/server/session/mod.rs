@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 mod transfer;
+mod upstream;
 
 use super::Shared;
 use super::budget::Share;
@@ -111,6 +112,9 @@ impl Session {
             Command::MMIO_WRITE | Command::SYSMEM_WRITE => {
                 self.write(request, payload, progress).map(done)
             }
+            Command::CFG_READ | Command::CFG_WRITE if greeted && request.bar != 0 => {
+                access_config(&*upstream::target(device, request)?, request)
+            }
             Command::CFG_READ | Command::CFG_WRITE => access_config(device, request),
             Command::MAP_BAR => self.map_bar(device, request),
             Command::RESIZE_BAR => self
@@ -128,6 +132,10 @@ impl Session {
                 let limit = self.shared.options.max_dma_bytes.try_into().unwrap_or(usize::MAX);
                 features.dma_capacity = Some(features.dma_capacity.unwrap_or(limit).min(limit));
                 Ok(Answer::new(encode_features(features), Vec::new()))
+            }
+            Command::UPSTREAM if greeted => upstream::identify(device, request.bar),
+            Command::ROM_READ if greeted => {
+                device.read_rom().map(|rom| Answer::new([rom.len() as u64, 0], rom))
             }
             Command::MAP_SYSMEM_FD => {
                 Err(Error::unsupported(Layer::Remote, "this server does not share its memory")
