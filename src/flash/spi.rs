@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Backup;
 use super::layout::{ERASED, SECTOR};
 use crate::asm24::Bank;
-use crate::asm24::protocol::{Protocol, repeat};
+use crate::asm24::protocol::{Protocol, extensions, repeat};
 use crate::{Clock, Error, ErrorKind, Layer, Result};
 
 const BUFFER: u16 = 0x7000;
@@ -41,6 +41,8 @@ pub(super) const USABLE_READ: usize = READ_LENGTH - 1;
 
 const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(2);
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+/// Our firmware rests the slot for 1 s, and gives the link 2.1 s more.
+const SLOT_TIMEOUT: Duration = Duration::from_secs(5);
 const STATUS_WRITE_TIME: Duration = Duration::from_millis(10);
 const STATUS_WRITE_ATTEMPTS: usize = 5;
 
@@ -61,6 +63,7 @@ impl Spi<'_> {
     ) -> Result<T> {
         let chunk = if bridge.port().speed().is_super() { 128 } else { 64 };
         let mut spi = Spi { clock: bridge.port().clock().clone(), bridge, chunk, size: 0 };
+        spi.await_slot()?;
         let clock = spi.peek(CLOCK_CONTROL)?;
         let outcome = spi.set_up(clock).and_then(|()| work(&mut spi));
         let restored = spi.poke(CLOCK_CONTROL, clock);
@@ -134,6 +137,18 @@ impl Spi<'_> {
         let message = format!("the flash's status register stays {status:02x}, not {wanted:02x}");
         Err(Error::new(Layer::Flash, ErrorKind::Device, message)
             .advise("check whether the board holds the flash's write-protect pin low"))
+    }
+
+    /// Our firmware starts the slot after it has joined USB, and uses the clock register for that.
+    fn await_slot(&mut self) -> Result<()> {
+        if !extensions::is_extended(self.bridge.port().info()) {
+            return Ok(());
+        }
+        let settled = self.clock.poll(SLOT_TIMEOUT, || {
+            let is_starting = repeat(self.bridge, |it| extensions::is_starting_slot(it.port()))?;
+            Ok((!is_starting).then_some(()))
+        })?;
+        settled.ok_or_else(|| stuck("the slot", SLOT_TIMEOUT))
     }
 
     fn set_up(&mut self, clock: u8) -> Result<()> {

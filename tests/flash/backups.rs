@@ -209,8 +209,7 @@ fn only_the_docks_own_images_go_in_without_accepting_the_risk() {
     bench.flash(&dock, &image("field", 6, 300)).unwrap();
     bench.flash(&bench.plug("other", &field_dock(2), ""), &trusted).unwrap();
 
-    let mut careful = bench.options();
-    careful.accept_brick_risk = false;
+    let careful = bench.careful_options();
     let assurance = |job| {
         let plan = open(dock.sim.connect()).plan(job, &careful, &mut unobserved);
         plan.ok().map(|plan| plan.assurance())

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use usbpci::flash::{Event, Flasher, Image, Job, Options, Outcome, Route};
 use usbpci::sim::Simulator;
 use usbpci::usb::{Buffer, Completion, DeviceInfo, Operation, Pipe, Request, Transport};
-use usbpci::{Clock, Result};
+use usbpci::{Clock, Error, ErrorKind, Layer, Result};
 
 use crate::support::{Dock, noise};
 
@@ -22,6 +22,21 @@ pub fn image(model: &str, seed: u64, len: usize) -> Image {
     let mut body = noise(seed, len);
     body[..16].copy_from_slice(format!("usbpci-sim:{model}").as_bytes());
     Image::pack(&body).unwrap()
+}
+
+/// A short image that boots the stock model, and whose version ends in `release`.
+pub fn stock_image(release: u8) -> Image {
+    let version = [0x24, 0x04, 0x17, 0x85, 0, release];
+    Image::pack(&[&b"usbpci-sim:stock"[..], &[0xff; 0x1f0], &version].concat()).unwrap()
+}
+
+impl Dock {
+    /// A connection, unless the dock stays off the bus.
+    pub fn connect(&self) -> Result<Box<dyn Transport>> {
+        let transport = self.sim.connect();
+        let absent = || Error::new(Layer::Usb, ErrorKind::NotFound, "no dock");
+        self.sim.attachment().map(|_| transport).ok_or_else(absent)
+    }
 }
 
 /// A valid image that jumps to itself.
@@ -82,14 +97,24 @@ impl Bench {
         self.power_on(port, keys)
     }
 
+    pub fn plug_card(&self, card: &str, flash: &[u8], keys: &str) -> Dock {
+        std::fs::write(self.path(card), flash).unwrap();
+        Dock::new(&format!("{card},flash={},{keys}", self.path(card).display()))
+    }
+
     pub fn power_on(&self, port: &str, keys: &str) -> Dock {
         Dock::new(&format!("empty,flash={},{keys}", self.path(port).display()))
     }
 
-    /// Options that accept any image.
-    pub fn options(&self) -> Options {
+    pub fn careful_options(&self) -> Options {
         let mut options = Options::default();
         options.directory = Some(self.path("backups"));
+        options
+    }
+
+    /// Options that accept any image.
+    pub fn options(&self) -> Options {
+        let mut options = self.careful_options();
         options.accept_brick_risk = true;
         options
     }
@@ -143,6 +168,8 @@ pub struct Cable {
     pub info: DeviceInfo,
     /// Changes each SCSI command before the device sees it.
     pub rewrite: fn(&mut [u8]),
+    /// Changes each request before the device sees it.
+    pub redirect: Box<dyn FnMut(&mut Request) + Send>,
     tamper: Tamper,
     request: Request,
     cdb: Vec<u8>,
@@ -153,11 +180,18 @@ impl Cable {
         sim: &Simulator,
         tamper: impl FnMut(Request, &[u8], &mut Completion) + Send + 'static,
     ) -> Box<Self> {
-        let inner = sim.connect();
+        Self::around(sim.connect(), tamper)
+    }
+
+    pub fn around(
+        inner: Box<dyn Transport>,
+        tamper: impl FnMut(Request, &[u8], &mut Completion) + Send + 'static,
+    ) -> Box<Self> {
         Box::new(Self {
             info: inner.info().clone(),
             inner,
             rewrite: |_| {},
+            redirect: Box::new(|_| {}),
             tamper: Box::new(tamper),
             request: Request::BulkOut,
             cdb: vec![0; 16],
@@ -178,7 +212,8 @@ impl Transport for Cable {
         self.inner.perform(operation)
     }
 
-    fn submit(&mut self, request: Request, mut buffer: Buffer) {
+    fn submit(&mut self, mut request: Request, mut buffer: Buffer) {
+        (self.redirect)(&mut request);
         if request == Request::BulkOut && buffer.starts_with(b"USBC") {
             (self.rewrite)(&mut buffer[15..]);
             self.cdb = buffer[15..].to_vec();

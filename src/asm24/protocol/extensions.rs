@@ -16,6 +16,8 @@ const RESTART: u8 = 0xd3;
 
 const STATUS_LEN: usize = 12;
 const STATUS_TRIAL: usize = 2;
+const STATUS_FLAGS: usize = 3;
+const SLOT_IS_STARTING: u8 = 1 << 2;
 const STATUS_REPORT: usize = 4;
 
 /// Whether the descriptors promise the requests here.
@@ -70,6 +72,11 @@ pub(crate) fn counters(port: &mut Port) -> Result<FirmwareCounters> {
 /// Whether a trial image has seen its copy in flash become void.
 pub(crate) fn has_voided_itself(port: &mut Port) -> Result<bool> {
     query::<STATUS_LEN>(port, STATUS).map(|record| record[STATUS_TRIAL] == b'V')
+}
+
+/// Whether the firmware is still switching the slot on and waiting for the link.
+pub(crate) fn is_starting_slot(port: &mut Port) -> Result<bool> {
+    query::<STATUS_LEN>(port, STATUS).map(|record| record[STATUS_FLAGS] & SLOT_IS_STARTING != 0)
 }
 
 /// The firmware acknowledges this, and restarts a moment later.

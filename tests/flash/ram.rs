@@ -1,0 +1,301 @@
+//! Hooking a dock, and running firmware from its RAM.
+
+use std::time::Duration;
+
+use usbpci::asm24::{Bank, Firmware};
+use usbpci::flash::{self, Image, Job, Payload, Trial};
+use usbpci::usb::{Request, Setup};
+use usbpci::{Caching, ErrorKind, Target};
+
+use crate::hooked::*;
+use crate::rig::*;
+#[cfg(unix)]
+use crate::served::Served;
+use crate::support::{Dock, Tool};
+
+const RESTART: u16 = 0xcc31;
+
+fn builtin_name() -> String {
+    Image::builtin().name().unwrap()
+}
+
+fn kernel_launch_transfers(dock: &Dock) -> u64 {
+    let bridge = dock.bridge();
+    let card = bridge.device(None).unwrap();
+    let memory = card.map_bar(0, Caching::WriteCombining).unwrap();
+    let doorbells = card.map_bar(2, Caching::Uncached).unwrap();
+    let trace = include_str!("../../workloads/kernel-launch.trace");
+    dock.transfers(|| {
+        for line in trace.lines().filter(|line| line.starts_with(['r', 'w'])) {
+            let words = Vec::from_iter(line.split_whitespace());
+            let [offset, len] = [2, 3].map(|at| usbpci::text::parse_number(words[at]).unwrap());
+            let data = &mut vec![0; len as usize];
+            match words[..2] {
+                ["read", "bar0"] => memory.read(offset, data),
+                ["write", "bar0"] => memory.write(offset, data),
+                ["write", "bar2"] => doorbells.write(offset, data),
+                ["read", "xdata"] => bridge.read_xdata(Bank::Main, offset as u16, data),
+                _ => panic!("{line}"),
+            }
+            .unwrap();
+        }
+        card.flush().unwrap();
+    })
+}
+
+#[test]
+fn a_hooked_dock_runs_our_firmware_until_its_power_is_cycled() {
+    let (hooked, own) = (hooked_flash(&OWN), OWN.name().unwrap());
+    for (keys, speed) in readings().zip(["super+", "high", "super", "super+"].iter().cycle()) {
+        let bench = Bench::new();
+        let dock = bench.plug_card("rx9070", &hooked, &format!("{keys},speed={speed}"));
+        assert_eq!(state(&dock).to_string(), format!("{own}, hooked"));
+
+        let started = dock.sim.stats().modelled;
+        assert_eq!(load(&dock, &Payload::builtin()).unwrap().product, builtin_name(), "{keys}");
+        let taken = dock.sim.stats().modelled - started;
+        assert!(taken <= Duration::from_millis(2500), "{keys}: {taken:?}");
+        let loaded = state(&dock);
+        assert!(loaded.is_from_ram && loaded.is_hooked && loaded.in_flash.as_ref() == Some(&own));
+        let transfers = kernel_launch_transfers(&dock);
+        assert!(transfers <= 100, "{keys}: {transfers}");
+        println!("{keys}, {speed}: loaded in {taken:?}, {transfers} transfers");
+
+        dock.sim.power_cycle();
+        assert_eq!(dock.sim.connect().info().product, own);
+        assert!(!state(&dock).is_from_ram);
+        assert!(dock.sim.flash() == hooked && dock.sim.stats().flash_changes == 0);
+    }
+}
+
+#[test]
+fn hook_load_unload_and_remove_need_no_power_cycle_between_them() {
+    let before = flash_with(&config(1), OWN.bytes());
+    for keys in ["restart=keeps,code-loads=code", "restart=reloads,warm-usb=usb2"] {
+        let bench = Bench::new();
+        let dock = bench.plug("dock", &before, keys);
+        let job = |job| write(dock.sim.connect(), job, &bench.careful_options()).unwrap();
+        assert!(!state(&dock).is_hooked);
+        job(Job::Hook);
+        let hooked = dock.sim.flash();
+        assert!(hooked[0x1000..0x5000] == before[0x1000..0x5000], "only sectors 0 and 5 change");
+        assert!(bench.backups() == [before.clone()]);
+
+        for _ in 0..2 {
+            assert_eq!(load(&dock, &Payload::builtin()).unwrap().product, builtin_name());
+        }
+        let back = unload(&dock).unwrap().unwrap();
+        assert_eq!((Some(back.product), back.speed.is_super()), (OWN.name(), true));
+        assert!(!state(&dock).is_from_ram && unload(&dock).unwrap().is_none());
+
+        job(Job::Unhook);
+        assert!(dock.sim.flash() == before && !state(&dock).is_hooked);
+        assert_eq!(dock.sim.flash_status(), PROTECTED);
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn the_tool_does_the_same_on_a_served_dock() {
+    let bench = Bench::new();
+    std::fs::write(bench.path("dock"), flash_with(&config(1), small_field_image().bytes()))
+        .unwrap();
+    let served = Served::new(&format!("rx9070,flash={}", bench.path("dock").display()));
+    let (tool, before) = (&served.tool, served.dock.sim.flash());
+    let run = |command: &str| tool.json(&format!("-d redir:dock {command}"));
+    tool.write("f", &before);
+    assert_eq!(tool.json("-d sim:empty,flash=f firmware hook --dry-run")["sectors"], 2);
+    assert!(tool.fails(1, "-d sim:empty,flash=f firmware hook").contains("only in simulation"));
+    assert!(tool.read("f") == before);
+
+    assert_eq!(run("firmware hook --yes")["written"], true);
+    // A served dock runs in real time, so the payload is short.
+    tool.write("payload", small_field_image().body());
+    run("firmware load payload");
+    assert!(state(&served.dock).is_from_ram);
+    run("firmware unload");
+    assert!(!state(&served.dock).is_from_ram);
+
+    tool.write("hooked", served.dock.sim.flash());
+    assert_eq!(tool.json("-d sim:rx9070,flash=hooked firmware hook")["written"], false);
+    let loaded = tool.json("-d sim:rx9070,flash=hooked firmware load --builtin");
+    assert_eq!(loaded["product"], builtin_name());
+    tool.ok("-d sim:rx9070,flash=hooked firmware hook --remove --yes");
+    assert!(tool.read("hooked") == before);
+}
+
+#[test]
+fn opening_loads_our_firmware_only_when_asked_and_only_once() {
+    let bench = Bench::new();
+    std::fs::write(bench.path("dock"), &*SMALL_HOOKED).unwrap();
+    let mut target =
+        Target::new(&format!("sim:rx9070,flash={}", bench.path("dock").display())).unwrap();
+    assert_eq!(target.bridge().unwrap().firmware(), Firmware::Field);
+    target.fast = true;
+    target.device().unwrap();
+    let attachment = target.simulator().unwrap().attachment();
+    assert_eq!(target.bridge().unwrap().firmware(), Firmware::Usbpci);
+    assert_eq!(target.simulator().unwrap().attachment(), attachment);
+    assert_eq!(target.simulator().unwrap().violations(), []);
+}
+
+#[test]
+fn the_largest_payload_is_copied_to_its_last_byte() {
+    // The start-up is moved to the very end, where it jumps on to its old place.
+    let mut code = Image::builtin().body().to_vec();
+    let jump = code[..3].to_vec();
+    code.resize(0x4efd, 0xa5);
+    code.extend(jump);
+    code[1..3].copy_from_slice(&[0x4e, 0xfd]);
+    let bench = Bench::new();
+    let dock = bench.plug("dock", &SMALL_HOOKED, "");
+    let back = load(&dock, &payload(&Image::pack(&code).unwrap()).unwrap()).unwrap();
+    assert_eq!(back.product, builtin_name());
+}
+
+#[test]
+fn what_cannot_be_loaded_is_refused_with_the_remedy() {
+    let tool = Tool::new();
+    tool.write("hooked", &*SMALL_HOOKED);
+    let mut corrupt = OWN.bytes().to_vec();
+    corrupt[100] ^= 1;
+    // Write enable and nothing more, from code that is no trial image.
+    let enables_writing = b"\x02\0\x03\x90\xc8\xaa\x74\x06\xf0\x90\xc8\xa9\x74\x01\xf0\x80\xfe";
+    let trial = Trial::of(&Image::builtin()).unwrap().trial_image().bytes().to_vec();
+    for (file, reason, remedy) in [
+        (corrupt, "its checksum is", "get or build the file again"),
+        ([&[2, 0, 3, 0x80, 0xfe][..], &[0; 0x4efc]].concat(), "too large", "build a smaller one"),
+        (vec![0x80, 0xfe], "does not start with a long jump", "link it at address 0"),
+        (trial, "writes the flash when it starts", "load a build that does not"),
+        (enables_writing.into(), "writes the flash when it starts", "load a build that does not"),
+    ] {
+        tool.write("payload", file);
+        let stderr = tool.fails(1, "-d sim:empty,flash=hooked firmware load payload");
+        assert!(stderr.contains(reason) && stderr.contains(remedy), "{stderr}");
+    }
+    assert!(tool.read("hooked") == *SMALL_HOOKED);
+}
+
+#[test]
+fn an_unhooked_dock_is_told_how_to_get_the_hook() {
+    for (firmware, remedy) in [("field", "run `usbpci firmware hook`"), ("stock", "switch field")] {
+        let selector = format!("sim:rx9070,fw={firmware}");
+        let stderr = Tool::new().fails(1, &format!("-d {selector} firmware load"));
+        assert!(stderr.contains("is not hooked") && stderr.contains(remedy), "{stderr}");
+
+        let mut target = Target::new(&selector).unwrap();
+        target.fast = true;
+        assert_eq!(target.bridge().unwrap_err().kind(), ErrorKind::Unsupported);
+        assert!(target.simulator().unwrap().stats().transfers <= 1);
+    }
+}
+
+#[test]
+fn a_payload_that_hangs_costs_a_power_cycle() {
+    let hanging = payload(&Image::pack(&[2, 0, 3, 0x80, 0xfe]).unwrap()).unwrap();
+    for keys in readings() {
+        let bench = Bench::new();
+        let dock = bench.plug("dock", &SMALL_HOOKED, &keys);
+        let error = load(&dock, &hanging).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Timeout, "{error}");
+        assert!(error.advice().unwrap().contains("remove all power"));
+        dock.sim.power_cycle();
+        assert!(!state(&dock).is_from_ram && dock.sim.flash() == *SMALL_HOOKED);
+    }
+}
+
+/// Loads by connections on which `tamper` sees each write to the chip's RAM or registers.
+fn load_tampered(dock: &Dock, tamper: fn(&mut Setup) -> bool) -> (usbpci::Result<String>, u32) {
+    let (fault, fired) = Fired::new();
+    let connect = || {
+        let (mut cable, fault) = (Cable::around(dock.connect()?, |_, _, _| {}), fault.clone());
+        cable.redirect = Box::new(move |request| {
+            if let Request::Control { setup: setup @ Setup { request: 0xe5, .. }, .. } = request
+                && tamper(setup)
+            {
+                fault.fire();
+            }
+        });
+        Ok(cable as _)
+    };
+    let small = payload(&small_field_image()).unwrap();
+    let outcome = flash::load(&connect, &small, &dock.options(), &mut unobserved);
+    (outcome.map(|back| back.product), fired.count())
+}
+
+#[test]
+fn the_stub_starts_nothing_whose_checksum_or_length_is_wrong() {
+    let spoilers: [fn(&mut Setup) -> bool; 4] = [
+        |setup| (setup.value == 0x5f04).then(|| setup.index = 0).is_some(),
+        |setup| (setup.value == 0x5f04).then(|| setup.index = 0x50).is_some(),
+        |setup| (setup.value == 0x5f05).then(|| setup.index ^= 1).is_some(),
+        |setup| (setup.value == 0x5f06).then(|| setup.index ^= 1).is_some(),
+    ];
+    for (keys, spoil) in readings().zip(spoilers.into_iter().cycle()) {
+        // The dock's own firmware then starts warm, which it may not survive.
+        for (warm, remedy) in [("fine", "wrong checksum"), ("stuck", "remove all power")] {
+            let bench = Bench::new();
+            let dock = bench.plug("dock", &SMALL_HOOKED, &format!("{keys},warm-usb={warm}"));
+            let (outcome, fired) = load_tampered(&dock, spoil);
+            let error = outcome.unwrap_err().to_string();
+            assert!(fired == 1 && error.contains(remedy), "{keys}: {error}");
+            assert!(warm == "stuck" || !state(&dock).is_from_ram && error.contains("load again"));
+        }
+    }
+}
+
+#[test]
+fn ram_that_reads_back_wrong_is_never_started() {
+    let bench = Bench::new();
+    let dock = bench.plug("dock", &SMALL_HOOKED, "");
+    let attachment = dock.sim.attachment();
+    let (outcome, fired) =
+        load_tampered(&dock, |setup| (setup.value == 0x1003).then(|| setup.index ^= 1).is_some());
+    assert!(fired == 3 && outcome.unwrap_err().message().contains("does not keep"));
+    assert_eq!(dock.sim.attachment(), attachment);
+}
+
+#[test]
+fn a_restart_that_never_happens_leaves_nothing_to_be_loaded_later() {
+    let bench = Bench::new();
+    let dock = bench.plug("dock", &SMALL_HOOKED, "warm-usb=fine");
+    let (outcome, fired) =
+        load_tampered(&dock, |setup| (setup.value == RESTART).then(|| setup.index = 0).is_some());
+    assert!(fired == 3 && outcome.unwrap_err().advice().unwrap().contains("remove all its power"));
+    dock.bridge().restart().unwrap();
+    assert!(!state(&dock).is_from_ram);
+}
+
+#[test]
+fn a_load_gets_through_a_bad_cable() {
+    let bench = Bench::new();
+    let dock = bench.plug("dock", &SMALL_HOOKED, "errors=0.01");
+    assert_eq!(load(&dock, &Payload::builtin()).unwrap().product, builtin_name());
+    assert!(dock.sim.stats().mishaps > 50);
+}
+
+#[test]
+fn an_image_that_fails_its_rehearsal_or_cannot_hold_the_stub_is_not_hooked() {
+    let name = b"\0custom ed4e39b7-CLEAN\0";
+    let model = &small_field_image().body()[3..].to_vec();
+    // It clears the stub's sign and then runs well.
+    let clears_ram = [b"\x02\0\x03\x90\x5f\x08\xe4\xf0", &model[..]].concat();
+    // It runs well from cold, but makes the stub's second instruction an endless loop.
+    let breaks_stub = [b"\x02\0\x03\x90\x50\x01\x74\xfe\x43\x87\x10\xf0\x53\x87\xef", &model[..]];
+    for (code, reason) in [
+        ([b"\x02\0\x03\x80\xfe", &name[..]].concat(), "does not boot"),
+        (clears_ram, "overwrites the RAM"),
+        (breaks_stub.concat(), "does not load a payload"),
+        ([small_field_image().body(), &[0xff; 0x5000]].concat(), "too large"),
+        (image("stock", 1, 300).body().into(), "switch field"),
+    ] {
+        // The dock still runs the firmware that it had before this image.
+        let bench = Bench::new();
+        let dock = bench.plug("dock", &flash_with(&config(1), small_field_image().bytes()), "");
+        bench.flash(&dock, &Image::pack(&code).unwrap()).unwrap();
+        let changes = dock.sim.stats().flash_changes;
+        let error = write(dock.sim.connect(), Job::Hook, &bench.options()).unwrap_err();
+        assert!(error.to_string().contains(reason), "{reason}: {error}");
+        assert_eq!(dock.sim.stats().flash_changes, changes);
+    }
+}
