@@ -229,6 +229,7 @@ fn a_restart_of_the_trial_leaves_its_own_permanent_image_alone() {
     let tool = Tool::new();
     tool.write("dock", with_image(&factory(&tool, "field"), builtin().trial_image()));
     let dock = power_on(&tool, "");
+    builtin().self_test(&|| Ok(dock.sim.connect()), &dock.options()).unwrap();
     write_unproven(&tool, &dock, builtin().permanent_image());
     dock.bridge().restart().unwrap();
     assert!(builtin().is_installed(dock.sim.connect().info()));

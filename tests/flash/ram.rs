@@ -205,7 +205,11 @@ fn a_payload_that_hangs_costs_a_power_cycle() {
 }
 
 /// Loads by connections on which `tamper` sees each write to the chip's RAM or registers.
-fn load_tampered(dock: &Dock, tamper: fn(&mut Setup) -> bool) -> (usbpci::Result<String>, u32) {
+fn load_tampered(
+    dock: &Dock,
+    image: &Image,
+    tamper: fn(&mut Setup) -> bool,
+) -> (usbpci::Result<String>, u32) {
     let (fault, fired) = Fired::new();
     let connect = || {
         let (mut cable, fault) = (Cable::around(dock.connect()?, |_, _, _| {}), fault.clone());
@@ -218,8 +222,7 @@ fn load_tampered(dock: &Dock, tamper: fn(&mut Setup) -> bool) -> (usbpci::Result
         });
         Ok(cable as _)
     };
-    let small = payload(&small_field_image()).unwrap();
-    let outcome = flash::load(&connect, &small, &dock.options(), &mut unobserved);
+    let outcome = flash::load(&connect, &payload(image).unwrap(), &dock.options(), &mut unobserved);
     (outcome.map(|back| back.product), fired.count())
 }
 
@@ -236,7 +239,7 @@ fn the_stub_starts_nothing_whose_checksum_or_length_is_wrong() {
         for (warm, remedy) in [("fine", "wrong checksum"), ("stuck", "remove all power")] {
             let bench = Bench::new();
             let dock = bench.plug("dock", &SMALL_HOOKED, &format!("{keys},warm-usb={warm}"));
-            let (outcome, fired) = load_tampered(&dock, spoil);
+            let (outcome, fired) = load_tampered(&dock, &small_field_image(), spoil);
             let error = outcome.unwrap_err().to_string();
             assert!(fired == 1 && error.contains(remedy), "{keys}: {error}");
             assert!(warm == "stuck" || !state(&dock).is_from_ram && error.contains("load again"));
@@ -249,8 +252,9 @@ fn ram_that_reads_back_wrong_is_never_started() {
     let bench = Bench::new();
     let dock = bench.plug("dock", &SMALL_HOOKED, "");
     let attachment = dock.sim.attachment();
-    let (outcome, fired) =
-        load_tampered(&dock, |setup| (setup.value == 0x1003).then(|| setup.index ^= 1).is_some());
+    let (outcome, fired) = load_tampered(&dock, &small_field_image(), |setup| {
+        (setup.value == 0x1003).then(|| setup.index ^= 1).is_some()
+    });
     assert!(fired == 3 && outcome.unwrap_err().message().contains("does not keep"));
     assert_eq!(dock.sim.attachment(), attachment);
 }
@@ -259,11 +263,22 @@ fn ram_that_reads_back_wrong_is_never_started() {
 fn a_restart_that_never_happens_leaves_nothing_to_be_loaded_later() {
     let bench = Bench::new();
     let dock = bench.plug("dock", &SMALL_HOOKED, "warm-usb=fine");
-    let (outcome, fired) =
-        load_tampered(&dock, |setup| (setup.value == RESTART).then(|| setup.index = 0).is_some());
+    let (outcome, fired) = load_tampered(&dock, &small_field_image(), |setup| {
+        (setup.value == RESTART).then(|| setup.index = 0).is_some()
+    });
     assert!(fired == 3 && outcome.unwrap_err().advice().unwrap().contains("remove all its power"));
     dock.bridge().restart().unwrap();
     assert!(!state(&dock).is_from_ram);
+}
+
+#[test]
+fn a_dock_that_comes_back_at_usb_2_is_restarted_twice_more() {
+    let bench = Bench::new();
+    let dock = bench.plug("dock", &SMALL_HOOKED, "warm-usb=usb2");
+    // Under our firmware's name it is trusted to start warm by itself, which the model does not.
+    let cold = Image::pack(b"\x02\0\x03\xa5usbpci-sim:field\0custom usbpci cold\0").unwrap();
+    let (outcome, restarts) = load_tampered(&dock, &cold, |setup| setup.value == RESTART);
+    assert!(outcome.is_ok() && restarts == 3 && !dock.sim.connect().info().speed.is_super());
 }
 
 #[test]

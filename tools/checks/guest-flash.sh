@@ -1,6 +1,7 @@
 #!/bin/bash
 # Flashes simulated enclosures from a Linux guest whose usb-storage driver holds them: one with
 # stock firmware at USB 3, and one in its ROM at USB 2. A mounted disk must be left alone.
+# Then loads firmware into the RAM of a hooked dock, which comes back under other IDs.
 set -euo pipefail
 
 usbpci=$PWD/target/debug/usbpci
@@ -52,6 +53,9 @@ in_guest() {
     await is_bound 2464
     "$usbpci" -d usb:174c:2464 up --detach
     "$usbpci" -d usb:174c:2463 firmware restore saved.bin --yes
+
+    "$usbpci" -d usb:3801:0001 firmware load --builtin
+    "$usbpci" -d usb:add1:0001 up
 }
 
 if [[ ${1-} == guest ]]; then
@@ -75,9 +79,12 @@ serve() {
 PATH=$PATH:/usr/sbin:/sbin mkfs.ext4 -q "$work/disk.img" 8M >/dev/null
 serve stock pm174x,fw=stock
 serve rom empty,fw=rom,speed=high
+"$usbpci" -d "sim:empty,flash=$work/dock.flash" firmware hook --yes --backup-dir "$work" &>/dev/null
+serve dock rx9070
 cp "$work/stock.flash" "$work/before.flash"
 
-tools/guest/run --usb "$work/stock.sock" --usb "$work/rom.sock" --share "$work" --timeout 240 \
+tools/guest/run --usb "$work/stock.sock" --usb "$work/rom.sock" --usb "$work/dock.sock" \
+    --share "$work" --timeout 240 \
     --qemu -drive --qemu "if=none,id=stick,format=raw,file=$work/disk.img" \
     --qemu -device --qemu usb-storage,drive=stick \
     -- tools/checks/guest-flash.sh guest "$work"
