@@ -34,6 +34,9 @@ pub struct Options {
     /// itself, with the data already queued. It is quicker, but rests on behaviour of the chip
     /// that nobody has seen; `usbpci selftest` checks it. Other firmware ignores this.
     pub self_rearm: bool,
+    /// Whether a [`Relay`](super::Relay) lets each of its program's uploads arrive before it arms
+    /// the next. tinygrad does not, which is quicker but has been reported to lose data.
+    pub safe_uploads: bool,
     /// Whether [`PciDevice::interrupts`](crate::PciDevice::interrupts) works, by aiming the card's
     /// messages at the chip's memory and polling that. Nobody has tried it on a dock;
     /// `usbpci selftest` checks it.
@@ -55,6 +58,7 @@ impl Default for Options {
             may_reset: false,
             field_requests: false,
             self_rearm: false,
+            safe_uploads: false,
             interrupts: false,
             max_link_speed: None,
             grow_bars: true,

@@ -173,17 +173,50 @@ impl Port {
 
     /// Cancels and discards everything in flight on `pipe`.
     pub fn abandon(&mut self, pipe: Pipe) {
-        let count = self.in_flight(pipe);
-        self.flights[pipe as usize].clear();
-        if count == 0 || self.stuck {
-            return;
+        let count = self.flights[pipe as usize].drain(..).count();
+        self.recall(pipe, count);
+    }
+
+    /// Starts another program's transfer, which the caller looks after with
+    /// [`reap_passed`](Self::reap_passed). Meanwhile the pipe carries none of the port's own.
+    pub fn pass(&mut self, request: Request, buffer: Buffer) {
+        self.counters.transfers += 1;
+        self.transport.submit(request, buffer);
+    }
+
+    pub fn reap_passed(&mut self, pipe: Pipe, timeout: Duration) -> Option<super::Completion> {
+        self.transport.reap(pipe, timeout)
+    }
+
+    /// Cancels the `count` transfers that are in flight on `pipe`, and returns how each has ended.
+    pub fn recall(&mut self, pipe: Pipe, count: usize) -> Vec<super::Completion> {
+        if count > 0 && !self.stuck {
+            self.transport.cancel(pipe);
         }
-        self.transport.cancel(pipe);
         let deadline = self.clock.now() + CANCEL_GRACE;
-        self.stuck = !(0..count).all(|_| {
+        Vec::from_iter((0..count).map(|_| {
             let left = deadline.saturating_sub(self.clock.now());
-            self.transport.reap(pipe, left).is_some()
-        });
+            let done = if self.stuck { None } else { self.transport.reap(pipe, left) };
+            self.stuck |= done.is_none();
+            done.unwrap_or_else(|| super::Completion::failed(Buffer::default(), Fault::Cancelled))
+        }))
+    }
+
+    /// Counts the failure of a transfer of `length` bytes, and says what it means.
+    pub fn blame(
+        &mut self,
+        request: Request,
+        length: usize,
+        fault: Fault,
+        timeout: Duration,
+    ) -> Error {
+        self.counters.errors += 1;
+        let what = match request {
+            Request::Control { setup, .. } => format!("control request {:02X}", setup.request),
+            _ => format!("{length}-byte transfer on endpoint {:02x}", request.pipe().endpoint()),
+        };
+        let error = self.check_alive().err().unwrap_or_else(|| explain(fault, timeout));
+        error.context(format_args!("{what} to {}", self.info().location))
     }
 
     /// A blocking control read of up to `data.len()` bytes; returns how many came.
@@ -259,14 +292,8 @@ impl Port {
                 }
             }
         };
-        self.counters.errors += 1;
         self.abandon(pipe);
-        let what = match request {
-            Request::Control { setup, .. } => format!("control request {:02X}", setup.request),
-            _ => format!("{length}-byte transfer on endpoint {:02x}", pipe.endpoint()),
-        };
-        let error = self.check_alive().err().unwrap_or_else(|| explain(fault, timeout));
-        Err(error.context(format_args!("{what} to {}", self.info().location)))
+        Err(self.blame(request, length, fault, timeout))
     }
 
     fn check_alive(&self) -> Result<()> {

@@ -86,6 +86,13 @@ impl Setup {
         self.request_type & 0x80 != 0
     }
 
+    /// The inverse of [`to_bytes`](Self::to_bytes).
+    pub fn from_bytes(bytes: [u8; 8]) -> Self {
+        let word = |at: usize| u16::from_le_bytes([bytes[at], bytes[at + 1]]);
+        let [request_type, request, ..] = bytes;
+        Self { request_type, request, value: word(2), index: word(4), length: word(6) }
+    }
+
     /// The eight bytes on the wire.
     pub fn to_bytes(self) -> [u8; 8] {
         let ([v0, v1], [i0, i1]) = (self.value.to_le_bytes(), self.index.to_le_bytes());

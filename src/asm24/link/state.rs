@@ -4,10 +4,9 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::asm24::protocol::{Protocol, repeat};
-use crate::asm24::wire::registers::{Bank, Telemetry};
+use crate::asm24::wire::registers::{Bank, LTSSM, Telemetry};
 use crate::{Error, ErrorKind, Layer, Result};
 
-const LTSSM: u16 = 0xb450;
 const SLOT_3V3: u16 = 0xc656;
 const SLOT_3V3_ON: u8 = 1 << 5;
 /// In the switch bank: generation in bits 3:0, width in bits 7:4.

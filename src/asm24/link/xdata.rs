@@ -17,18 +17,22 @@ const SAFE_TO_READ_AGAIN: [RangeInclusive<usize>; 6] = [
     0xf000..=0xffff,
 ];
 
+pub(crate) fn is_safe_to_read_again(bank: Bank, address: u16, len: usize) -> bool {
+    let first = usize::from(address);
+    let covers = |safe: &RangeInclusive<_>| safe.contains(&first) && first + len <= safe.end() + 1;
+    bank == Bank::Main && SAFE_TO_READ_AGAIN.iter().any(covers)
+}
+
 pub(crate) fn read(
     protocol: &mut dyn Protocol,
     bank: Bank,
     address: u16,
     data: &mut [u8],
 ) -> Result<()> {
-    let (first, len) = (usize::from(address), data.len());
-    let covers = |safe: &RangeInclusive<_>| safe.contains(&first) && first + len <= safe.end() + 1;
-    if bank != Bank::Main || !SAFE_TO_READ_AGAIN.iter().any(covers) {
+    if !is_safe_to_read_again(bank, address, data.len()) {
         return protocol.read_xdata(bank, address, data).map_err(mark_indeterminate);
     }
-    in_pieces(protocol, address.into(), len, |protocol, piece| {
+    in_pieces(protocol, address.into(), data.len(), |protocol, piece| {
         protocol.read_xdata(bank, address + piece.start as u16, &mut data[piece])
     })
 }

@@ -4,6 +4,7 @@ use super::extensions;
 use super::field::Field;
 use super::interface::Protocol;
 use super::lists::Lists;
+use super::relayed::Relayed;
 use super::scsi::Scsi;
 use super::stock::{self, Stock};
 use crate::asm24::options::Options;
@@ -30,16 +31,20 @@ pub(crate) fn firmware_at(port: &Port) -> Result<Firmware> {
 /// Becomes the owner of the bridge and picks the protocol that its firmware speaks.
 pub(crate) fn claim(port: Port, options: &Options) -> Result<Box<dyn Protocol>> {
     match firmware_at(&port)? {
-        Firmware::Usbpci if extensions::takes_lists(port.info()) && !options.field_requests => {
-            Ok(Box::new(Lists::new(Field::claim(port, options.gap)?, options)))
-        }
-        Firmware::Field | Firmware::Usbpci => Ok(Box::new(Field::claim(port, options.gap)?)),
+        Firmware::Field | Firmware::Usbpci => Ok(claim_relayed(port, options)?),
         Firmware::Stock | Firmware::RomOrStock => match claim_storage(port, options)? {
             (scsi, Firmware::Stock) => Ok(Box::new(Stock::new(scsi))),
             (mut scsi, firmware) => Err(cannot_drive(scsi.port(), firmware)),
         },
         firmware => Err(cannot_drive(&port, firmware)),
     }
+}
+
+/// Becomes the owner of a bridge that takes the field requests.
+pub(crate) fn claim_relayed(port: Port, options: &Options) -> Result<Box<dyn Relayed>> {
+    let takes_lists = extensions::takes_lists(port.info()) && !options.field_requests;
+    let field = Field::claim(port, options.gap)?;
+    Ok(if takes_lists { Box::new(Lists::new(field, options)) } else { Box::new(field) })
 }
 
 /// Becomes the owner of an ASM2464 that is a disk to the OS, and says whether it runs its ROM

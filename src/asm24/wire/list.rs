@@ -61,6 +61,11 @@ pub(crate) enum Op {
         value: u32,
         timeout: Duration,
     },
+    /// Reads for about a millisecond, or until the dword is no longer `old`. It never times out.
+    Watch {
+        tlp: Tlp,
+        old: u32,
+    },
     ReadXdata {
         bank: Bank,
         address: u16,
@@ -110,6 +115,7 @@ impl Op {
             Self::Poll { tlp, mask, value, timeout } => {
                 tlps(5, tlp, 1, &[mask, value, millis(timeout)]);
             }
+            Self::Watch { tlp, old } => tlps(10, tlp, 1, &[u32::MAX, old, 0]),
             Self::ReadXdata { bank, address, len } => {
                 list.extend(with_operand(chip(6, bank as u8, address), len as u32));
             }
@@ -130,7 +136,7 @@ impl Op {
     pub fn result_len(self) -> usize {
         match self {
             Self::Read { dwords, .. } => 4 * dwords,
-            Self::Poll { .. } => 4,
+            Self::Poll { .. } | Self::Watch { .. } => 4,
             Self::ReadXdata { len, .. } => len.next_multiple_of(4),
             _ => 0,
         }
@@ -222,7 +228,7 @@ impl From<Failure> for Error {
                 Some(Tlp { address: first.address + 4 * u64::from(dwords_done), ..first })
             }
             Op::Write { first, .. } | Op::Fill { first, .. } => Some(first),
-            Op::WriteConfig(tlp) | Op::Poll { tlp, .. } => Some(tlp),
+            Op::WriteConfig(tlp) | Op::Poll { tlp, .. } | Op::Watch { tlp, .. } => Some(tlp),
             _ => None,
         };
         if let (Some(tlp), Cause::Completion(reply)) = (tlp, cause)

@@ -1,5 +1,6 @@
 //! The chip's formats, addresses and identities. Nothing here does I/O.
 
+pub(crate) mod field_request;
 pub(crate) mod identity;
 pub(crate) mod list;
 pub(crate) mod registers;

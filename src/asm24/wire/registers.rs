@@ -1,6 +1,7 @@
 //! The chip's registers and records, as far as every firmware shares them.
 
-/// The state of the link's state machine in which TLPs flow.
+/// The link's state machine, and its state in which TLPs flow.
+pub(crate) const LTSSM: u16 = 0xb450;
 pub(crate) const LTSSM_UP: u8 = 0x78;
 
 /// A plane of the bridge CPU's external memory (XDATA).

@@ -33,6 +33,13 @@ impl Window {
     }
 }
 
+/// Whether a window shows this byte of XDATA, which is then plain memory.
+pub(crate) fn is_in_window(xdata: u16) -> bool {
+    let shows =
+        |it: &Window| xdata.checked_sub(it.xdata).is_some_and(|at| usize::from(at) < it.len);
+    [FRONT_PAGE, FENCE_PAGE, COMPLETION_PAGE].iter().any(shows)
+}
+
 /// The XDATA address of `len` bytes at `bus`, if one window shows them all.
 pub(crate) fn xdata_address(bus: u64, len: usize) -> Option<u16> {
     [FRONT_PAGE, FENCE_PAGE, COMPLETION_PAGE]

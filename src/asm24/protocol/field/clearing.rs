@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::endpoints::{Endpoints, Leftover};
 use super::engine::{self, Engine};
 use crate::asm24::protocol::journal::RecoveryStep;
-use crate::asm24::protocol::repeat::repeat;
+use crate::asm24::protocol::repeat::{repeat, repeat_within};
 use crate::usb::{Operation, Pipe};
 use crate::{Error, ErrorKind, Layer, Result};
 
@@ -52,7 +52,7 @@ fn clear_by_mildest_step(
 
 /// Spares the SRAM engine. Returns whether no packet outlived the stream.
 fn cancel_stream(endpoints: &mut Endpoints, engine: &Engine) -> Result<bool> {
-    endpoints.standard(Operation::ClearHalt(Pipe::BulkOut))?;
+    repeat_within(endpoints, |endpoints| endpoints.standard(Operation::ClearHalt(Pipe::BulkOut)))?;
     // No read stream runs beside an armed download, and draining would eat its data.
     if engine.is_download_armed() {
         return Ok(true);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::clearing;
 use super::endpoints::{Endpoints, Leftover};
-use super::engine::Engine;
+use super::engine::{self, Engine};
 use crate::Result;
 use crate::asm24::protocol::journal::Journal;
 use crate::asm24::protocol::repeat::Connection;
@@ -41,6 +41,10 @@ impl Field {
         self.endpoints.wait_out_gap();
         clearing::clear_leftover(&mut self.endpoints, &mut self.engine)?;
         Ok(&mut self.endpoints)
+    }
+
+    pub fn is_engine_busy(&mut self) -> Result<bool> {
+        engine::is_busy(self.ready()?)
     }
 
     /// Runs a step that, if it fails, may leave `leftover` on the endpoints.

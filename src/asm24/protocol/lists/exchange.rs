@@ -23,6 +23,15 @@ impl Lists {
         failure.map_or(Ok(()), |failure| Err(failure.into()))
     }
 
+    /// Starts the lists that have been built, and waits until the firmware has them.
+    pub(super) fn hand_over_lists(&mut self) -> Result<()> {
+        let failure = self.exactly_once(|lists| {
+            lists.submit(lists.backlog.len())?;
+            lists.reap_sent(true).map(|()| None)
+        })?;
+        failure.map_or(Ok(()), |failure| Err(failure.into()))
+    }
+
     /// Keeps the firmware busy while more writes are being made.
     pub(super) fn post_if_long(&mut self) -> Result<()> {
         if self.backlog.unsent() > MOST_HELD_BACK { self.post_lists() } else { Ok(()) }
@@ -36,6 +45,9 @@ impl Lists {
     /// As [`run_lists`](Self::run_lists), for callers that can make something of a failure.
     pub(super) fn exchange(&mut self) -> Result<Option<Failure>> {
         self.results.clear();
+        if self.is_downloading() {
+            return self.exactly_once(Self::ask_after_all);
+        }
         self.backlog.mark_last(WANTS_REPLY);
         while !self.backlog.is_empty() {
             if let Some(failure) = self.exactly_once(Self::answer_window)? {

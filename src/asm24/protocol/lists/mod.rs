@@ -10,6 +10,7 @@ mod downloads;
 mod exchange;
 mod packing;
 mod pipeline;
+mod relayed;
 mod requests;
 mod resync;
 mod uploads;

@@ -33,6 +33,8 @@ pub(crate) struct Lists {
     pub(super) self_rearm: bool,
     /// Whether lists arm a stream's downloads. It ends with the first that times out.
     pub(super) arms_downloads: bool,
+    /// Whether writes go on as lists while a download is armed.
+    pub(super) posts_beside_download: bool,
 }
 
 impl Lists {
@@ -48,6 +50,7 @@ impl Lists {
             resets: 0,
             self_rearm: options.self_rearm,
             arms_downloads: true,
+            posts_beside_download: false,
         }
     }
 
@@ -59,6 +62,10 @@ impl Lists {
     /// Whether downloads are on the IN endpoint while the lists are open. No list may then reply.
     pub(super) fn is_fetching(&self) -> bool {
         self.is_open && self.field.engine.is_streaming(Pipe::BulkIn)
+    }
+
+    pub(super) fn posts_by_requests(&self) -> bool {
+        self.is_downloading() && !self.posts_beside_download
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -169,6 +176,24 @@ impl Lists {
         self.backlog.confirm(count);
         self.is_open = !closes;
         self.field.engine.end_landing();
+        Ok(failure)
+    }
+
+    /// Learns from the status that the lists have run, while a download has the IN endpoint.
+    pub(super) fn ask_after_all(&mut self) -> Result<Option<Failure>> {
+        let count = self.backlog.len();
+        self.submit(count)?;
+        self.reap_sent(true)?;
+        let clock = self.field.endpoints.port.clock().clone();
+        let report = clock.poll(REQUEST_TIMEOUT + self.backlog.time(count), || {
+            let report = self.status()?;
+            Ok(Some(report).filter(|it| self.backlog.sent_before(it.sequence) == Some(count)))
+        })?;
+        let Some(Ok(failure)) = report.map(|report| self.backlog.failure(report)) else {
+            return Err(out_of_step("the status of other lists"));
+        };
+        self.is_open &= self.backlog.numbered(count).all(|(_, list)| list.flags & THEN_CLOSE == 0);
+        self.backlog.confirm(count);
         Ok(failure)
     }
 

@@ -50,7 +50,8 @@ impl Protocol for Lists {
         if self.is_uploading() && bank == Bank::Main && lies_in(&FENCES, address, data.len()) {
             return self.read_beside_uploads(address, data);
         }
-        if self.is_closed() || (bank == Bank::Main && address < UNDISTURBED) {
+        let is_disturbed = bank == Bank::Main && address < UNDISTURBED;
+        if self.is_closed() || is_disturbed || self.is_downloading() {
             return self.field()?.read_xdata(bank, address, data);
         }
         let mut done = 0;
@@ -82,7 +83,7 @@ impl Protocol for Lists {
     }
 
     fn post(&mut self, tlp: Tlp) -> Result<()> {
-        if self.is_downloading() {
+        if self.posts_by_requests() {
             return self.field.post(tlp);
         }
         self.backlog.push_write(tlp);
@@ -91,7 +92,7 @@ impl Protocol for Lists {
 
     fn request(&mut self, tlp: Tlp) -> Result<Reply> {
         if self.is_downloading() {
-            return self.field.request(tlp);
+            return self.field()?.request(tlp);
         }
         let number = self.backlog.op_count;
         let is_write = tlp.format_type.has_data();
@@ -109,7 +110,7 @@ impl Protocol for Lists {
     }
 
     fn write_dwords(&mut self, address: u64, data: &[u8]) -> Result<()> {
-        if self.is_downloading() {
+        if self.posts_by_requests() {
             return self.field.write_dwords(address, data);
         }
         data.chunks(PIECE).zip((address..).step_by(PIECE)).try_for_each(|(piece, at)| {
@@ -120,11 +121,14 @@ impl Protocol for Lists {
 
     fn read_dwords(&mut self, address: u64, data: &mut [u8]) -> Result<()> {
         if self.is_downloading() {
-            return self.field.read_dwords(address, data);
+            return self.field()?.read_dwords(address, data);
         }
         data.chunks_mut(PIECE).zip((address..).step_by(PIECE)).try_for_each(|(piece, at)| {
             self.backlog.push_reads(at, piece.len());
-            self.run_lists().map(|()| piece.copy_from_slice(&self.results))
+            // A watch may have put its dword in front.
+            self.run_lists()?;
+            piece.copy_from_slice(&self.results[self.results.len() - piece.len()..]);
+            Ok(())
         })
     }
 

@@ -59,7 +59,10 @@ impl Lists {
             self.field.endpoints.port.clock().sleep(LANDING_TIME);
         }
         self.is_open = false;
-        self.field.endpoints.spoil(Leftover::Anything, Some(error));
+        // Only the card can release a download, so one that it may have released is spared.
+        let spares_engine = self.is_downloading() && self.posts_beside_download;
+        let leftover = if spares_engine { Leftover::Stream } else { Leftover::Anything };
+        self.field.endpoints.spoil(leftover, Some(error));
         self.resets += 1;
     }
 
@@ -84,7 +87,7 @@ impl Lists {
     fn resynchronise(&mut self, was_stale: bool) -> Result<Option<Failure>> {
         // The firmware finishes its list before it resets the endpoints, and then takes no more.
         self.field.ready()?;
-        if was_stale {
+        if was_stale && !self.is_downloading() {
             // On hardware a flush has been seen to leave a packet behind.
             self.field
                 .endpoints
