@@ -31,11 +31,15 @@ pub mod dma;
 mod error;
 pub mod flash;
 pub mod health;
+#[cfg(all(unix, feature = "libusb-abi", not(feature = "libusb")))]
+mod libusb;
 pub mod native;
 pub mod nvme;
 mod os;
 pub mod pci;
 pub mod remote;
+#[cfg(all(unix, any(feature = "run", feature = "libusb-abi")))]
+pub mod run;
 mod selector;
 #[cfg(feature = "sim")]
 pub mod sim;

@@ -112,9 +112,12 @@ impl Context {
         if let Some(target) = self.target.get() {
             return Ok(target);
         }
-        let selector = self.args.device.as_deref().filter(|text| !text.trim().is_empty());
-        let target = self.resolve(selector.unwrap_or("usb"))?;
+        let target = self.resolve(self.selector())?;
         Ok(self.target.get_or_init(|| target))
+    }
+
+    pub fn selector(&self) -> &str {
+        self.args.device.as_deref().filter(|text| !text.trim().is_empty()).unwrap_or("usb")
     }
 
     /// Applies the global options to `selector`.

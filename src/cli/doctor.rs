@@ -51,7 +51,7 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
 }
 
 /// Says on stderr what is amiss with a dock that nobody holds, and returns the broken link.
-#[allow(dead_code, reason = "for commands that explain their own failure")]
+#[cfg(unix)]
 pub fn explain(target: &Target) -> Option<Finding> {
     let diagnosis = health::doctor(target, |_| {});
     diagnosis.findings.iter().filter(|it| it.status != Status::Ok).for_each(output::note);

@@ -22,6 +22,8 @@ mod reference;
 mod replay;
 mod reset;
 mod rom;
+#[cfg(unix)]
+mod run;
 mod selftest;
 mod serve;
 mod shell;
@@ -62,6 +64,8 @@ enum Command {
     Doctor(doctor::Args),
     Status(status::Args),
     Up(up::Args),
+    #[cfg(unix)]
+    Run(run::Args),
     Lspci(lspci::Args),
     Link(link::Args),
     Errors(errors::Args),
@@ -105,6 +109,8 @@ fn run(context: &Context, command: Command) -> anyhow::Result<()> {
         Command::Doctor(args) => doctor::run(context, args),
         Command::Status(args) => status::run(context, args),
         Command::Up(args) => up::run(context, args),
+        #[cfg(unix)]
+        Command::Run(args) => run::run(context, args),
         Command::Lspci(args) => lspci::run(context, args),
         Command::Link(args) => link::run(context, args),
         Command::Errors(args) => errors::run(context, args),

@@ -1,0 +1,62 @@
+//! What the library tells the launcher about a run.
+
+use serde::{Deserialize, Serialize};
+
+use crate::asm24::Tally;
+
+/// How a program's use of the dock has gone, over all its processes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The requests and their cost.
+    #[serde(flatten)]
+    pub tally: Tally,
+    /// Whether the program opened the dock.
+    pub was_opened: bool,
+    /// The last failure that could not be got over, with its remedy.
+    pub failure: Option<String>,
+    /// What was wrong with the dock or its link when the program let go of it, with the remedy.
+    pub diagnosis: Option<String>,
+    /// Whether writes were lost after the program's last call, so that it could not be told.
+    pub lost_writes: bool,
+    /// Whether the program was ended, because it went on and on through errors.
+    pub was_ended: bool,
+    /// How many forbidden or unknown uses a `sim:` dock has caught.
+    pub violation_count: u64,
+    /// The first of them.
+    pub violations: Vec<String>,
+}
+
+impl Report {
+    /// Adds a later process.
+    #[cfg(feature = "run")]
+    pub(super) fn join(mut self, later: Self) -> Self {
+        self.tally += later.tally;
+        self.was_opened |= later.was_opened;
+        self.failure = later.failure.or(self.failure);
+        self.diagnosis = later.diagnosis.or(self.diagnosis);
+        self.lost_writes |= later.lost_writes;
+        self.was_ended |= later.was_ended;
+        self.violation_count += later.violation_count;
+        self.violations.extend(later.violations);
+        self
+    }
+
+    /// What the user should read after the program has ended, well or not.
+    pub fn notes(&self, has_succeeded: bool) -> Vec<String> {
+        let violations = self.violations.iter().map(|it| format!("violation: {it}"));
+        let mut notes = Vec::from_iter(violations.chain(self.failure.clone()));
+        let is_news = |found: &&String| !has_succeeded && self.failure.as_ref() != Some(found);
+        notes.extend(self.diagnosis.as_ref().filter(is_news).cloned());
+        let remarks = [
+            (self.lost_writes, "the program's last writes were lost, and it does not know"),
+            (self.was_ended, "the program was ended, because it ignored that and kept asking"),
+            (
+                !self.was_opened && self.failure.is_none(),
+                "the program did not open the dock; tinygrad needs DEV=USB+AMD",
+            ),
+        ];
+        notes.extend(remarks.into_iter().filter(|remark| remark.0).map(|remark| remark.1.into()));
+        notes
+    }
+}

@@ -1,0 +1,198 @@
+/* A libusb program that drives a simulated RX 7900 XTX. Its argument names what it tries. */
+#include <libusb-1.0/libusb.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define MEMORY 0x800000000ull
+#define CHECK(condition)                                                                           \
+    if (!(condition)) {                                                                            \
+        fprintf(stderr, "line %d: %s\n", __LINE__, #condition);                                    \
+        exit(3);                                                                                   \
+    }
+
+static libusb_device_handle *dock;
+static pthread_mutex_t engine = PTHREAD_MUTEX_INITIALIZER;
+
+static int issue(int kind, int mode, uint64_t address, uint32_t operand)
+{
+    uint32_t payload[3] = {address, address >> 32, operand};
+    return libusb_control_transfer(dock, 0x40, 0xf0, 0x0f00 | kind, mode, (void *)payload, 12, 1000);
+}
+
+static void config_write(uint32_t bus, int offset, uint32_t value)
+{
+    uint8_t completion[8];
+    CHECK(issue(0x44 | (bus > 0), 0, bus << 24 | offset, value) == 12)
+    CHECK(libusb_control_transfer(dock, 0xc0, 0xf0, 0, 0, completion, 8, 1000) == 8)
+    CHECK(completion[4] == 0 && completion[7] == 0)
+}
+
+static int stream(int is_write, uint64_t address, void *data, int length)
+{
+    pthread_mutex_lock(&engine);
+    int result = issue(is_write ? 0x60 : 0x20, is_write ? 1 : 2, address, length / 4);
+    if (result >= 0)
+        result = libusb_bulk_transfer(dock, is_write ? 0x02 : 0x81, data, length, NULL, 1000);
+    pthread_mutex_unlock(&engine);
+    return result;
+}
+
+static void open_dock(void)
+{
+    libusb_device **list;
+    struct libusb_device_descriptor descriptor;
+    unsigned char text[64];
+    CHECK(libusb_init(NULL) == 0 && libusb_get_device_list(NULL, &list) == 1 && !list[1])
+    CHECK(libusb_get_device_descriptor(list[0], &descriptor) == 0)
+    CHECK(descriptor.idVendor == 0x3801 && descriptor.idProduct == 1)
+    CHECK(libusb_open(list[0], &dock) == 0)
+    libusb_free_device_list(list, 1);
+    CHECK(libusb_get_string_descriptor_ascii(dock, descriptor.iProduct, text, 7) == 6)
+    CHECK(strcmp((char *)text, "custom") == 0)
+    int result = libusb_set_configuration(dock, 1);
+    if (result < 0) {
+        puts(libusb_strerror(result));
+        exit(4);
+    }
+    CHECK(libusb_claim_interface(dock, 0) == 0 && libusb_set_interface_alt_setting(dock, 0, 0) == 0)
+    CHECK(libusb_control_transfer(dock, 0x40, 0xf3, 1, 0, NULL, 0, 10000) == 0)
+    CHECK(libusb_control_transfer(dock, 0xc0, 0xe4, 0xb450, 0, text, 1, 1000) == 1)
+    CHECK(text[0] == 0x78)
+    for (uint32_t bus = 0; bus < 4; bus++) {
+        config_write(bus, 0x18, 4 << 16 | (bus + 1) << 8);
+        config_write(bus, 0x24, 0xffff0000);
+        config_write(bus, 0x28, 8);
+        config_write(bus, 0x2c, 8);
+        config_write(bus, 0x04, 6);
+    }
+    config_write(4, 0x14, 8);
+    config_write(4, 0x04, 6);
+}
+
+static void *write_and_read(void *number)
+{
+    uint64_t base = MEMORY + 0x1000 * (uintptr_t)number;
+    uint32_t back[100];
+    uint8_t link;
+    for (uint32_t at = 0; at < 100; at++)
+        CHECK(stream(1, base + 4 * at, &(uint32_t){base + at}, 4) == 0)
+    CHECK(libusb_control_transfer(dock, 0xc0, 0xe4, 0xb450, 0, &link, 1, 0) == 1 && link == 0x78)
+    CHECK(stream(0, base, back, sizeof back) == 0)
+    for (uint32_t at = 0; at < 100; at++)
+        CHECK(back[at] == (uint32_t)base + at)
+    return NULL;
+}
+
+static void threads(void)
+{
+    pthread_t workers[4];
+    for (uintptr_t number = 0; number < 4; number++)
+        CHECK(pthread_create(&workers[number], NULL, write_and_read, (void *)number) == 0)
+    for (int number = 0; number < 4; number++)
+        pthread_join(workers[number], NULL);
+}
+
+static void note_end(struct libusb_transfer *transfer)
+{
+    *(int *)transfer->user_data = 1;
+}
+
+static void asynchronous(void)
+{
+    static uint8_t sectors[1024] = {1, 2, 3, 4}, packet[8 + 4];
+    struct libusb_transfer *transfer = libusb_alloc_transfer(0);
+    int has_ended = 0;
+
+    /* With no callback, and no further call. */
+    CHECK(libusb_control_transfer(dock, 0x40, 0xf2, 2, 0x0100, NULL, 0, 1000) == 0)
+    libusb_fill_bulk_transfer(transfer, dock, 0x02, sectors, sizeof sectors, NULL, NULL, 1000);
+    transfer->status = 0xff;
+    CHECK(libusb_submit_transfer(transfer) == 0)
+    for (int tries = 0; __atomic_load_n(&transfer->status, __ATOMIC_ACQUIRE) == 0xff; tries++)
+        CHECK(tries < 20000 && usleep(1000) == 0)
+    CHECK(transfer->status == LIBUSB_TRANSFER_COMPLETED && transfer->actual_length == 1024)
+
+    libusb_fill_control_setup(packet, 0xc0, 0xe4, 0xf000, 0, 4);
+    libusb_fill_control_transfer(transfer, dock, packet, note_end, &has_ended, 1000);
+    CHECK(libusb_submit_transfer(transfer) == 0)
+    CHECK(libusb_submit_transfer(transfer) == LIBUSB_ERROR_BUSY)
+    while (!has_ended)
+        CHECK(libusb_handle_events_completed(NULL, &has_ended) == 0)
+    CHECK(transfer->actual_length == 4 && memcmp(packet + 8, sectors, 4) == 0)
+
+    /* Nothing is armed, so nothing comes. */
+    CHECK(libusb_bulk_transfer(dock, 0x81, sectors, 1024, NULL, 50) == LIBUSB_ERROR_TIMEOUT)
+    libusb_fill_bulk_transfer(transfer, dock, 0x81, sectors, 1024, note_end, &has_ended, 0);
+    CHECK(libusb_submit_transfer(transfer) == 0 && libusb_cancel_transfer(transfer) == 0)
+    for (has_ended = 0; !has_ended;)
+        CHECK(libusb_handle_events(NULL) == 0)
+    CHECK(transfer->status == LIBUSB_TRANSFER_CANCELLED)
+    libusb_free_transfer(transfer);
+}
+
+static void refusals(void)
+{
+    uint8_t byte = 0;
+    int status;
+    CHECK(libusb_alloc_streams(dock, 2, &byte, 1) == LIBUSB_ERROR_NOT_SUPPORTED)
+    CHECK(libusb_interrupt_transfer(dock, 0x83, &byte, 1, NULL, 10) == LIBUSB_ERROR_NOT_SUPPORTED)
+    CHECK(libusb_bulk_transfer(dock, 0x02, &byte, 0, NULL, 10) == LIBUSB_ERROR_INVALID_PARAM)
+    CHECK(libusb_bulk_transfer(dock, 0x02, NULL, 4, NULL, 10) == LIBUSB_ERROR_INVALID_PARAM)
+    CHECK(libusb_bulk_transfer(NULL, 0x02, &byte, 1, NULL, 10) == LIBUSB_ERROR_INVALID_PARAM)
+    CHECK(libusb_bulk_transfer(dock, 0x05, &byte, 1, NULL, 10) == LIBUSB_ERROR_NOT_FOUND)
+    CHECK(libusb_submit_transfer(NULL) == LIBUSB_ERROR_INVALID_PARAM)
+    CHECK(strcmp(libusb_error_name(LIBUSB_ERROR_PIPE), "LIBUSB_ERROR_PIPE") == 0)
+    if (fork() == 0)
+        exit(libusb_clear_halt(dock, 0x02) == LIBUSB_ERROR_NO_DEVICE ? 0 : 1);
+    CHECK(wait(&status) > 0 && status == 0)
+}
+
+static long capture_size(void)
+{
+    struct stat file;
+    CHECK(stat("capture.pcap", &file) == 0)
+    return file.st_size;
+}
+
+/* A held write shows in the capture although no call follows. */
+static void pause_after_write(void)
+{
+    long before = capture_size();
+    CHECK(stream(1, MEMORY, &before, 8) == 0)
+    for (int tries = 0; capture_size() == before; tries++)
+        CHECK(tries < 20000 && usleep(1000) == 0)
+}
+
+/* As compiled tinygrad waits: without a look at any result. */
+static void wait_on_dead_card(void)
+{
+    uint64_t signal = 0;
+    CHECK(libusb_control_transfer(dock, 0x40, 0xf3, 0, 0, NULL, 0, 1000) == 0)
+    while (signal != 1)
+        stream(0, MEMORY, &signal, 8);
+}
+
+int main(int count, char **words)
+{
+    open_dock();
+    for (int at = 1; at < count; at++) {
+        if (strcmp(words[at], "work") == 0) {
+            write_and_read(NULL);
+        } else if (strcmp(words[at], "everything") == 0) {
+            threads();
+            asynchronous();
+            refusals();
+            pause_after_write();
+        } else if (strcmp(words[at], "deaf") == 0) {
+            wait_on_dead_card();
+        } else if (strcmp(words[at], "twin") == 0) {
+            return WEXITSTATUS(system(words[0]));
+        }
+    }
+    return 0;
+}

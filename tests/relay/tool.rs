@@ -1,0 +1,100 @@
+//! `usbpci run`, and the library as a C program meets it.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
+
+use crate::program::FIRMWARES;
+use crate::served::Served;
+use crate::support::Tool;
+
+/// Makes `./client`, which is linked against the system's libusb.
+fn compile_client(tool: &Tool) {
+    tool.write("client.c", include_str!("client.c"));
+    let mut compiler = Command::new("cc");
+    compiler.args(["-Wall", "-Werror", "-o", "client", "client.c", "-lusb-1.0", "-pthread"]);
+    assert!(compiler.current_dir(&tool.dir).status().unwrap().success());
+}
+
+fn with_client() -> Tool {
+    let tool = Tool::new();
+    compile_client(&tool);
+    tool
+}
+
+fn shell(tool: &Tool, script: &str) -> Command {
+    let mut command = tool.command("-d sim:rx7900xtx run -- sh -c");
+    command.arg(script);
+    command
+}
+
+#[test]
+#[ignore = "needs a C compiler and libusb's header"]
+fn a_c_program_runs_on_either_firmware() {
+    let tool = with_client();
+    for firmware in FIRMWARES {
+        let line = format!("-d sim:rx7900xtx,fw={firmware} --capture capture.pcap run -- ./client");
+        assert_eq!(tool.fails(0, &format!("{line} everything")), "");
+    }
+}
+
+#[test]
+#[ignore = "needs a C compiler and libusb's header"]
+fn the_statistics_and_the_recording_count_the_requests() {
+    let tool = with_client();
+    let stats = |options: &str| -> serde_json::Value {
+        let line = format!("-d sim:rx7900xtx --json run --stats {options} ./client work");
+        serde_json::from_str(&tool.fails(0, &line)).unwrap()
+    };
+    let (alone, ours) = (stats("--direct --record requests.txt"), stats(""));
+    assert_eq!([&alone["requests"], &alone["transfers"], &ours["requests"]], [249, 249, 249]);
+    // A pause of the program sends a run of writes early.
+    assert!(ours["transfers"].as_u64().unwrap() < 200, "{ours}");
+    assert_eq!(String::from_utf8(tool.read("requests.txt")).unwrap().lines().count(), 1 + 249);
+
+    let text =
+        tool.fails(0, "-d sim:rx7900xtx,fw=usbpci,errors=0.2,seed=1 run --stats ./client work");
+    assert!(text.starts_with("usbpci: 249 requests, ") && !text.contains(" 0 recovered"), "{text}");
+    assert!(tool.fails(2, "-d sim:empty run --record client.c true").contains("not a recording"));
+}
+
+#[test]
+#[ignore = "needs a C compiler and libusb's header"]
+fn a_failed_run_ends_and_names_the_broken_link() {
+    let tool = with_client();
+    assert!(tool.fails(3, "-d sim:empty run ./client").contains("usbpci: pcie: the link is down"));
+    let text = tool.fails(1, "-d sim:rx7900xtx,fw=usbpci run ./client deaf");
+    assert!(text.contains("the slot has no power") && text.contains("was ended"), "{text}");
+}
+
+#[test]
+#[ignore = "needs a C compiler and libusb's header"]
+fn a_second_program_is_told_that_the_dock_has_an_owner() {
+    let served = Served::new("rx7900xtx");
+    compile_client(&served.tool);
+    let output = served.tool.run("-d redir:dock run ./client twin");
+    let explanation = String::from_utf8(output.stdout).unwrap();
+    assert!(explanation.contains("another process"), "{explanation}");
+    assert_eq!(output.status.code(), Some(4));
+}
+
+#[test]
+fn without_a_dock_the_program_does_not_start() {
+    let tool = Tool::new();
+    for selector in ["usb:no-such-serial", "redir:nowhere", "unix:card"] {
+        assert!(tool.fails(1, &format!("-d {selector} run -- touch started")).contains("error: "));
+    }
+    assert!(!tool.dir.path().join("started").exists());
+    assert!(tool.fails(1, "-d sim:empty run ./missing").contains("starting ./missing"));
+}
+
+#[test]
+fn the_exit_status_and_signals_are_passed_on() {
+    let tool = Tool::new();
+    let output = shell(&tool, r#"test -f "$LIBUSB_PATH" && exit 7"#).output().unwrap();
+    assert_eq!(output.status.code(), Some(7));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("did not open the dock"));
+    assert_eq!(shell(&tool, "kill -TERM $$").output().unwrap().status.signal(), Some(15));
+    let asks_for_it =
+        "trap 'exit 9' TERM; sleep 0.5; kill -TERM $PPID; for _ in $(seq 200); do sleep 0.1; done";
+    assert_eq!(shell(&tool, asks_for_it).output().unwrap().status.code(), Some(9));
+}
