@@ -8,6 +8,7 @@ mod host;
 mod lists;
 mod noise;
 mod raw;
+mod released;
 mod requests;
 mod restart;
 mod speed;

@@ -1,0 +1,33 @@
+#!/bin/bash
+# Compiles with the oldest Rust that Cargo.toml allows, and checks that the Rust API, the Python
+# API, the flags and the JSON keys of the last release still hold. That compiler also fixes the
+# format of rustdoc's JSON. Unless it is the default one, it comes from micromamba and is kept in
+# $USBPCI_OLDEST_RUST (default: ~/.cache/usbpci/rust-VERSION).
+# `--record` writes the listings instead: do that only on the commit of a release.
+set -euo pipefail
+
+listings=tests/fixtures/4a49007
+version=$(sed -n 's/^rust-version = "\(.*\)"/\1.0/p' Cargo.toml)
+tool=${CARGO_TARGET_DIR:-target}/debug/usbpci
+
+is_oldest() { [[ $(rustc --version) == "rustc $version "* ]]; }
+
+toolchain=${USBPCI_OLDEST_RUST:-${XDG_CACHE_HOME:-$HOME/.cache}/usbpci/rust-$version}
+is_oldest || PATH=$toolchain/bin:$PATH
+if ! is_oldest; then
+    if ! command -v micromamba >/dev/null; then
+        echo "promises: install micromamba, or set USBPCI_OLDEST_RUST to the folder of Rust $version" >&2
+        exit 1
+    fi
+    micromamba create --yes --quiet --prefix "$toolchain" --channel conda-forge "rust=$version"
+    hash -r
+fi
+
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}/oldest
+cargo check --quiet --locked --features libusb
+echo "promises: $(rustc --version) compiles the library and the tool"
+
+# Naming the crates leaves the dependencies as they were just compiled.
+export RUSTC_BOOTSTRAP=usbpci,sample
+cargo rustdoc --quiet --locked --lib --features libusb -- -Zunstable-options --output-format json
+python3 -B -m tools.promises.check "$@" "$listings" "$CARGO_TARGET_DIR/doc/usbpci.json" python/usbpci "$tool"
