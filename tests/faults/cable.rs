@@ -17,6 +17,7 @@ const DOCKS: [&str; 3] = ["field,hazards=on", "field,speed=high", "usbpci"];
 fn strike_each_transfer(transfers: u64, access: impl Fn(&Rig, u64)) {
     for keys in DOCKS {
         let rig = Rig::new(keys);
+        let mut struck_inside = 0;
         let cases = MISHAPS.iter().flat_map(|&mishap| (0..transfers).map(move |at| (mishap, at)));
         for (seed, (mishap, at)) in cases.enumerate() {
             println!("{keys}: {mishap:?} at transfer {at}");
@@ -24,6 +25,7 @@ fn strike_each_transfer(transfers: u64, access: impl Fn(&Rig, u64)) {
             let mishaps = rig.dock.sim.stats().mishaps;
             rig.dock.sim.inject_after(at, mishap);
             access(&rig, seed as u64);
+            struck_inside += rig.dock.sim.stats().mishaps - mishaps;
             // A mishap that is still ahead is spent on something that shrugs it off.
             while rig.dock.sim.stats().mishaps == mishaps {
                 rig.device.read_config_u32(0).unwrap();
@@ -31,6 +33,7 @@ fn strike_each_transfer(transfers: u64, access: impl Fn(&Rig, u64)) {
             rig.assert_works();
             assert!(mishap == Short || rig.bridge.counters().errors > errors);
         }
+        assert!(struck_inside >= MISHAPS.len() as u64, "{keys}: the access itself was spared");
     }
 }
 
@@ -93,8 +96,10 @@ fn config_writes_and_chip_registers_are_not_repeated() {
     assert_eq!(kind(rig.bridge.write_xdata(Bank::Main, 0x5000, &[1])), ErrorKind::Indeterminate);
     rig.dock.sim.inject(Failed);
     assert_eq!(kind(rig.bridge.read_xdata(Bank::Main, 0xc000, &mut [0])), ErrorKind::Indeterminate);
+    let errors = rig.bridge.counters().errors;
     rig.dock.sim.inject(Failed);
     rig.bridge.read_xdata(Bank::Main, 0x5000, &mut [0]).unwrap();
+    assert_eq!(rig.bridge.counters().errors, errors + 1);
 }
 
 #[test]
@@ -140,6 +145,8 @@ fn a_broken_write_stream_spares_a_prepared_read() {
     rig.dock.sim.inject_after(1, Cut);
     rig.memory.write(0, &[1; 4096]).unwrap();
     rig.device.flush().unwrap();
+    let cause = rig.bridge.recoveries().last.expect("the cut strikes").cause;
+    assert!(cause.message().contains("endpoint 02"), "{cause}");
     rig.dock.sim.card_write(buffer.bus_address(), &[7; 512]);
     rig.dock.sim.card_write(completion.bus_address() + 12, &[0; 4]);
     let mut data = [0; 512];
@@ -189,6 +196,7 @@ fn lost_replies_are_fetched_through_further_errors() {
         rig.memory.read(0, &mut back).unwrap();
         assert!(back == data);
     }
+    assert!(rig.bridge.counters().errors > 8, "no further errors struck");
 }
 
 #[test]

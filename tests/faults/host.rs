@@ -76,7 +76,7 @@ fn a_drop_or_an_open_that_is_first_to_meet_a_dead_host_controller_ends_in_time()
         dock.sim.inject(Mishap::DeadHostController);
         let start = clock.now();
         drop((registers, memory, device, bridge));
-        assert!(clock.now() - start < PATIENCE);
+        assert!((Duration::from_secs(1)..PATIENCE).contains(&(clock.now() - start)), "{firmware}");
         // The second thing that an open sends is a standard request, which the OS gives 5 s.
         for (transfers, limit) in [(0, PATIENCE), (1, Duration::from_secs(6))] {
             dock.sim.replug();
@@ -109,16 +109,20 @@ fn a_dock_that_leaves_the_bus_fails_every_call_at_once_and_can_be_opened_again()
 #[test]
 fn sleep_is_no_timeout() {
     const NIGHT: Mishap = Mishap::Sleep(Duration::from_secs(8 * 3600));
-    for firmware in FIRMWARES {
+    // With lists, the write and the read are two transfers in all.
+    for (firmware, turns) in [("field", 4), ("usbpci", 2)] {
         let rig = Rig::new(firmware);
-        for at in 0..4 {
+        for at in 0..turns {
             let (data, mut back) = (noise(at, 3000), vec![0; 3000]);
+            let evening = rig.device.clock().now();
             rig.dock.sim.inject_after(at, NIGHT);
             let transfers = rig.dock.transfers(|| {
                 rig.memory.write(0, &data).unwrap();
                 rig.memory.read(0, &mut back).unwrap();
             });
             assert!(back == data && transfers < 30);
+            let has_slept = rig.device.clock().now() - evening > Duration::from_secs(3600);
+            assert!(has_slept, "{firmware}: transfer {at}");
             let cause = rig.bridge.recoveries().last.unwrap().cause;
             assert_eq!(cause.kind(), ErrorKind::Io, "{cause}");
         }

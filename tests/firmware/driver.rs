@@ -144,12 +144,17 @@ fn a_self_rearmed_upload_that_fails_says_so_and_the_next_one_works() {
     let dock = Dock::new("rx9070,fw=usbpci,early-data=held");
     let device = rearming(&dock);
     let mut copier = copier(&*device, CopyOptions::default());
-    let mut back = vec![0; 1 << 20];
+    let (mut back, mut failures) = (vec![0; 1 << 20], 0);
     for turn in 0..14 {
         let data = noise(turn, back.len());
         dock.sim.inject_after(turn, Unacknowledged);
-        copier.write(0, &data).or_else(|_| copier.write(0, &data)).unwrap();
+        if copier.write(0, &data).is_err() {
+            failures += 1;
+            copier.write(0, &data).unwrap();
+        }
         copier.read(0, &mut back).unwrap();
         assert!(back == data, "turn {turn}");
+        assert_eq!(dock.sim.stats().mishaps, turn + 1);
     }
+    assert!(failures > 0);
 }
