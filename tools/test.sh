@@ -32,7 +32,7 @@ step_lint() {
 
 step_cargo() {
   local skip=()
-  if [[ ! -d ../shared/data/config-dumps && -z ${USBPCI_CONFIG_DUMPS:-} ]]; then
+  if [[ -z ${USBPCI_CONFIG_DUMPS:-} ]]; then
     echo "SKIPPED: pciutils_dumps_* need pciutils' test dumps; set USBPCI_CONFIG_DUMPS to run them."
     skip=(--skip pciutils_dumps_)
   fi

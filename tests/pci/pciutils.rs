@@ -16,8 +16,7 @@ pub fn real_lspci(dump: &Path, flags: &str) -> String {
 }
 
 pub fn dumps() -> Vec<PathBuf> {
-    let beside = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data/config-dumps");
-    let folder = env::var_os("USBPCI_CONFIG_DUMPS").map_or(beside, PathBuf::from);
+    let folder = PathBuf::from(env::var_os("USBPCI_CONFIG_DUMPS").expect("USBPCI_CONFIG_DUMPS"));
     let entries = fs::read_dir(&folder).unwrap_or_else(|e| panic!("{}: {e}", folder.display()));
     let mut dumps: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
     dumps.retain(|path| path.extension().is_none());
