@@ -14,6 +14,7 @@ const PHRASES: &[(&str, &str)] = &[
     ("open it with `Options::may_reset`", "run `usbpci recover --may-reset`"),
     ("set `Options::may_reset`", "pass --may-reset"),
     ("raise `Options::link_timeout`", "raise --link-timeout"),
+    ("call `Bridge::set_atx_supply`", "run `usbpci power on --atx`"),
     ("set `Options::detach_storage`", "pass --detach"),
     ("set `Options::field_requests`", "pass --field-requests"),
 

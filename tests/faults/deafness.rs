@@ -82,7 +82,7 @@ fn reads_are_true_or_fail(dock: &Dock, bridge: &Bridge, seed: u64, rounds: usize
 #[test]
 fn no_read_invents_data_whatever_happens_behind_the_drivers_back() {
     for (seed, (spec, rounds)) in [
-        ("rx7900xtx,fw=field", 140),
+        ("rx7900xtx", 140),
         ("pm174x,fw=field,speed=high,absent=lost,hazards=on", 140),
         ("pm174x,fw=usbpci", 28),
         ("pm174x,fw=stock", 7),

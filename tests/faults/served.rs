@@ -100,6 +100,27 @@ fn our_firmware_outlives_killed_clients() {
     kill_and_reopen("usbpci", 12);
 }
 
+#[test]
+fn one_bar_read_takes_25_transfers_at_most_and_gives_no_data_of_a_sleeping_card() {
+    for firmware in crate::FIRMWARES {
+        serve(&format!("rx7900xtx,fw={firmware}"), |served| {
+            let run = |command: &str| served.tool.ok(&served.line(command));
+            run("bar write 0 0 0x1234abcd");
+            let before = served.sim.stats().transfers;
+            let awake = run("bar read 0 0 8");
+            assert!(served.sim.stats().transfers - before <= 25);
+
+            run("config write 0x54 3 -w 2");
+            assert_eq!(run("bar read 0 0 8"), awake);
+            run("config write 0x54 3 -w 2");
+            assert!(run("recover").contains("04:00.0 was asleep, in D3hot"));
+            run("config write 0x54 3 -w 2");
+            let up = served.tool.run(&served.line("up"));
+            assert!(up.status.success() && String::from_utf8_lossy(&up.stderr).contains("D3hot"));
+        });
+    }
+}
+
 /// The processor time that this thread has used.
 fn cpu_time() -> Duration {
     let stat = std::fs::read_to_string("/proc/thread-self/stat").unwrap();

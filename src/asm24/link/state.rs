@@ -191,7 +191,7 @@ fn supply_fault(protocol: &mut dyn Protocol, link: Link) -> Result<Option<Error>
     } else if link.state == LinkState::Detect && (1..LOWEST_MILLIVOLTS).contains(&millivolts) {
         Some(link.down(
             format_args!("the card has no power, since the 12 V supply reads {volts:.1} V"),
-            "connect the supply and switch it on",
+            "connect it and switch it on; for an ATX supply, call `Bridge::set_atx_supply`",
         ))
     } else {
         None

@@ -177,7 +177,7 @@ impl Engine {
         }
         let message = format!("the SRAM engine (XDATA {STATUS:#06x}) stays busy");
         Err(Error::new(Layer::Bridge, ErrorKind::Timeout, message)
-            .advise("remove all power from the dock"))
+            .advise("run `usbpci recover`; if that fails, remove all power from the dock"))
     }
 
     /// Makes the engine idle, and returns whether that took a reset.
