@@ -14,7 +14,8 @@ const PHRASES: &[(&str, &str)] = &[
     ("set `Options::detach_storage`", "open it with `detach_storage=True`"),
     ("set `Options::field_requests`", "open it with `field_requests=True`"),
     ("set `Options::interrupts`", "open it with `interrupts=True`"),
-    ("`Options::", "`Options."),
+    ("`Options::scratch_bar`", "`scratch`"),
+    ("`Options::", "`"),
     ("`Bridge::", "`Bridge."),
 ];
 

@@ -1,11 +1,11 @@
 //! The bridge that a card sits behind.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use pyo3::prelude::*;
 use usbpci::Target;
 use usbpci::asm24::{self, identify};
+use usbpci::health::ErrorCounts;
 use usbpci::pci::Address;
 use usbpci::text::printable;
 
@@ -89,12 +89,15 @@ impl Bridge {
     }
 
     #[getter]
-    fn recoveries<'py>(&self, py: Python<'py>) -> Record<'py> {
-        let recoveries = self.bridge.with(py, |bridge| Ok(bridge.recoveries()))?;
-        let steps = recoveries.by_step.iter().map(|(step, count)| (step.to_string(), *count));
-        let last = recoveries.last.as_ref().map(|it| (it.step.to_string(), it.cause.message()));
-        let (step, cause) = last.unzip();
-        record(py, "Recoveries", (BTreeMap::from_iter(steps), step, cause))
+    fn error_counts<'py>(&self, py: Python<'py>) -> Record<'py> {
+        let (counts, last) = self
+            .bridge
+            .with(py, |bridge| Ok((ErrorCounts::of(bridge), bridge.recoveries().last)))?;
+        let cause = last.map(|recovery| recovery.cause.message().to_owned());
+        let warning = counts.warning().map(|it| format!("{}. {}", it.summary, it.remedy.join(" ")));
+        let ErrorCounts { transfers, usb_errors, error_rate, recoveries, steps, .. } = counts;
+        let fields = (transfers, usb_errors, error_rate, recoveries, steps, cause, warning);
+        record(py, "ErrorCounts", fields)
     }
 
     fn link<'py>(&self, py: Python<'py>) -> Record<'py> {

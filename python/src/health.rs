@@ -1,14 +1,25 @@
-//! Doctor, self-test and soak, whose reports are the tool's JSON.
+//! Status, doctor, self-test, soak and bench, whose reports are the tool's JSON.
 
 use std::ops::ControlFlow;
 
 use pyo3::prelude::*;
 use serde_json::json;
-use usbpci::health::{self, Permission, SelftestOptions, SoakLength, SoakOptions};
+use usbpci::health::{self, Permission, Reading, SelftestOptions, SoakLength, SoakOptions};
 
 use crate::options::{self, Options};
 use crate::records::{Record, report};
 use crate::wait::{check_signals, invalid, seconds, wait};
+
+#[pyfunction]
+#[pyo3(signature = (selector = None, **options))]
+pub fn status<'py>(
+    py: Python<'py>,
+    selector: Option<String>,
+    options: Option<Options>,
+) -> Record<'py> {
+    let target = options::target(py, selector, options)?;
+    report(py, wait(py, move || Reading::take(&target))?)
+}
 
 #[pyfunction]
 #[pyo3(signature = (selector = None, **options))]
@@ -72,6 +83,24 @@ pub fn soak<'py>(
     let counts = report(py, &found)?;
     counts.set_item("failure", found.failure.map(|error| error.to_string()))?;
     Ok(counts)
+}
+
+#[pyfunction]
+#[pyo3(signature = (selector = None, *, size = None, scratch = None, scratch_lba = None, **options))]
+pub fn bench<'py>(
+    py: Python<'py>,
+    selector: Option<String>,
+    size: Option<u64>,
+    scratch: Option<(u8, u64)>,
+    scratch_lba: Option<u64>,
+    options: Option<Options>,
+) -> Record<'py> {
+    let mut settings = usbpci::bench::Options::default();
+    let (bar, offset) = scratch.unzip();
+    (settings.scratch_bar, settings.scratch_offset) = (bar, offset.unwrap_or(0));
+    (settings.size, settings.scratch_lba) = (size.unwrap_or(settings.size), scratch_lba);
+    let target = options::target(py, selector, options)?;
+    report(py, wait(py, move || usbpci::bench::run(&target, &*target.device()?, &settings))?)
 }
 
 fn unless_signalled() -> ControlFlow<()> {

@@ -37,7 +37,7 @@ mod _native {
     #[pymodule_export]
     use crate::dma::DmaBuffer;
     #[pymodule_export]
-    use crate::health::{doctor, selftest, soak};
+    use crate::health::{bench, doctor, selftest, soak, status};
     #[pymodule_export]
     use crate::interrupts::Interrupts;
     #[pymodule_export]

@@ -37,7 +37,13 @@ pub fn functions<'py>(py: Python<'py>, layout: &Layout) -> PyResult<Vec<Bound<'p
 }
 
 pub fn features(py: Python<'_>, it: Features) -> Record<'_> {
-    let fields = (it.interrupts, it.dma_capacity, it.read_needs_completion, it.dma_write_block);
+    let fields = (
+        it.interrupts,
+        it.dma_capacity,
+        it.read_needs_completion,
+        it.dma_write_block,
+        it.whole_64_bit_accesses,
+    );
     record(py, "Features", fields)
 }
 

@@ -46,6 +46,7 @@ def test_functions_share_the_bridge_and_close_with_it(bridge):
 
 def test_features_and_capabilities(card):
     assert card.features.read_needs_completion and not card.features.interrupts
+    assert not card.features.whole_64_bit_accesses
     assert not card.is_bar_small(0)
     assert card.peer_address(card, 0) is None
     found = {(it.id, it.extended): it.offset for it in card.capabilities}
@@ -59,6 +60,17 @@ def test_options_are_checked():
     with pytest.raises(TypeError):
         usbpci.open(may_reset="no")
     usbpci.open(function=None, gap=None).close()
+
+
+def test_status_has_the_supply_and_its_faults():
+    assert usbpci.status()["faults"] == []
+    assert usbpci.status("sim:rx9070,supply=fault")["faults"][0]["step"] == "power"
+
+
+def test_bench_says_what_it_measured_and_what_it_needs():
+    results = usbpci.bench(size=64 << 10)["results"]
+    assert any(it["name"] == "dma-upload" and it["modelled"] for it in results)
+    assert "`scratch`" in usbpci.bench("sim:pm174x", size=4096)["skipped"][0]["reason"]
 
 
 def test_doctor_names_the_broken_link():
@@ -83,10 +95,11 @@ def test_soak_counts_errors():
 
 
 def test_errors_and_recoveries_are_counted(card):
+    assert card.bridge.error_counts.warning is None
     card.simulator.set_error_rate(0.05)
     assert all(card.config.cast("H")[0] == 0x1002 for _ in range(200))
-    counters, recoveries = card.bridge.counters, card.bridge.recoveries
-    assert counters.errors > 0
-    assert counters.recoveries == sum(recoveries.by_step.values()) > 0
-    assert recoveries.last_step in recoveries.by_step and recoveries.last_cause
+    counts = card.bridge.error_counts
+    assert counts.error_rate == counts.usb_errors / counts.transfers > 0
+    assert counts.recoveries == sum(counts.steps.values()) > 0
+    assert counts.last_cause and "cable" in counts.warning
     card.simulator.set_error_rate(0)

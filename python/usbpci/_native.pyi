@@ -12,11 +12,11 @@ from usbpci._types import (
     CopyCounters,
     Crossover,
     Description,
+    ErrorCounts,
     Features,
     Function,
     Link,
     Options,
-    Recoveries,
     Telemetry,
     UsbCounters,
 )
@@ -31,6 +31,7 @@ __all__ = [
     "Region",
     "Simulator",
     "Watch",
+    "bench",
     "bridges",
     "doctor",
     "open",
@@ -38,6 +39,7 @@ __all__ = [
     "rom_images",
     "selftest",
     "soak",
+    "status",
 ]
 
 def open(selector: str | None = None, *, as_is: bool = False, **options: Unpack[Options]) -> Device:
@@ -49,6 +51,9 @@ def open(selector: str | None = None, *, as_is: bool = False, **options: Unpack[
 
 def open_bridge(selector: str | None = None, **options: Unpack[Options]) -> Bridge:
     """Claim a bridge without touching its card, which may be off or missing."""
+
+def status(selector: str | None = None, **options: Unpack[Options]) -> dict[str, Any]:
+    """A dock's `link`, `power` and `faults`, also beside its owner, as `usbpci status --json`."""
 
 def doctor(selector: str | None = None, **options: Unpack[Options]) -> dict[str, Any]:
     """Follow the chain from this machine to the card, as `usbpci doctor --json` does."""
@@ -76,6 +81,20 @@ def soak(
 
     `scratch` is a BAR of plain memory and an offset in it, from which 16 KiB may be overwritten.
     The result's `failure` is the error that ended the run early, or None.
+    """
+
+def bench(
+    selector: str | None = None,
+    *,
+    size: int | None = None,
+    scratch: tuple[int, int] | None = None,
+    scratch_lba: int | None = None,
+    **options: Unpack[Options],
+) -> dict[str, Any]:
+    """Measure latency and throughput, as `usbpci bench --json` does.
+
+    Each DMA test moves `size` bytes, 64 MiB by default. A real card is written only at `scratch`,
+    a BAR and an offset, or from a drive's block `scratch_lba`, and only with what was read there.
     """
 
 def rom_images(rom: Buffer) -> list[dict[str, Any]]:
@@ -320,7 +339,7 @@ class Bridge:
     @property
     def counters(self) -> UsbCounters: ...
     @property
-    def recoveries(self) -> Recoveries: ...
+    def error_counts(self) -> ErrorCounts: ...
     @property
     def xdata(self) -> Region:
         """The chip's own memory and registers. A wrong byte can hang it until a power cycle."""

@@ -115,6 +115,8 @@ class Features:
     """Whether the host can read the card's DMA only after a write to a `completion` buffer."""
     dma_write_block: int | None
     """A host write to a DMA buffer may store the rest of an aligned block of this size too."""
+    whole_64_bit_accesses: bool
+    """Whether 8 aligned bytes reach the card as one access, not as two with the lower first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,12 +139,20 @@ class Telemetry:
 
 
 @dataclass(frozen=True, slots=True)
-class Recoveries:
-    """How often each step of recovery has worked, and the latest one with what had gone wrong."""
+class ErrorCounts:
+    """The USB errors and the recoveries of a bridge since it was opened."""
 
-    by_step: dict[str, int]
-    last_step: str | None
+    transfers: int
+    usb_errors: int
+    error_rate: float
+    """The share of transfers that failed, from 0 to 1."""
+    recoveries: int
+    steps: dict[str, int]
+    """The recoveries, by the step that worked."""
     last_cause: str | None
+    """What had gone wrong before the latest one."""
+    warning: str | None
+    """The remedy, if any transfer has failed."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,14 @@
 //! The findings, and the timing of the tests that make them.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+use serde_json::json;
 
 use crate::{Clock, Result};
 
-/// What [`run`](super::run) has found.
+/// What [`run`](super::run) has found. It serializes as `usbpci bench` prints it.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Report {
@@ -19,8 +22,25 @@ pub struct Report {
     pub checks: Vec<Check>,
 }
 
+impl Serialize for Report {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let results = self.timings.iter().map(|timing| {
+            json!({
+                "name": timing.name, "bytes": timing.bytes, "us": timing.micros(),
+                "mb_per_s": timing.mb_per_s(), "modelled": self.modelled,
+            })
+        });
+        let skipped = self.skipped.iter().flat_map(|skipped| {
+            skipped.names.iter().map(|name| json!({ "name": name, "reason": skipped.to_string() }))
+        });
+        let (results, skipped) = (Vec::from_iter(results), Vec::from_iter(skipped));
+        json!({ "checks": self.checks, "results": results, "skipped": skipped })
+            .serialize(serializer)
+    }
+}
+
 /// An upload's data, compared with what the card then has.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Check {
     /// The test.
@@ -48,6 +68,11 @@ pub struct Timing {
 }
 
 impl Timing {
+    /// The time in microseconds.
+    pub fn micros(&self) -> f64 {
+        self.time.as_secs_f64() * 1e6
+    }
+
     /// The rate in millions of bytes a second.
     pub fn mb_per_s(&self) -> f64 {
         self.bytes as f64 / self.time.as_secs_f64().max(1e-9) / 1e6
@@ -64,6 +89,18 @@ pub struct Skipped {
     pub reason: String,
     /// The option that would let them run, if there is one.
     pub needs: Option<Need>,
+}
+
+/// The reason, with the option that is needed.
+impl Display for Skipped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.reason)?;
+        f.write_str(match self.needs {
+            Some(Need::ScratchBar) => " with `Options::scratch_bar`",
+            Some(Need::ScratchLba) => " with `Options::scratch_lba`",
+            None => "",
+        })
+    }
 }
 
 /// One of the [`Options`](super::Options) that a test cannot do without.

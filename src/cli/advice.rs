@@ -19,6 +19,8 @@ const PHRASES: &[(&str, &str)] = &[
     ("set `Options::field_requests`", "pass --field-requests"),
 
     // DMA and benchmarks
+    ("`Options::scratch_bar`", "--scratch-bar"),
+    ("`Options::scratch_lba`", "--scratch-lba"),
 
     // Flashing
     ("in `Options::backup`", "with --backup FILE"),

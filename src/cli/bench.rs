@@ -2,11 +2,11 @@
 
 use anyhow::{Result, bail};
 use serde_json::json;
-use usbpci::bench::{self, Need, Report, Skipped, Timing};
+use usbpci::bench::{self, Report};
 use usbpci::text::Size;
 
 use crate::context::{Context, UsageError, number};
-use crate::output;
+use crate::{advice, output};
 
 /// Measure register latency, and direct and DMA throughput
 #[derive(clap::Args)]
@@ -45,9 +45,9 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
     options.scratch_offset = args.scratch_offset.unwrap_or(0);
     options.scratch_lba = args.scratch_lba;
     let report = bench::run(context.target()?, device, &options)?;
-    context.print(&to_json(&report), to_table(&report))?;
+    context.print(&advice::in_json(json!(report)), to_table(&report))?;
     for skipped in report.skipped.iter().filter(|_| !context.args.json) {
-        output::note(format_args!("Left out {}: {}", skipped.names.join(", "), reason(skipped)));
+        output::note(format_args!("Left out {}: {skipped}", skipped.names.join(", ")));
     }
     if !report.modelled && context.target()?.is_simulated() {
         output::note("This dock is simulated, so these times say nothing of hardware.");
@@ -55,46 +55,11 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
     Ok(())
 }
 
-fn reason(Skipped { reason, needs, .. }: &Skipped) -> String {
-    match needs {
-        Some(Need::ScratchBar) => format!("{reason} with --scratch-bar"),
-        Some(Need::ScratchLba) => format!("{reason} with --scratch-lba"),
-        _ => reason.clone(),
-    }
-}
-
-fn micros(timing: &Timing) -> f64 {
-    timing.time.as_secs_f64() * 1e6
-}
-
-fn to_json(report: &Report) -> serde_json::Value {
-    let results = report.timings.iter().map(|timing| {
-        json!({
-            "name": timing.name, "bytes": timing.bytes, "us": micros(timing),
-            "mb_per_s": timing.mb_per_s(), "modelled": report.modelled,
-        })
-    });
-    let skipped = report.skipped.iter().flat_map(|skipped| {
-        skipped.names.iter().map(move |name| json!({ "name": name, "reason": reason(skipped) }))
-    });
-    let checks = report.checks.iter().map(|check| {
-        json!({
-            "name": check.name, "bytes": check.bytes, "wrong_bytes": check.wrong_bytes,
-            "lost_starts": check.lost_starts, "resent": check.resent,
-        })
-    });
-    json!({
-        "checks": checks.collect::<Vec<_>>(),
-        "results": results.collect::<Vec<_>>(),
-        "skipped": skipped.collect::<Vec<_>>(),
-    })
-}
-
 fn to_table(report: &Report) -> String {
     let rows = report.timings.iter().map(|timing| {
         let (rate, size) = (timing.mb_per_s(), Size(timing.bytes).to_string());
         let decimals = [10.0, 1.0, 0.1].into_iter().filter(|&limit| rate < limit).count() + 1;
-        [timing.name.clone(), size, format!("{:.1}", micros(timing)), format!("{rate:.decimals$}")]
+        [timing.name.clone(), size, format!("{:.1}", timing.micros()), format!("{rate:.decimals$}")]
     });
     let time = if report.modelled { "Modelled µs" } else { "Measured µs" };
     let timings = output::table(["Test", "Size", time, "MB/s"], rows);
