@@ -1,9 +1,10 @@
-"""The rig's usual script: a JIT-compiled network of three layers, and a load of weights."""
+"""The rig's usual script: JIT-compiled steps of two kinds, and weights there and back."""
 
 import math
 import random
 
 from meter import measure  # type: ignore[import-not-found]
+from tinygrad.device import Device
 from tinygrad.engine.jit import TinyJit
 from tinygrad.tensor import Tensor
 
@@ -21,6 +22,7 @@ def numbers() -> list[float]:
 
 layers = [[numbers() for _ in range(WIDTH)] for _ in range(LAYERS)]
 weights = [Tensor(layer).realize() for layer in layers]
+constant = Tensor([1.0, 2.0]).realize()
 
 
 @TinyJit
@@ -37,9 +39,21 @@ def on_cpu(x: list[float]) -> float:
 
 
 def step() -> None:
+    """A new input, a network of several layers, and its result."""
     x = numbers()
     found, expected = float(on_gpu(Tensor(x).realize()).item()), on_cpu(x)
     assert expected > 0 and math.isclose(found, expected, rel_tol=1e-4), f"{found} != {expected}"
+
+
+@TinyJit
+def two_kernels(x: Tensor) -> Tensor:
+    return ((x + 1).contiguous() * 2).realize()
+
+
+def bare_step() -> None:
+    """Two kernels and a wait, with no input or result."""
+    two_kernels(constant)
+    Device["AMD"].synchronize()
 
 
 def load_weights() -> None:
@@ -51,9 +65,11 @@ def load_weights() -> None:
     assert back == data, "the weights came back changed"
 
 
-for _ in range(WARM_UP):
-    step()
-for _ in range(STEPS):
-    with measure("step"):
-        step()
+for name, work in ("step", step), ("bare step", bare_step):
+    for _ in range(WARM_UP):
+        work()
+    for _ in range(STEPS):
+        with measure(name):
+            work()
+assert two_kernels(constant).tolist() == [4, 6]
 load_weights()
