@@ -41,6 +41,19 @@ fn accesses(dock: &Dock, bridge: &Bridge, mishaps: &[(u64, Mishap)]) -> Vec<Stri
 }
 
 #[test]
+fn lists_leave_staged_firmware_and_its_ticket_alone() {
+    let dock = Dock::new("pm174x,fw=usbpci");
+    let bridge = dock.bridge();
+    let staging = || {
+        let mut ram = vec![0; 0x5000];
+        bridge.read_xdata(usbpci::asm24::Bank::Main, 0x1000, &mut ram).map(|()| ram).unwrap()
+    };
+    let before = staging();
+    work(&dock, &bridge, &*bridge.device(None).unwrap(), 1);
+    assert!(staging() == before);
+}
+
+#[test]
 fn whichever_transfer_fails_the_card_sees_each_access_once() {
     let dock = Dock::new("pm174x,fw=usbpci,speed=high");
     let bridge = dock.bridge();

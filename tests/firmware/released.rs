@@ -19,7 +19,8 @@ fn lost_replies_are_fetched_from_both_versions_of_the_firmware() {
         let bar = dock.device().map_bar(0, Caching::Uncached).unwrap();
         let data = noise(1, 20 << 10);
         bar.write(0, &data).and_then(|()| bar.flush()).unwrap();
-        for at in 0..4 {
+        // The places of the copies start anew with each 256 lists, which this goes past.
+        for at in (0..4).cycle().take(if firmware == "usbpci" { 13 } else { 4 }) {
             let (before, mut seen) = (dock.sim.stats(), vec![0; data.len()]);
             dock.sim.inject_after(at, Mishap::Unacknowledged);
             bar.read(0, &mut seen).unwrap();

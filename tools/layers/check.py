@@ -29,6 +29,8 @@ LAYERS = {
     "flash": "asm24 sim",
     "selector": "asm24 native remote",
     "target": "selector flash",
+    "run": "target",
+    "libusb": "run",
     "bench": "target nvme",
     "health": "target nvme bringup",
 }

@@ -14,8 +14,6 @@ pub(crate) const TLP_HEADER: usize = 12;
 pub(crate) const XDATA_HEADER: usize = 8;
 /// The most dwords in one operation.
 pub(crate) const MOST_DWORDS: usize = 255;
-/// How many consecutive lists have the copies of their replies kept.
-pub(crate) const KEPT_REPLIES: usize = 16;
 
 pub(crate) const WANTS_REPLY: u8 = 0x01;
 pub(crate) const PAD_REPLY: u8 = 0x02;
@@ -31,11 +29,6 @@ const TIME_PER_DWORD: Duration = Duration::from_micros(9);
 pub(crate) fn list_header(flags: u8, sequence: u16) -> [u8; LIST_HEADER] {
     let [low, high] = sequence.to_le_bytes();
     [b'L', flags, low, high]
-}
-
-/// Where in XDATA the firmware keeps its copy of a list's reply.
-pub(crate) fn kept_reply(sequence: u16) -> u16 {
-    0x1000 + sequence % KEPT_REPLIES as u16 * 0x400
 }
 
 /// One operation of a list, without the data of a write.

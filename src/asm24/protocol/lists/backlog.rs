@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::asm24::wire::list::{
-    DATA_FOLLOWS, FORGET_FAILURE, Failure, KEPT_REPLIES, LIST_HEADER, Op, PAD_REPLY, REPLY_HEADER,
-    Report, WANTS_REPLY, list_header,
+    DATA_FOLLOWS, FORGET_FAILURE, Failure, LIST_HEADER, Op, PAD_REPLY, REPLY_HEADER, Report,
+    WANTS_REPLY, list_header,
 };
-use crate::usb::Buffer;
+use crate::asm24::wire::reply_copies::ReplyCopies;
+use crate::usb::{Buffer, Port};
 
 #[derive(Default)]
 pub(super) struct List {
@@ -28,6 +29,7 @@ impl List {
 /// The lists that are not known to have run, oldest first.
 pub(super) struct Backlog {
     packet: usize,
+    pub copies: ReplyCopies,
     lists: VecDeque<List>,
     /// How many of them have been sent.
     sent: usize,
@@ -41,9 +43,10 @@ pub(super) struct Backlog {
 }
 
 impl Backlog {
-    pub fn new(packet: usize) -> Self {
+    pub fn new(port: &Port) -> Self {
         Self {
-            packet,
+            packet: port.speed().bulk_packet(),
+            copies: ReplyCopies::of(port.info()),
             lists: VecDeque::new(),
             sent: 0,
             first: 0,
@@ -125,9 +128,17 @@ impl Backlog {
 
     /// How many lists can be answered together, with every reply still there to be fetched again.
     pub fn window(&self) -> usize {
-        let mut asking = (0..self.len()).filter(|&index| self.lists[index].wants_reply());
-        let Some(first) = asking.next() else { return self.len() };
-        asking.take_while(|index| index - first < KEPT_REPLIES).last().unwrap_or(first) + 1
+        let (mut count, mut taken) = (self.len(), 0_u64);
+        let asking = self.numbered(self.len()).enumerate().filter(|(_, (_, l))| l.wants_reply());
+        for (index, (sequence, _)) in asking {
+            // One bit for each KiB of XDATA.
+            let place = 1 << (self.copies.place(sequence) >> 10);
+            if taken & place != 0 {
+                break;
+            }
+            (count, taken) = (index + 1, taken | place);
+        }
+        count
     }
 
     /// How long the firmware may take over the first `count` lists.
@@ -144,7 +155,8 @@ impl Backlog {
             let forget = if index == 0 && self.failure_is_old { FORGET_FAILURE } else { 0 };
             let pad = if list.wants_reply() && !is_last { PAD_REPLY } else { 0 };
             let sequence = self.first.wrapping_add(index as u16);
-            transfer.extend_from_slice(&list_header(list.flags | forget | pad, sequence));
+            let flags = list.flags | forget | pad | self.copies.flag();
+            transfer.extend_from_slice(&list_header(flags, sequence));
             transfer.extend_from_slice(&list.bytes);
             if !is_last || behind_upload {
                 let padding = self.packet - LIST_HEADER - list.bytes.len();

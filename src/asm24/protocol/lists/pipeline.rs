@@ -40,7 +40,7 @@ pub(crate) struct Lists {
 impl Lists {
     pub fn new(field: Field, options: &Options) -> Self {
         Self {
-            backlog: Backlog::new(field.endpoints.port.speed().bulk_packet()),
+            backlog: Backlog::new(&field.endpoints.port),
             field,
             results: Vec::new(),
             sending: VecDeque::new(),

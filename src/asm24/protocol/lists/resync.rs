@@ -7,7 +7,7 @@ use crate::asm24::protocol::extensions::out_of_step;
 use crate::asm24::protocol::field::Leftover;
 use crate::asm24::protocol::interface::Protocol;
 use crate::asm24::protocol::repeat::repeat_within;
-use crate::asm24::wire::list::{Failure, REPLY_HEADER, kept_reply};
+use crate::asm24::wire::list::{Failure, REPLY_HEADER};
 use crate::asm24::wire::registers::Bank;
 use crate::{Error, ErrorKind, Result};
 
@@ -107,7 +107,7 @@ impl Lists {
         for (sequence, list) in self.backlog.numbered(taken).filter(|(_, l)| l.result_len > 0) {
             let mut reply = vec![0; REPLY_HEADER + list.result_len];
             repeat_within(&mut self.field, |field| {
-                field.read_xdata(Bank::Main, kept_reply(sequence), &mut reply)
+                field.read_xdata(Bank::Main, self.backlog.copies.place(sequence), &mut reply)
             })?;
             take_reply(&reply, sequence, list.result_len, &mut results)
                 .ok_or_else(|| out_of_step("the copy of another list's reply"))?;
