@@ -104,7 +104,9 @@ fn survey(path: &[&dyn PciDevice]) -> Result<Vec<(usize, Hop)>> {
     for (position, function) in path.iter().enumerate() {
         let Some((role, link, end)) = link_end(*function)? else { continue };
         let ExpressLink { speed, width, .. } = link;
-        let hop = Hop { port: None, device: None, up: link.is_up(), speed, width };
+        // A function that answers proves its link, whatever the port reports.
+        let up = link.is_up() || position + 1 < path.len();
+        let hop = Hop { port: None, device: None, up, speed, width };
         match hops.last_mut() {
             _ if role.leads_to_link() => hops.push((position, Hop { port: Some(end), ..hop })),
             Some((above, hop)) if *above + 1 == position => hop.device = Some(end),

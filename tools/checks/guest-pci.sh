@@ -18,11 +18,11 @@ cp python/usbpci/*.py $package
 cp target/debug/lib_native.so $package/_native.abi3.so
 python=$(python3 -c 'import sys; print(sys.executable)')
 
-# One image of 2 KiB, marked as the last.
+# One image of 64 KiB, marked as the last.
 rom=$PWD/target/guest.rom
 python3 -c 'import sys; sys.stdout.buffer.write((
-    b"\x55\xaa".ljust(0x18, b"\0") + b"\x20".ljust(8, b"\0") + b"PCIR".ljust(16, b"\0") + b"\4\0\0\0\3\x80"
-).ljust(2048, b"\x5a"))' >"$rom"
+    b"\x55\xaa".ljust(0x18, b"\0") + b"\x20".ljust(8, b"\0") + b"PCIR\0\0\0\0\0\0\x18".ljust(16, b"\0") + b"\x80\0\0\0\3\x80"
+).ljust(65536, b"\x5a"))' >"$rom"
 
 # Beside the usual cards: a switch with edu at 06:00.0, and a device of two functions at 07:00, the second with that ROM.
 switch=()

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
+use rustix::io::Errno;
 use vfio_bindings::bindings::vfio::VFIO_PCI_ROM_REGION_INDEX;
 
 use super::sysfs::{Node, file_error};
@@ -22,7 +23,11 @@ pub(super) fn through_sysfs(node: &Node) -> Result<Vec<u8>> {
     let read = File::open(&path).and_then(|file| file.take(LARGEST_ROM).read_to_end(&mut rom));
     // The kernel takes anything but these two bytes for "enable".
     let disabled = node.write("rom", "0\n");
-    read.map_err(|cause| file_error("reading", &path, cause))?;
+    read.map_err(|cause| match Errno::from_io_error(&cause) {
+        Some(Errno::IO) => file_error("reading", &path, cause)
+            .advise("the kernel finds no valid image there; check that memory decoding is on"),
+        _ => file_error("reading", &path, cause),
+    })?;
     disabled.map(|()| rom)
 }
 
