@@ -1,5 +1,6 @@
 //! The PCIe side of the simulator: the chip's two ports and the card in the slot.
 
+mod card_bars;
 mod card_file;
 mod config_space;
 mod copy_engine;
