@@ -137,6 +137,10 @@ fn usb_attaches_with_cc28_at_zero_and_ignored_events_are_a_violation() {
     let ignored = Vec::from_iter(dock.violations().iter().map(|v| v.detail[..4].to_owned()));
     assert_eq!(ignored, ["91D1", "9300", "9301", "9302", "9096", "90E2"]);
     assert_eq!(rules(&dock), ["link-event-ignored"]);
+
+    let older = boot_with("build=april", &[&store(0x9002, 0xE0), SPIN]);
+    older.clock().sleep(Duration::from_secs(30));
+    assert_eq!(older.violations().len(), ignored.len() - 1, "all but 9302");
 }
 
 #[test]

@@ -118,6 +118,8 @@ pub(crate) struct Dock {
     /// Whether the flash has a serial number in its one-time area, as a dock's has.
     pub has_serial: bool,
     pub early_data: EarlyData,
+    /// Whether 9302 has an event. Builds from before August ran on docks without serving it.
+    pub raises_9302: bool,
     pub readings: Readings,
 }
 
@@ -233,6 +235,7 @@ fn dock(keys: &mut Keys, build: Build) -> Result<Dock> {
         has_monitor: choose(keys, "monitor", &[("on", true), ("off", false)])?,
         has_serial: choose(keys, "serial", &[("set", true), ("blank", false)])?,
         early_data: choose(keys, "early-data", &early_data)?,
+        raises_9302: build == Build::August,
         readings: readings(keys)?,
     })
 }

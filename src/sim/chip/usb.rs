@@ -159,7 +159,9 @@ impl Chip {
         self.memory.set_bits(CBW_EVENT, 0x01);
         if self.wire_speed().is_super() {
             self.memory.set_bits(SS_EVENT2, 0x01);
-            self.memory.set_bits(SS_EVENT3, BLOCKS_READS);
+            if self.dock.raises_9302 {
+                self.memory.set_bits(SS_EVENT3, BLOCKS_READS);
+            }
         }
         self.agenda.set(Event::LinkEventsOverdue, self.now + LINK_EVENT_PATIENCE);
     }
