@@ -121,24 +121,29 @@ impl Copier {
 impl Copier {
     #[new]
     #[pyo3(signature = (
-        device, engine = None, *, staging = None, completion = None, overlap = true, timeout = 10.0
+        device, engine = None, *, staging = None, staging_size = None, completion = None,
+        overlap = true, timeout = 10.0
     ))]
+    #[allow(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
         py: Python<'_>,
         device: &Device,
         engine: Option<Bound<'_, PyAny>>,
         staging: Option<&DmaBuffer>,
+        staging_size: Option<usize>,
         completion: Option<&DmaBuffer>,
         overlap: bool,
         timeout: f64,
     ) -> PyResult<Self> {
         let engine = engine.map(PythonEngine::new).transpose()?;
         let timeout = seconds(py, timeout)?;
-        let lend = |lent: &DmaBuffer| lent.buffer.get().and_then(|all| all.view(0, all.len()));
+        let lend = |lent: &DmaBuffer, size: Option<usize>| {
+            lent.buffer.get().and_then(|all| all.view(0, size.unwrap_or(all.len())))
+        };
         let copier = device.device.with(py, |device| {
             let mut options = CopyOptions::default();
-            options.staging = staging.map(lend).transpose()?;
-            options.completion = completion.map(lend).transpose()?;
+            options.staging = staging.map(|it| lend(it, staging_size)).transpose()?;
+            options.completion = completion.map(|it| lend(it, None)).transpose()?;
             options.overlap = overlap;
             options.timeout = timeout;
             let (aperture, engine): (_, Engine) = match engine {

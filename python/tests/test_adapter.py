@@ -19,6 +19,7 @@ from tinygrad.runtime.support.hcq import HCQCompiled
 import usbpci
 import usbpci.tinygrad
 from copy_gpu import COMPUTE_DOORBELL, COUNTDOWN, HDP_FLUSH, VRAM_VA, Booted, CopyGpu
+from usbpci.tinygrad import _sdma
 
 THEIR_ALLOCATOR = ops_amd.AMDAllocator
 usbpci.tinygrad.install()
@@ -100,6 +101,20 @@ def test_small_copies_take_the_bar_and_flush_its_cache(rig, size):
     assert fetch(rig.gpu, buffer, size) == data == in_vram(rig, buffer, size)
     assert rig.card.log[-1] == (5, 4 * HDP_FLUSH)
     assert allocator.copier.counters == before
+
+
+@pytest.mark.parametrize("looks", [0, _sdma.MOST_LOOKS])
+def test_many_packets_reach_the_ring_by_dma_or_else_through_the_bar(rig, monkeypatch, looks):
+    monkeypatch.setattr(_sdma, "MOST_LOOKS", looks)
+    monkeypatch.setattr(_sdma, "DETOUR", {"field": 200})
+    allocator, data = rig.gpu.allocator, noise((1 << 20) + looks)
+    buffer, ring = allocator.alloc(len(data)), rig.gpu.sdma_queue(0)
+    rig.card.log.clear()
+    allocator._copyin(buffer, memoryview(data))
+    assert fetch(rig.gpu, buffer, len(data)) == data == in_vram(rig, buffer, len(data))
+    start = ring.params[0] - VRAM_VA
+    written = sum(bar == 0 and 0 <= at - start < ring.ring.nbytes for bar, at in rig.card.log)
+    assert (4 * written == 2 * _sdma.LOADER_SIZE) == bool(looks)
 
 
 def test_a_small_copy_across_two_pieces_of_memory_takes_dma(rig):

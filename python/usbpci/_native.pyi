@@ -294,6 +294,7 @@ class Copier:
 
     Without `engine` it drives the engine of the simulator's GPUs. By default it takes all the DMA
     memory that a bridge has left; lend it `staging` and `completion` buffers that the driver owns.
+    With `staging_size` it uses only that much of `staging`.
     `overlap` re-arms the bridge during an upload, if the engine polls markers; a piece that loses
     its start by that is sent again. `timeout` is the seconds that the card may go without progress.
     """
@@ -304,6 +305,7 @@ class Copier:
         engine: CopyEngine | None = None,
         *,
         staging: DmaBuffer | None = None,
+        staging_size: int | None = None,
         completion: DmaBuffer | None = None,
         overlap: bool = True,
         timeout: float = 10.0,

@@ -9,7 +9,7 @@ from tinygrad.runtime.support.hcq import HCQBuffer, hcq_profile
 
 import usbpci
 from usbpci.tinygrad._direct import Aperture
-from usbpci.tinygrad._sdma import SdmaEngine
+from usbpci.tinygrad._sdma import STAGING_SIZE, SdmaEngine
 
 # A USB error costs the part that it hits. Parts shrink after one, and then grow again.
 SHORTEST_PART, LONGEST_PART = 480 << 10, 60 << 20
@@ -28,7 +28,13 @@ class Copies:
     @functools.cached_property
     def copier(self) -> usbpci.Copier:
         gpu, engine = self.dev.iface.pci_dev, SdmaEngine(self.dev)
-        return usbpci.Copier(gpu.device, engine, staging=gpu.sram_buffer, overlap=gpu.overlap)
+        return usbpci.Copier(
+            gpu.device,
+            engine,
+            staging=gpu.sram_buffer,
+            staging_size=STAGING_SIZE,
+            overlap=gpu.overlap,
+        )
 
     def _copyin(self, dest: HCQBuffer, src: memoryview) -> None:
         name, address, data = f"TINY -> {self.dev.device}", int(dest.va_addr), src.cast("B")
