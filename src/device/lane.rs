@@ -14,6 +14,8 @@ pub(crate) struct Parcel {
     pub bytes: Buffer,
     /// The value that the fence must have reached before this place is overwritten.
     pub after: u8,
+    /// The value that it reaches once the card has drained this parcel.
+    pub number: u8,
 }
 
 /// The count that the card keeps of the parcels it has drained.

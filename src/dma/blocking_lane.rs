@@ -55,7 +55,7 @@ impl Lane for BlockingLane {
         _: usize,
         fence: Option<Fence>,
     ) -> Result<()> {
-        let Some(Parcel { offset, bytes, after }) = parcels.pop_front() else { return Ok(()) };
+        let Some(Parcel { offset, bytes, after, .. }) = parcels.pop_front() else { return Ok(()) };
         let mut marker = bytes.len();
         if let Some((signals, mut fence)) = self.signals.as_ref().zip(fence) {
             if !fence.reaches(&self.clock, after, || signals.read_count(after, Duration::ZERO))? {

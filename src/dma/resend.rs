@@ -77,6 +77,6 @@ impl Sent {
 }
 
 fn send_safely(stage: &mut Stage, offset: usize, bytes: Buffer) -> Result<()> {
-    stage.lane.send(&mut [Parcel { offset, bytes, after: 0 }].into(), 1, None)?;
+    stage.lane.send(&mut [Parcel { offset, bytes, after: 0, number: 0 }].into(), 1, None)?;
     stage.lane.collect(true).map(drop)
 }

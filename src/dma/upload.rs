@@ -72,7 +72,12 @@ impl<'a> UploadQueue<'a> {
                 bytes[..MARKER].copy_from_slice(&low_half_last);
             }
         }
-        self.parcels.push_back(Parcel { offset: piece.offset, bytes, after: piece.after as u8 });
+        self.parcels.push_back(Parcel {
+            offset: piece.offset,
+            bytes,
+            after: piece.after as u8,
+            number: piece.number as u8,
+        });
         Ok(())
     }
 

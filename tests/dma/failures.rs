@@ -6,6 +6,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 use usbpci::device::Direction;
 use usbpci::dma::{Command, Copier, CopyEngine, CopyOptions, EngineLimits, SimulatedEngine};
+use usbpci::sim::Mishap;
 use usbpci::{Clock, DmaBuffer, DmaRequest, DmaUse, ErrorKind, Result};
 
 use crate::rig::Gpu;
@@ -102,8 +103,15 @@ fn deaf_copier(gpu: &Gpu, can_abort: bool) -> Copier<Deaf> {
 
 #[test]
 fn a_card_that_stops_gives_a_timeout_and_the_next_copy_works() {
-    let gpu = Gpu::new("hazards=on");
-    let mut copier = deaf_copier(&gpu, true);
+    ["field", "usbpci"].into_iter().for_each(stop_the_card);
+}
+
+fn stop_the_card(firmware: &str) {
+    let gpu = Gpu::new(&format!("hazards=on,fw={firmware}"));
+    let engine = Deaf { engine: gpu.engine(), is_deaf: true, can_abort: true };
+    let mut options = CopyOptions::default();
+    options.timeout = Duration::from_millis(150);
+    let mut copier = Copier::new(&*gpu.device, engine, options).unwrap();
     for (direction, len) in [
         (Direction::ToCard, 100),
         (Direction::ToCard, 2 << 20),
@@ -163,4 +171,27 @@ fn a_read_that_was_not_prepared_gets_advice_that_works() {
     assert!(gpu.dock.sim.card_write(completion.bus_address(), &[0; 16]));
     buffer.read(0, &mut seen).unwrap();
     assert_eq!(&seen, b"data");
+}
+
+#[test]
+fn a_usb_error_anywhere_in_a_download_gives_an_error_or_the_right_data() {
+    let released = crate::support::released("firmware.bin");
+    for firmware in ["field".into(), "usbpci".into(), released.display().to_string()] {
+        let gpu = Gpu::new(&format!("fw={firmware}"));
+        let (mut copier, data) = (gpu.copier(), noise(1, 1_100_000));
+        gpu.poke(0, &data);
+        let mut back = vec![0; data.len()];
+        let transfers = gpu.dock.transfers(|| copier.read(0, &mut back).unwrap());
+        let mishaps = [Mishap::Failed, Mishap::Cut, Mishap::Unacknowledged].into_iter().cycle();
+        for (after, mishap) in (0..transfers).zip(mishaps) {
+            let struck = gpu.dock.sim.stats().mishaps + 1;
+            gpu.dock.sim.inject_after(after, mishap);
+            let failures = (0..2).filter(|_| {
+                back.fill(0);
+                copier.read(0, &mut back).inspect(|()| assert!(back == data)).is_err()
+            });
+            assert!(failures.count() <= 1, "{firmware}, {mishap:?} after {after}");
+            assert_eq!(gpu.dock.sim.stats().mishaps, struck);
+        }
+    }
 }

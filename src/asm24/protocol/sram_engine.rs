@@ -69,16 +69,9 @@ pub(crate) trait SramEngine {
     /// As [`Lane::open_gate`](crate::device::Lane::open_gate).
     fn open_gate(&mut self, gate: (u16, u8)) -> Result<()>;
 
-    /// Has the firmware wait, for some of `patience`, until the XDATA byte at `address` has
-    /// reached `wanted`, and gives its value. `None` if it has not, or the firmware cannot wait.
-    fn await_count(
-        &mut self,
-        _address: u16,
-        _wanted: u8,
-        _patience: Duration,
-    ) -> Result<Option<u8>> {
-        Ok(None)
-    }
+    /// The XDATA byte at `address`, which counts, if there is a quicker way to it than a plain
+    /// read. Firmware that can wait gives it some of `patience` to reach `wanted`.
+    fn await_count(&mut self, address: u16, wanted: u8, patience: Duration) -> Result<Option<u8>>;
 
     fn abilities(&self) -> Abilities;
 

@@ -46,6 +46,9 @@ pub(crate) struct Engine {
     /// Whether an upload that a command list armed may be on its way into the SRAM.
     /// The firmware holds later lists back for it.
     is_landing: bool,
+    /// The XDATA address of the fence of the newest queued upload, and its value once the card has
+    /// drained that. The upload has then landed.
+    drained_at: Option<(u16, u8)>,
     /// The owners and lengths of the transfers that lanes have queued, oldest first.
     flying: VecDeque<(Owner, usize)>,
     ended: VecDeque<(Owner, Result<Buffer>)>,
@@ -80,7 +83,19 @@ impl Engine {
 
     /// Has the next request wait for the transfers on `pipe`.
     pub fn note_streaming(&mut self, pipe: Pipe) {
-        self.state = State::Streaming(pipe);
+        (self.state, self.drained_at) = (State::Streaming(pipe), None);
+    }
+
+    pub fn note_drained_at(&mut self, address: u16, count: u8) {
+        self.drained_at = Some((address, count));
+    }
+
+    /// Notes a reading of a fence, which spares the look at the busy flag if it is the last one.
+    pub fn note_count(&mut self, address: u16, count: u8) {
+        let has_ended = self.is_streaming(Pipe::BulkOut) && self.flying.is_empty();
+        if has_ended && self.drained_at == Some((address, count)) {
+            self.state = State::Idle;
+        }
     }
 
     pub fn note_queued(&mut self, owner: Owner, len: usize) {
@@ -101,10 +116,12 @@ impl Engine {
     pub fn finish_streaming(&mut self, endpoints: &mut Endpoints) -> Result<()> {
         let State::Streaming(pipe) = self.state else { return Ok(()) };
         self.finish_queued(endpoints, 0)?;
-        self.state = State::Unknown;
         if pipe != Pipe::BulkOut {
+            // A download that has been received is over: tinygrad never looks at the flag.
+            self.state = State::Idle;
             return Ok(());
         }
+        self.state = State::Unknown;
         self.wait_until_idle(endpoints)
             .inspect_err(|error| endpoints.spoil(Leftover::Anything, Some(error)))
     }

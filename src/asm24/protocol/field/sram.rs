@@ -24,12 +24,7 @@ impl Field {
     }
 
     fn arm(&mut self, direction: u16, offset: usize, len: usize) -> Result<()> {
-        if direction == TO_HOST && self.engine.is_streaming(Pipe::BulkIn) {
-            // A download that has been received is over, so tinygrad does not look at the flag.
-            self.ready()?;
-        } else {
-            self.free_engine()?;
-        }
+        self.free_engine()?;
         self.engine.forget_state();
         self.port().control_out(arming(direction, offset, len), &[], REQUEST_TIMEOUT)
     }
@@ -70,7 +65,10 @@ impl Field {
                     Err(fence.stuck(parcels[0].after))
                 };
             }
-            let Some(Parcel { bytes, .. }) = parcels.pop_front() else { break };
+            let Some(Parcel { bytes, number, .. }) = parcels.pop_front() else { break };
+            if let Some((at, _)) = fence {
+                self.engine.note_drained_at(at, number);
+            }
             self.engine.note_queued(owner, bytes.len());
             self.port().start(Request::BulkOut, bytes, REQUEST_TIMEOUT)?;
         }
@@ -218,6 +216,22 @@ impl SramEngine for Field {
         })
     }
 
+    fn await_count(&mut self, address: u16, _: u8, _: Duration) -> Result<Option<u8>> {
+        if !self.engine.is_streaming(Pipe::BulkOut) {
+            return Ok(None);
+        }
+        // A failure ends up with the transfer.
+        if self.engine.finish_queued(&mut self.endpoints, 0).is_err() {
+            return Ok(None);
+        }
+        let mut count = [0];
+        repeat(&mut self.endpoints, |endpoints| {
+            endpoints.read_xdata(Bank::Main, address, &mut count)
+        })?;
+        self.engine.note_count(address, count[0]);
+        Ok(Some(count[0]))
+    }
+
     fn abilities(&self) -> Abilities {
         Abilities { overlaps_uploads: true, fetches_in_parts: true, prefers_gates: false }
     }
@@ -228,6 +242,6 @@ impl SramEngine for Field {
 
     /// Where the simulator's times for the two ways meet; see docs/performance.md.
     fn crossover(&self) -> Crossover {
-        Crossover { write: 2048, read: 900 }
+        Crossover { write: 1860, read: 800 }
     }
 }

@@ -51,7 +51,7 @@ impl Lists {
 
     /// Queues a list that waits for the fence and arms the engine, and the data right behind it.
     fn queue_parcel(&mut self, ring: UploadRing, parcel: Parcel) -> Result<()> {
-        let Parcel { offset, bytes, after } = parcel;
+        let Parcel { offset, bytes, after, .. } = parcel;
         // The card waits for a lost parcel, so a later one would wait for the fence in vain.
         let mut ended = self.uploaded.iter().filter(|(owner, _)| *owner == ring.owner);
         ended.try_for_each(|(_, outcome)| outcome.as_ref().map(drop).map_err(Clone::clone))?;
@@ -129,7 +129,10 @@ impl SramEngine for Lists {
         // No lane ever gets this far.
         let ring = UploadRing { owner: Owner(u64::MAX), start: 0, fence: None };
         let queued = uploads.iter().try_for_each(|&(offset, data)| {
-            self.queue_parcel(ring, Parcel { offset, bytes: data.to_vec().into(), after: 0 })
+            self.queue_parcel(
+                ring,
+                Parcel { offset, bytes: data.to_vec().into(), after: 0, number: 0 },
+            )
         });
         let mut outcome = queued.and_then(|()| self.run_lists());
         while let Some(ended) = self.collect(ring.owner, true).transpose() {
