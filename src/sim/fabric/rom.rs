@@ -25,7 +25,7 @@ pub(super) fn read(spec: &FunctionSpec, offset: u64) -> u32 {
         0x2c => spec.class << 8,
         0x30 => 1 << 16 | (len / BLOCK) as u32,
         0x34 => kind,
-        ..0x40 => 0,
+        within if within < 0x40 => 0,
         _ => offset as u32,
     }
 }
