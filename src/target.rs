@@ -223,7 +223,7 @@ impl Target {
             return simulator.attachment().map(|_| transport).ok_or_else(|| {
                 let message = "the bridge does not appear on USB";
                 Error::new(Layer::Usb, crate::ErrorKind::NotFound, message)
-                    .advise("if its image hangs, run `usbpci firmware recover --ftdi`")
+                    .advise("if its image hangs, call `DebugPort::enter_rom`")
             });
         }
         Err(Error::unsupported(Layer::Sim, "this build has no simulator")

@@ -13,8 +13,12 @@ const COMMAND: u16 = 0x04;
 const CLASS: u16 = 0x08;
 const HEADER: u16 = 0x0c;
 const BUS_NUMBERS: u16 = 0x18;
+/// From the start of the power management capability.
+const POWER_CONTROL: u16 = 4;
 /// Below the chip's two ports.
 pub const SLOT_BUS: u8 = 2;
+/// A GPU that resets itself is silent for half of this.
+const SELF_RESET_TIME: Duration = Duration::from_secs(1);
 /// How long a function may ask for retries after a reset, as in bring-up.
 const READY_TIME: Duration = Duration::from_secs(5);
 
@@ -26,6 +30,8 @@ pub struct Hop {
     pub class: u32,
     pub is_bridge: bool,
     pub decodes_memory: bool,
+    /// Its power state, unless that is D0.
+    pub sleeps_in: Option<&'static str>,
     /// The highest generation and the lanes of its own end of its link.
     pub capable_of: Option<(u8, u8)>,
 }
@@ -51,6 +57,8 @@ pub struct Survey {
     /// Whether some bridge has no usable bus numbers, which hides what is behind it.
     pub is_partial: bool,
     pub bring_up_error: Option<String>,
+    /// The functions that bring-up has woken, and from which state.
+    pub woken: Vec<(Address, &'static str)>,
 }
 
 impl Survey {
@@ -60,25 +68,50 @@ impl Survey {
         Ok(survey)
     }
 
-    /// As [`take`](Self::take), but first brings up a card that nobody has set up.
+    /// As [`take`](Self::take), but first brings up a card that sleeps or is not set up.
     pub fn take_whole(bridge: &Bridge) -> Result<Self> {
-        let survey = Self::take(bridge)?;
-        if survey.is_running() || survey.silences.iter().any(|silence| silence.is_required) {
+        let mut survey = Self::take(bridge)?;
+        if survey.has_gap() {
+            bridge.clock().sleep(SELF_RESET_TIME);
+            survey = Self::take(bridge)?;
+        }
+        if survey.is_running() || survey.has_gap() && !survey.is_asleep() {
             return Ok(survey);
         }
         let bring_up_error = match bridge.up() {
             Err(error) if error.layer() != Layer::Pcie => return Err(error),
             outcome => outcome.err().map(|error| error.to_string()),
         };
-        Ok(Self { bring_up_error, ..Self::take(bridge)? })
+        let after = Self::take(bridge)?;
+        let woken = survey.sleepers().filter(|it| !after.sleepers().any(|still| still == *it));
+        Ok(Self { bring_up_error, woken: woken.collect(), ..after })
     }
 
-    /// Whether some driver has enabled the card.
+    /// Whether some driver has enabled the card, and has not put it to sleep.
     pub fn is_running(&self) -> bool {
-        self.endpoints().any(|hop| hop.decodes_memory)
+        self.endpoints().any(|hop| hop.decodes_memory) && !self.is_asleep()
     }
 
-    pub fn endpoints(&self) -> impl Iterator<Item = &Hop> {
+    fn has_gap(&self) -> bool {
+        self.silences.iter().any(|silence| silence.is_required)
+    }
+
+    /// A lesser function, such as a GPU's audio, may sleep while the card runs.
+    fn is_asleep(&self) -> bool {
+        let bridges = self.hops.iter().filter(|hop| hop.is_bridge);
+        bridges.chain(self.main()).any(|hop| hop.sleeps_in.is_some())
+    }
+
+    pub fn sleepers(&self) -> impl Iterator<Item = (Address, &'static str)> {
+        self.hops.iter().filter_map(|hop| Some((hop.address, hop.sleeps_in?)))
+    }
+
+    /// The first display controller, or else the first endpoint.
+    pub fn main(&self) -> Option<&Hop> {
+        self.endpoints().min_by_key(|hop| hop.class >> 16 != 0x03)
+    }
+
+    fn endpoints(&self) -> impl Iterator<Item = &Hop> {
         self.hops.iter().filter(|hop| !hop.is_bridge)
     }
 
@@ -126,6 +159,7 @@ impl Survey {
             class: read(CLASS)? >> 8,
             is_bridge,
             decodes_memory: read(COMMAND)? & 1 << 1 != 0,
+            sleeps_in: sleep_state(read)?,
             capable_of: link.map(|link| (link.max_speed.0, link.max_width)),
         });
         if !is_bridge {
@@ -151,6 +185,12 @@ impl Survey {
         self.bus(bridge, buses, Some(address), devices, is_required)?;
         Ok(Some(header))
     }
+}
+
+fn sleep_state(read: impl Fn(u16) -> Result<u32> + Copy) -> Result<Option<&'static str>> {
+    let Some(power) = pci::find_capability(read, CapabilityId::POWER)? else { return Ok(None) };
+    let state = read(power.offset + POWER_CONTROL)? & 0b11;
+    Ok([None, Some("D1"), Some("D2"), Some("D3hot")][state as usize])
 }
 
 /// The IDs of the function at `address`, if there is one. `None` if it never gets ready.

@@ -1,5 +1,6 @@
 use serde_json::Value;
 use usbpci::Caching;
+use usbpci::sim::Mishap;
 
 use crate::served::Served;
 use crate::support::{CARDS, Tool};
@@ -171,9 +172,34 @@ fn a_dock_whose_name_is_blank_is_still_a_dock() {
 fn errors_are_counted_under_a_running_card_and_before_a_broken_link() {
     let served = Served::new("rx9070");
     served.owner().up().unwrap();
-    served.dock.sim.inject_after(600, usbpci::sim::Mishap::Failed);
+    served.dock.sim.inject_after(600, Mishap::Failed);
     expect(&served.tool, "redir:dock", "warning", "usb-errors", "%), with 1 recoveries");
     let codes =
         problems(&served.tool, "sim:empty,errors=5%").into_iter().map(|it| it["code"].clone());
     assert_eq!(Vec::from_iter(codes), ["usb-errors", "empty-slot"]);
+}
+
+#[test]
+fn a_sleeping_card_is_named_and_woken_whoever_set_it_up() {
+    let served = Served::new("rx7900xtx");
+    served.owner().up().unwrap();
+    // The second time, the tool knows the layout.
+    for _ in 0..2 {
+        served.dock.sim.inject(Mishap::CardAsleep);
+        expect(&served.tool, "redir:dock", "warning", "woken", "04:00.0 was asleep in D3hot");
+    }
+    assert_eq!(problems(&served.tool, "redir:dock"), [] as [Value; 0]);
+
+    served.tool.ok("-d redir:dock -s 04:00.1 config write 0x54 3 -w 2");
+    let writes = served.dock.sim.stats().config_writes;
+    expect(&served.tool, "redir:dock", "warning", "asleep", "04:00.1 is asleep in D3hot");
+    assert_eq!(served.dock.sim.stats().config_writes, writes);
+}
+
+#[test]
+fn moved_dma_windows_are_seen_and_put_back() {
+    let served = Served::new("pm174x");
+    served.tool.ok("-d redir:dock xdata write 0xb26f 0x28");
+    expect(&served.tool, "redir:dock", "warning", "windows-moved", "0xb26e held 0828");
+    assert_eq!(problems(&served.tool, "redir:dock"), [] as [Value; 0]);
 }

@@ -4,6 +4,7 @@
 
 #![cfg(unix)]
 
+mod advice;
 mod diagnoses;
 mod output;
 mod plugging;

@@ -128,7 +128,7 @@ fn a_stopped_server_disconnects_its_clients_and_removes_its_socket() {
     assert_eq!(finish(usb, Pipe::BulkIn).status, Err(Fault::Disconnected));
     assert!(!served.socket.exists());
     let error = connect_redir(&served.socket).err().unwrap();
-    assert!(error.advice().unwrap().contains("sim serve"), "{error}");
+    assert!(error.advice().unwrap().contains("sim::Server"), "{error}");
 }
 
 #[test]

@@ -53,7 +53,7 @@ impl Sram {
 pub(crate) fn engine(protocol: &mut dyn Protocol) -> Result<&mut dyn SramEngine> {
     protocol.sram().ok_or_else(|| {
         Error::unsupported(Layer::Dma, "this firmware has no DMA path to the SRAM")
-            .advise("DMA needs the field firmware; see `usbpci firmware flash --help`")
+            .advise("DMA needs the field firmware, which `usbpci firmware flash` writes")
     })
 }
 

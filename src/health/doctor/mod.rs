@@ -54,7 +54,7 @@ impl Diagnosis {
 /// Finds out why a dock does not work, and shows `on_finding` each finding as it comes.
 ///
 /// It claims the bridge, so close it first. It never switches the slot, and brings up only a card
-/// that no driver has enabled. Of a served card it checks only the server and the card.
+/// that sleeps or that no driver has enabled. Of a served card it checks only the server and the card.
 pub fn doctor(target: &Target, mut on_finding: impl FnMut(&Finding)) -> Diagnosis {
     let mut chain = Chain { findings: Vec::new(), facts: json!({}), on_finding: &mut on_finding };
     let ok = match target.is_bridge() {
@@ -139,6 +139,7 @@ impl Chain<'_> {
             _ => Finding::from_error("interface", "bridge-silent", error),
         })?;
         self.add(Finding::ok("interface", "no driver or other process holds it"))?;
+        judge::dock::dma_windows(&bridge.recoveries()).into_iter().for_each(|it| self.record(it));
 
         // Old firmware ignores this request, and stock firmware refuses some of those that open
         // it. Neither is the cable's fault.
@@ -183,6 +184,7 @@ impl Chain<'_> {
         let survey = Survey::take_whole(bridge).map_err(|error| ("card", error))?;
         self.facts["bus"] = json!(survey);
         judge::dock::link_quality(&slot, &survey).into_iter().for_each(|it| self.record(it));
+        judge::dock::sleep(&survey).into_iter().for_each(|it| self.record(it));
         Ok(judge::dock::card(&survey))
     }
 }

@@ -153,7 +153,7 @@ fn check_driver(node: &Node, access: Access) -> Result<()> {
     let address = node.address;
     if node.is_bridge() {
         return Err(Error::invalid(Layer::Native, format!("{address} is a bridge, not a card"))
-            .advise("see `usbpci list --native`"));
+            .advise("see `native::scan`"));
     }
     let driver = node.driver();
     let advice = match (access, driver.as_deref()) {

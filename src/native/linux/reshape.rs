@@ -69,7 +69,7 @@ fn no_bus_reset(node: &Node) -> Error {
         return Error::unsupported(Layer::Native, message).advise("try a function reset");
     }
     busy(format!("a bus reset of {} would also hit {}", node.address, sysfs::list(&others)))
-        .advise(format!("remove them with `usbpci unbind --remove-siblings {}`", node.address))
+        .advise("remove them with the `remove_siblings` of `native::rebind`")
 }
 
 pub(super) fn resize(card: &Card, bar: Bar, size: u64) -> Result<()> {
@@ -128,8 +128,8 @@ fn explain_resize(node: &Node, cause: io::Error) -> Error {
             .advise("enable Above 4G Decoding and Resizable BAR in the BIOS");
     }
     no_room(format!("the bridge windows are held in place by {}", sysfs::list(&others))).advise(
-        "remove those (`usbpci unbind --remove-siblings` does it for the card's own functions), \
-         or enable Resizable BAR in the BIOS",
+        "remove those (the `remove_siblings` of `native::rebind` does it for the card's own \
+         functions), or enable Resizable BAR in the BIOS",
     )
 }
 

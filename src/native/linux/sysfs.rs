@@ -47,7 +47,7 @@ impl Host {
         let address = Address { domain: address.domain.or(Some(0)), ..address };
         let path = self.path(DEVICES).join(address.to_string()).canonicalize().map_err(|_| {
             Error::new(Layer::Native, ErrorKind::NotFound, format!("this machine has no {address}"))
-                .advise("see `usbpci list --native`")
+                .advise("see `native::scan`")
         })?;
         Ok(Node { host: self.clone(), address, path })
     }

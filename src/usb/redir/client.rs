@@ -55,7 +55,7 @@ impl Client {
         let location = format!("redir:{}", path.display());
         let link = unix_socket::connect(path, PATIENCE).and_then(Link::new).map_err(|cause| {
             Error::io(Layer::Usb, format_args!("connecting to {location}"), cause)
-                .advise("start a server with `usbpci -d sim:CARD sim serve --socket PATH`")
+                .advise("start a server with `sim::Server::bind`")
         })?;
         Ok(Self {
             link: Ok(link),

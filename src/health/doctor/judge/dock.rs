@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::asm24::wire::identity::is_nameless_dock;
-use crate::asm24::{Firmware, LinkState};
+use crate::asm24::{Firmware, LinkState, Recoveries, RecoveryStep};
 use crate::flash::FirmwareState;
 use crate::health::doctor::slot::{DETECT_TIME, Slot};
 use crate::health::finding::Finding;
@@ -131,8 +131,29 @@ pub fn link_quality(slot: &Slot, survey: &Survey) -> Vec<Finding> {
     narrow.into_iter().chain(slow).collect()
 }
 
+/// The driver has put the windows back by the time that the bridge is open.
+pub fn dma_windows(recoveries: &Recoveries) -> Option<Finding> {
+    let cause = recoveries.cause_of(RecoveryStep::DmaWindowsRestored)?;
+    Some(Finding::warning("dma", "windows-moved", cause.message()).then(
+        "They are back in place. usbpci does that at each open; other drivers' DMA fails until then.",
+    ))
+}
+
+pub fn sleep(survey: &Survey) -> Vec<Finding> {
+    let woken = survey.woken.iter().map(|(address, state)| {
+        let summary = format!("{address} was asleep in {state}, where its BARs do not answer");
+        Finding::warning("card", "woken", summary)
+            .then("It has been woken. The driver that used it last had put it to sleep.")
+    });
+    let asleep = survey.sleepers().map(|(address, state)| {
+        let summary = format!("{address} is asleep in {state}, where its BARs do not answer");
+        Finding::warning("card", "asleep", summary).then("If you need it, `usbpci up` wakes it.")
+    });
+    woken.chain(asleep).collect()
+}
+
 pub fn card(survey: &Survey) -> Finding {
-    let main = survey.endpoints().min_by_key(|hop| hop.class >> 16 != 0x03);
+    let main = survey.main();
     let required = survey.silences.iter().find(|silence| silence.is_required);
     match (required, &survey.bring_up_error, main) {
         (Some(silence), ..) => silent_hop(silence),
