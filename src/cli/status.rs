@@ -43,7 +43,6 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
         target.options = options.clone();
         Reading::take(&target)
     })?;
-    let json = json!(reading);
     let Reading { bridge, link, .. } = &reading;
     let firmware = Firmware::of(bridge).expect("only bridges can be read");
     let (location, product) = (printable(&bridge.location), printable(&bridge.product));
@@ -54,11 +53,24 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
         format!("Supply  {}", reading.describe_supply()),
     ];
     lines.extend(reading.flash.as_ref().map(|state| format!("Flash   {state}")));
-    if let Some(counts) = json["firmware_counters"].as_object() {
-        let words = counts.iter().map(|(name, n)| format!("{n} {}", name.replace('_', " ")));
-        lines.push(format!("Counted {}", Vec::from_iter(words).join(", ")));
+    if let Some(counts) = reading.counters {
+        lines.push(format!(
+            "Counted {} stalls, {} bad packets, {} failed lists, {} failed requests, \
+             {} flagged writes, {} engine resets",
+            counts.stalls,
+            counts.bad_packets,
+            counts.failed_lists,
+            counts.failed_requests,
+            counts.flagged_writes,
+            counts.engine_resets,
+        ));
+        if counts.failed_requests > 0 {
+            lines.push(
+                "        Each scan of the bus adds failures, one for each absent device.".into(),
+            );
+        }
     }
-    context.print(&json, lines.join("\n"))?;
+    context.print(&json!(reading), lines.join("\n"))?;
     let faults = reading.faults();
     faults.iter().for_each(output::note);
     if args.check { require_none(&faults) } else { Ok(()) }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::finding::{Finding, TRY_ANOTHER_CABLE};
-use crate::asm24::Bridge;
+use crate::asm24::{Bridge, RecoveryStep};
 
 /// The USB errors and the recoveries of a bridge.
 ///
@@ -52,7 +52,10 @@ impl ErrorCounts {
 
     /// A warning with the remedy if any transfer has failed, which none does on a sound cable.
     pub fn warning(&self) -> Option<Finding> {
-        let Self { transfers, usb_errors, recoveries, .. } = self;
+        let Self { transfers, usb_errors, .. } = self;
+        let left_by_others = [RecoveryStep::Woken, RecoveryStep::DmaWindowsRestored];
+        let unrelated = left_by_others.iter().filter_map(|step| self.steps.get(&step.to_string()));
+        let recoveries = self.recoveries.saturating_sub(unrelated.sum());
         let percent = 100.0 * self.error_rate;
         // Two significant digits, however rare the errors are.
         let decimals = (1.0 - percent.log10().floor()).clamp(0.0, 9.0) as usize;
