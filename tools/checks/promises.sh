@@ -23,7 +23,7 @@ if ! is_oldest; then
     hash -r
 fi
 
-export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}/oldest
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}/oldest CARGO_INCREMENTAL=0
 cargo check --quiet --locked --features libusb
 echo "promises: $(rustc --version) compiles the library and the tool"
 

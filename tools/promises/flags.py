@@ -9,7 +9,7 @@ from .listing import needs
 
 # The start of an entry, as in `  -o, --output <FILE>`, `      --ftdi[=<PORT>]` or `  [LENGTH]`.
 ENTRY = re.compile(
-    r"^(?:  (-\w), |      )(--[\w-]+)(\[=| <)?|^  [<\[]\w+[>\]](\.\.\.)?", re.MULTILINE
+    r"^(?:  (-\w), |      )(--[\w-]+)(\[=| <)?|^  [<\[]\S+[>\]](\.\.\.)?", re.MULTILINE
 )
 
 
