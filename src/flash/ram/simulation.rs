@@ -44,7 +44,8 @@ mod simulated {
             .and_then(|mut file| file.write_all(image.bytes()).map(|()| file))
             .map_err(|cause| Error::io(Layer::Flash, "writing a temporary file", cause))?;
         let path = file.path().to_string_lossy().replace(',', ",,");
-        Ok(Box::new(Simulator::new(&format!("pm174x,code-loads=code,fw={path}"))?))
+        // At USB 3 the model raises a link event that field builds before August 2026 cannot bear.
+        Ok(Box::new(Simulator::new(&format!("pm174x,speed=high,code-loads=code,fw={path}"))?))
     }
 
     impl Booted for Simulator {
