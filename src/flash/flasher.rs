@@ -1,27 +1,21 @@
-//! The public handle: reading, planning and writing, by whichever route the dock offers.
+//! The public handle: reading and planning, by whichever route the dock offers.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::guards::choose_config;
-use super::layout::{ERASED, IMAGE_START, SECTOR};
+use super::layout::{ERASED, IMAGE_START};
 use super::lookup::{self, Evidence};
-use super::progress::{Event, Observer, Phase, announce, checkpoint, require_equal, retry};
-use super::ram::mailbox::{self, Mailbox};
+use super::progress::{Observer, require_equal};
 use super::ram::restart::{self, Connect};
-use super::spi::{BLOCK_PROTECTION, Spi};
+use super::spi::Spi;
 use super::store::{Record, Store};
-use super::{
-    Assurance, Backup, Chip, Config, ConfigSource, Image, Job, Options, Plan, Trial, sectors,
-    vendor,
-};
+use super::{Backup, Chip, Config, Image, Job, Options, Plan, Trial, sectors, vendor};
 use crate::asm24::protocol::scsi::Scsi;
 use crate::asm24::protocol::{self, Connection, Field};
 use crate::asm24::{self, Firmware};
 use crate::usb::{DeviceInfo, Port, Transport};
-use crate::{Error, ErrorKind, Layer, Result};
-
-const WHOLE_REWRITES: u32 = 2;
+use crate::{Error, Layer, Result};
 
 /// How the flash is reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,17 +39,7 @@ impl fmt::Display for Route {
     }
 }
 
-/// How a write ended. The new image runs from the next power cycle or pin reset.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Outcome {
-    /// Whether the flash was read back and found right. The ROM cannot do that.
-    pub verified: bool,
-    /// Whether only the [`Trial`] of the image was written, which boots once.
-    pub is_trial: bool,
-}
-
-enum Channel {
+pub(super) enum Channel {
     Registers(Field),
     Scsi(Scsi),
 }
@@ -74,9 +58,9 @@ enum Channel {
 /// # Ok(()) }
 /// ```
 pub struct Flasher {
-    channel: Channel,
-    route: Route,
-    device: DeviceInfo,
+    pub(super) channel: Channel,
+    pub(super) route: Route,
+    pub(super) device: DeviceInfo,
 }
 
 impl Flasher {
@@ -214,35 +198,6 @@ impl Flasher {
         Plan::new(job, options, self.route, current, &evidence, store)
     }
 
-    /// Saves the backup, then writes and verifies. After a failure, planning and applying the
-    /// same job again completes it, whatever the dock runs by then.
-    pub fn apply(&mut self, plan: Plan, observer: Observer) -> Result<Outcome> {
-        if plan.location != self.device.location || plan.route != self.route {
-            return Err(Error::invalid(Layer::Flash, "the plan was made for another dock"));
-        }
-        if plan.assurance() == Assurance::PassedTrial {
-            self.require_passed_trial(&plan.image)?;
-        }
-        let mut records = plan.resumes.clone();
-        let mut status = records.iter().find_map(|record| record.status);
-        if !plan.sectors.is_empty() {
-            checkpoint(observer, Phase::Writing, 0, plan.sectors.len() * SECTOR)?;
-            if let (None, Channel::Registers(field)) = (status, &mut self.channel) {
-                status = Some(Spi::with(field, |spi| spi.wait_until_ready())?);
-            }
-            records.extend(self.safeguard(&plan, status, observer)?);
-            self.leave_note(None);
-        }
-        self.write(&plan, status, observer).map_err(|error| self.explain(error))?;
-        self.leave_note(Some(&plan.image).filter(|_| !plan.is_trial()));
-        if !plan.leave_unprotected {
-            for error in records.iter().filter_map(|record| record.finish().err()) {
-                tracing::warn!("the write is complete, but stays on record as unfinished: {error}");
-            }
-        }
-        Ok(Outcome { verified: self.route != Route::Rom, is_trial: plan.is_trial() })
-    }
-
     /// Asks custom firmware to restart through the ROM, which takes the dock off the bus.
     ///
     /// Reports disagree on whether that loads the flash: look at the descriptors once the dock is
@@ -265,25 +220,6 @@ impl Flasher {
         Ok(restart::await_return(connect, &clock, look)?.is_some())
     }
 
-    fn require_passed_trial(&mut self, image: &Image) -> Result<()> {
-        if let Channel::Registers(field) = &mut self.channel
-            && Mailbox::read(field)?.has_passed_trial(image.crc32())
-        {
-            return Ok(());
-        }
-        Err(Error::invalid(Layer::Flash, "the running trial has not passed its self-test")
-            .advise("call `Trial::self_test` first"))
-    }
-
-    /// Leaves word in the chip's RAM of what the flash holds, for a [`super::FirmwareState`].
-    fn leave_note(&mut self, image: Option<&Image>) {
-        let Channel::Registers(field) = &mut self.channel else { return };
-        let (is_hooked, name) = (image.is_some_and(Image::is_hooked), image.and_then(Image::name));
-        if let Err(error) = mailbox::write_note(field, is_hooked, name.as_deref()) {
-            tracing::debug!("the dock was not told what its flash holds: {error}");
-        }
-    }
-
     /// The flash and its configuration, as far as the route can read them.
     fn survey(&mut self, observer: Observer) -> Result<(Option<Backup>, Option<Config>)> {
         let (bytes, config) = match &mut self.channel {
@@ -300,92 +236,6 @@ impl Flasher {
             }
         };
         Ok((Some(Backup::new(Chip::Asm2464, bytes)), config))
-    }
-
-    /// Puts on the disk all that a rerun needs after a power cut.
-    fn safeguard(
-        &self,
-        plan: &Plan,
-        status: Option<u8>,
-        observer: Observer,
-    ) -> Result<Option<Record>> {
-        let saved = plan.current().zip(plan.backup());
-        if let Some((current, path)) = saved {
-            plan.store.save(current, path)?;
-            announce(observer, Event::BackupSaved(path.to_owned()));
-        }
-        let Some(config) = &plan.config else { return Ok(None) };
-        let is_restore = *plan.config_source() == ConfigSource::Restored;
-        let record = Record {
-            backup: plan.backup().map(Path::to_owned),
-            backed_up_image: saved.and_then(|(current, _)| Some(current.image().ok()?.md5())),
-            unproven_image: plan.is_unproven().then(|| plan.image.md5()),
-            written_under: Some(match self.route {
-                Route::Rom => String::new(),
-                _ => self.device.product.clone(),
-            }),
-            has_booted: plan.has_booted,
-            restored_image: is_restore.then(|| plan.image.md5()),
-            status,
-            unfinished: true,
-            ..Record::new(&self.device, config)
-        };
-        match plan.store.add(record) {
-            // The same command names the file again, and needs no record to find it.
-            Err(error) if plan.is_named => {
-                tracing::warn!("a rerun must name the same backup: {error}");
-                Ok(None)
-            }
-            added => added.map(Some),
-        }
-    }
-
-    /// `status` is what the flash's status register held before any of this job.
-    fn write(&mut self, plan: &Plan, status: Option<u8>, observer: Observer) -> Result<()> {
-        match (&mut self.channel, status) {
-            (Channel::Registers(field), Some(status)) => Spi::with(field, |spi| {
-                let open = if status & BLOCK_PROTECTION == 0 { status } else { 0 };
-                let written = match plan.sectors.is_empty() {
-                    true => Ok(()),
-                    false => retry(observer, 0, |_| spi.set_status(open)).and_then(|()| {
-                        sectors::write(spi, &plan.target, (&plan.sectors, plan.gate), observer)
-                    }),
-                };
-                let last = if plan.leave_unprotected && written.is_ok() { open } else { status };
-                let protected = retry(observer, 0, |_| spi.set_status(last));
-                written.and(protected.map_err(|error| error.context("restoring write protection")))
-            }),
-            (Channel::Scsi(scsi), _) if !plan.sectors.is_empty() => {
-                let (config, area) = (plan.config.as_ref(), &plan.target[IMAGE_START..plan.end]);
-                retry(observer, WHOLE_REWRITES, |observer| {
-                    vendor::write(scsi, config, area, observer)?;
-                    match self.route {
-                        Route::Stock => {
-                            vendor::verify(scsi, config, plan.gave_config, area, observer)
-                        }
-                        _ => Ok(()),
-                    }
-                })
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn explain(&self, error: Error) -> Error {
-        // The flash itself refuses, so running again as it is would not help.
-        if (error.layer(), error.kind()) == (Layer::Flash, ErrorKind::Device)
-            && error.advice().is_some()
-        {
-            return error;
-        }
-        error.context("the write was broken off").advise(match self.route {
-            Route::Rom => "run the same command again",
-            _ => {
-                "run the same command again, if possible before the dock loses power; \
-                 otherwise a half-written dock starts in its ROM, where that command also \
-                 completes the write"
-            }
-        })
     }
 }
 

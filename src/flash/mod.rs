@@ -6,6 +6,7 @@
 //!
 //! After one such write, [`Job::Hook`], [`load`] runs other firmware from RAM and writes no flash.
 
+mod apply;
 mod backup;
 mod config;
 mod debug_port;
@@ -28,11 +29,12 @@ mod store;
 mod trial;
 mod vendor;
 
+pub use apply::Outcome;
 pub use backup::Backup;
 pub use config::{BlockState, Config, UsbIdentity};
 pub use debug_port::DebugPort;
 pub use file::FirmwareFile;
-pub use flasher::{Flasher, Outcome, Route};
+pub use flasher::{Flasher, Route};
 pub use image::{Chip, Image};
 pub use job::{Assurance, ConfigSource, Job, Options, Warning};
 pub use plan::Plan;

@@ -47,6 +47,10 @@ pub fn hooked_flash(image: &Image) -> Vec<u8> {
 
 pub static SMALL_HOOKED: LazyLock<Vec<u8>> = LazyLock::new(|| hooked_flash(&small_field_image()));
 
+pub fn builtin_name() -> String {
+    Image::builtin().name().unwrap()
+}
+
 pub fn payload(image: &Image) -> Result<Payload> {
     Payload::new(&FirmwareFile::Image(image.clone()))
 }

@@ -6,6 +6,7 @@ mod hooked;
 mod power_cuts;
 mod ram;
 mod ram_cuts;
+mod ram_faults;
 mod recovery;
 mod rig;
 mod routes;
