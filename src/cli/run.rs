@@ -6,7 +6,6 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
-use usbpci::asm24::Tally;
 use usbpci::run::{Settings, exit_like};
 use usbpci::{ErrorKind, usb};
 
@@ -68,13 +67,9 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
     if report.failure.is_some() && status.code().is_some_and(|code| code != 0) && !is_own {
         doctor::explain(context.target()?);
     }
-    let Tally { requests, transfers, errors, recoveries, .. } = report.tally;
     match (args.stats, global.json) {
         (true, true) => output::note(serde_json::to_string(&report)?),
-        (true, false) => output::note(format_args!(
-            "usbpci: {requests} requests, {transfers} transfers, {errors} USB errors, \
-             {recoveries} recovered"
-        )),
+        (true, false) => output::note(format_args!("usbpci: {}", report.tally)),
         (false, _) => {}
     }
     exit_like(status, &report)

@@ -32,7 +32,7 @@ fn act(program: &mut Program, sim: &Simulator, random: &mut Rng, next: &mut u64)
         (data.len() as u32 / 4, noise(random.u64(..), 512 * random.usize(1..40)));
     let enables = [0x0f, 0x0f, 0x01, 0x06, 0x0c][random.usize(..5)];
     *next = address;
-    match random.u8(..20) {
+    match random.u8(..21) {
         0..5 => {
             *next += data.len() as u64;
             program.write(address, &data).map(|()| vec![])
@@ -63,7 +63,10 @@ fn act(program: &mut Program, sim: &Simulator, random: &mut Rng, next: &mut u64)
             let (first, rest) = data.split_at(4 * random.usize(1..=dwords as usize));
             program.issue(0x60, 0x0f, 1, address, dwords)?;
             program.transfer(Request::BulkOut, first)?;
-            let link = program.read_xdata(0xb450, 1)?;
+            let link = match random.bool() {
+                true => program.read_xdata(0xb450, 1)?,
+                false => program.write_xdata(0xa800, 1).and(program.write_xdata(0xa801, 2))?,
+            };
             if !rest.is_empty() && random.bool() {
                 program.transfer(Request::BulkOut, rest)?;
             } else {
@@ -83,6 +86,12 @@ fn act(program: &mut Program, sim: &Simulator, random: &mut Rng, next: &mut u64)
             program.wait(Pipe::BulkOut).map(|_| fence)
         }
         18 => program.transfer(control(0x80, 0x00, 0, 0, 2), &[]),
+        // The same for a stream that reads.
+        19 => {
+            program.issue(0x20, 0x0f, 2, address, dwords)?;
+            program.write_xdata(0xa802, random.u8(..))?;
+            program.transfer(Request::BulkIn { length: data.len() }, &[])
+        }
         _ => program.read_xdata(0xb431, 1),
     }
 }

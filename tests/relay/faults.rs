@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use usbpci::ErrorKind;
+use usbpci::asm24::Relay;
 use usbpci::sim::Mishap;
 use usbpci::usb::{Fault, Operation, Pipe, Request, Transport};
 
@@ -19,17 +20,17 @@ const MISHAPS: [Mishap; 6] = [
 ];
 
 /// Runs `work` once for each mishap at each of its transfers.
-fn at_every_transfer(
-    firmware: &str,
-    work: impl Fn(&Dock, &mut Program<usbpci::asm24::Relay>, u64),
-) {
+fn at_every_transfer(firmware: &str, work: impl Fn(&Dock, &mut Program<Relay>, u64)) {
     let dock = Dock::new(&format!("rx7900xtx,fw={firmware},early-rearm=allow"));
     let mut program = relayed(&dock);
     let mut seed = 0;
-    work(&dock, &mut program, seed);
+    // A recovery leaves the command lists closed, which would change the count.
+    let reopen = |program: &mut Program<Relay>| program.read(MEMORY, 8).unwrap();
+    reopen(&mut program);
     for turn in 0..dock.transfers(|| work(&dock, &mut program, seed)) {
         for mishap in MISHAPS {
             seed += 1;
+            reopen(&mut program);
             println!("{firmware}: {mishap:?} at {turn}");
             let (struck, recoveries) = (dock.sim.stats().mishaps, program.usb.tally().recoveries);
             dock.sim.inject_after(turn, mishap);

@@ -144,10 +144,11 @@ impl<T: Transport + ?Sized> Program<T> {
         self.transfer(Request::BulkOut, data).map(drop)
     }
 
-    /// Arms a download, starts the card's copy as a driver does, and fetches `data`.
+    /// Arms a download and starts the card's copy as compiled tinygrad does, and fetches `data`.
     pub fn download(&mut self, sim: &Simulator, data: &[u8]) -> Outcome {
+        self.issue(0x60, 0x0f, 1, MEMORY + 0x1000, 16)?;
         self.transfer(arming(0x8000, 0, data.len()), &[])?;
-        self.write(MEMORY + 0x1000, &data[..64])?;
+        self.transfer(Request::BulkOut, &data[..64])?;
         self.write(DOORBELLS, &data[..8])?;
         sim.clock().sleep(Duration::from_micros(200));
         deliver(sim, data);

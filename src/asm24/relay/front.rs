@@ -1,5 +1,6 @@
 //! The relay as its program sees it.
 
+use std::fmt;
 use std::ops::AddAssign;
 use std::time::Duration;
 
@@ -41,9 +42,19 @@ impl AddAssign for Tally {
     }
 }
 
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { requests, transfers, errors, recoveries } = self;
+        write!(
+            f,
+            "{requests} requests, {transfers} transfers, {errors} USB errors, {recoveries} recovered"
+        )
+    }
+}
+
 enum Back {
     /// Everything passes through. With options, that lasts until the program claims the bridge.
-    Bare(Port, Option<Options>),
+    Bare(Box<Port>, Option<Options>),
     Translating(Box<Translator>),
     /// The bridge failed while it was being claimed.
     Gone,
@@ -90,7 +101,7 @@ impl Relay {
         Self {
             info: transport.info().clone(),
             clock: transport.clock(),
-            back: Back::Bare(Port::new(transport), options),
+            back: Back::Bare(Box::new(Port::new(transport)), options),
             flights: Flights::default(),
             requests: 0,
             is_claimed: false,
@@ -199,7 +210,7 @@ impl Relay {
             port.perform(Operation::Claim)?;
             self.back = match std::mem::replace(&mut self.back, Back::Gone) {
                 Back::Bare(port, Some(options)) => {
-                    let driver = claim_relayed(port, &options).and_then(|mut driver| {
+                    let driver = claim_relayed(*port, &options).and_then(|mut driver| {
                         link::dma_windows::restore(&mut *driver).map(|()| driver)
                     });
                     let driver = driver.inspect_err(|error| {

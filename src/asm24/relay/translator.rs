@@ -30,6 +30,8 @@ pub(super) struct Translator {
     accesses: Accesses,
     /// What is left of the program's stream, of which the bridge knows nothing, and its request.
     stream: Option<(Stream, Setup)>,
+    /// What is left of a stream that the bridge has been given.
+    passed_stream: Option<Stream>,
     /// The answer to the program's last TLP.
     completion: Option<[u8; 8]>,
     armed: VecDeque<Armed>,
@@ -44,6 +46,7 @@ impl Translator {
             driver,
             accesses: Accesses::default(),
             stream: None,
+            passed_stream: None,
             completion: None,
             armed: VecDeque::new(),
             is_engine_unknown: false,
@@ -100,6 +103,8 @@ impl Translator {
     }
 
     pub fn perform(&mut self, flights: &mut Flights, operation: Operation) -> Result<()> {
+        self.hand_stream_over(flights)?;
+        self.passed_stream = None;
         self.step_aside()?;
         PIPES.into_iter().for_each(|pipe| flights.recall(self.driver.port(), pipe));
         flights.give_up();
@@ -117,7 +122,19 @@ impl Translator {
             *data = record[..].into();
             return Ok(Route::Done);
         }
-        self.hand_stream_over()?;
+        // Compiled tinygrad arms a download between a write's request and its data.
+        let spares_writes = matches!(
+            request,
+            Some(
+                FieldRequest::ReadXdata { .. } | FieldRequest::Arm(Arming { is_upload: false, .. })
+            )
+        );
+        if !(spares_writes && self.stream.is_some_and(|(stream, _)| stream.is_write)) {
+            self.hand_stream_over(flights)?;
+        }
+        if request.is_some_and(FieldRequest::ends_stream) {
+            self.passed_stream = None;
+        }
         if !setup.is_in() {
             self.completion = None;
         }
@@ -160,7 +177,11 @@ impl Translator {
             }
             Some(FieldRequest::Arm(arming)) => return self.arm(flights, setup, arming),
             _ => {
-                self.is_engine_unknown |= request == Some(FieldRequest::OtherArming);
+                match request {
+                    Some(FieldRequest::Stream(stream)) => self.passed_stream = Some(stream),
+                    Some(FieldRequest::OtherArming) => self.is_engine_unknown = true,
+                    _ => {}
+                }
                 return self.pass(Purpose::Unknown);
             }
         }
@@ -204,7 +225,9 @@ impl Translator {
             return Err(Error::invalid(Layer::Usb, "a bulk transfer must not be empty"));
         }
         let share = self.stream_share(is_out, len);
-        if let Some(((Stream { address, len, .. }, setup), moved)) = self.stream.zip(share) {
+        if let Some(((Stream { address, len, .. }, setup), moved)) = self.stream.zip(share)
+            && self.take_over(flights)?
+        {
             let (address_after, left) = (address + moved as u64, len - moved as u64);
             let rest = Stream { is_write: is_out, address: address_after, len: left };
             self.stream = (left > 0).then_some((rest, setup));
@@ -216,7 +239,12 @@ impl Translator {
             }
             return Ok(Route::Done);
         }
-        self.hand_stream_over()?;
+        self.hand_stream_over(flights)?;
+        if let Some(stream) = self.passed_stream.as_mut().filter(|it| it.is_write == is_out) {
+            stream.len = stream.len.saturating_sub(len as u64);
+            self.passed_stream.take_if(|stream| stream.len == 0);
+            return self.pass(Purpose::Unknown);
+        }
         let Some(armed) = self.armed.front().filter(|it| it.arming.is_upload == is_out) else {
             return self.pass(Purpose::Unknown);
         };
@@ -253,8 +281,11 @@ impl Translator {
     }
 
     /// Starts the rest of the program's stream on the bridge, since something else comes first.
-    fn hand_stream_over(&mut self) -> Result<()> {
-        let Some((Stream { address, len, .. }, setup)) = self.stream.take() else { return Ok(()) };
+    fn hand_stream_over(&mut self, flights: &mut Flights) -> Result<()> {
+        let Some((stream, setup)) = self.stream.take() else { return Ok(()) };
+        let Stream { address, len, .. } = *self.passed_stream.insert(stream);
+        flights.drain(self.driver.port(), Pipe::Control);
+        self.review(flights)?;
         self.step_aside()?;
         let payload = [&address.to_le_bytes()[..], &((len / 4) as u32).to_le_bytes()].concat();
         let outcome = self.driver.port().control_out(setup, &payload, REQUEST_TIMEOUT);
@@ -264,7 +295,8 @@ impl Translator {
     /// Whether the driver may have the endpoints. If so, the transfers in its way have ended.
     fn take_over(&mut self, flights: &mut Flights) -> Result<bool> {
         let awaits_upload = self.armed.iter().any(|armed| armed.arming.is_upload);
-        if awaits_upload || self.is_engine_unknown || flights.has_unknown_bulk() {
+        let is_in_use = self.passed_stream.is_some() || flights.has_unknown_bulk();
+        if awaits_upload || self.is_engine_unknown || is_in_use {
             return Ok(false);
         }
         let in_the_way = [Pipe::Control, Pipe::BulkOut];

@@ -29,7 +29,7 @@ pub(crate) enum FieldRequest {
     /// Fetches the completion of the last TLP.
     Completion,
     Stream(Stream),
-    /// An F0 request with some other meaning. Like the rest, it ends the stream before it.
+    /// An F0 request with some other meaning.
     OtherTlp,
     Arm(Arming),
     /// An F2 request that does not keep within the SRAM or its slots.
@@ -66,6 +66,11 @@ pub(crate) struct Arming {
 }
 
 impl FieldRequest {
+    /// Every F0 OUT does.
+    pub fn ends_stream(self) -> bool {
+        matches!(self, Self::Memory(_) | Self::Config { .. } | Self::Stream(_) | Self::OtherTlp)
+    }
+
     /// `data` is what an OUT request carries.
     pub fn decode(setup: Setup, data: &[u8]) -> Option<Self> {
         let Setup { value, length, .. } = setup;
