@@ -17,6 +17,8 @@ mod item;
 mod options;
 mod records;
 mod region;
+#[cfg(unix)]
+mod run;
 mod simulator;
 mod wait;
 mod watch;
@@ -42,6 +44,9 @@ mod _native {
     use crate::interrupts::Interrupts;
     #[pymodule_export]
     use crate::region::Region;
+    #[cfg(unix)]
+    #[pymodule_export]
+    use crate::run::run_and_exit;
     #[pymodule_export]
     use crate::simulator::Simulator;
     #[pymodule_export]

@@ -388,3 +388,18 @@ class Simulator:
     def unplug(self) -> None: ...
     def set_error_rate(self, rate: float) -> None:
         """Make this share of the USB transfers fail."""
+
+def run_and_exit(
+    command: list[str],
+    selector: str,
+    *,
+    stats: bool,
+    fast: bool,
+    direct: bool,
+    safe_uploads: bool,
+    field_requests: bool,
+    gap_us: int,
+    capture: str | None,
+    record: str | None,
+) -> None:
+    """For `python -m usbpci run`: runs `command`, and ends this process as that has ended."""
