@@ -46,6 +46,7 @@ pub mod sim;
 mod sync;
 mod target;
 pub mod text;
+pub mod trace;
 pub mod usb;
 
 pub use clock::{Clock, TimeSource, interruptible};

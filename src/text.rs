@@ -1,6 +1,7 @@
 //! Numbers, sizes and strings as people type and read them.
 
 use std::fmt;
+use std::time::Duration;
 
 use crate::{Error, Layer, Result};
 
@@ -24,6 +25,25 @@ pub fn parse_number(text: &str) -> Result<u64> {
     value.ok_or_else(|| {
         Error::invalid(Layer::Input, format!("{text:?} is not a number"))
             .advise("write it like 4096, 0x1000 or 4KiB")
+    })
+}
+
+/// Reads a time: seconds, unless it ends in `us`, `ms`, `m` or `h`.
+pub fn parse_duration(text: &str) -> Result<Duration> {
+    let clean = text.trim().to_ascii_lowercase();
+    let digits = clean.trim_end_matches(char::is_alphabetic);
+    let unit = match &clean[digits.len()..] {
+        "us" | "µs" => Some(1e-6),
+        "ms" => Some(1e-3),
+        "" | "s" => Some(1.0),
+        "m" | "min" => Some(60.0),
+        "h" => Some(3600.0),
+        _ => None,
+    };
+    let value = digits.trim().parse::<f64>().ok().zip(unit).map(|(count, unit)| count * unit);
+    value.and_then(|value| Duration::try_from_secs_f64(value).ok()).ok_or_else(|| {
+        Error::invalid(Layer::Input, format!("{text:?} is not a time"))
+            .advise("write it like 10, 0.5s, 200ms, 5m or 2h")
     })
 }
 

@@ -2,12 +2,11 @@
 
 #![no_main]
 
-#[allow(dead_code, reason = "only the tool uses an access")]
-#[path = "../../src/cli/replay/trace.rs"]
-mod trace;
+use usbpci::trace::Trace;
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
-    for access in trace::parse(&String::from_utf8_lossy(text)).into_iter().flatten() {
-        assert!((1..=trace::ACCESS_LIMIT).contains(&(access.len as u64)));
+    let text = String::from_utf8_lossy(text);
+    if let Ok(trace) = text.parse::<Trace>() {
+        assert!(trace.access_count() <= text.lines().count());
     }
 });

@@ -11,7 +11,7 @@ mod link;
 mod options;
 pub(crate) mod protocol;
 mod recovery;
-mod relay;
+pub(crate) mod relay;
 mod sram;
 pub(crate) mod wire;
 

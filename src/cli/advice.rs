@@ -23,6 +23,9 @@ const PHRASES: &[(&str, &str)] = &[
     ("`Options::scratch_bar`", "--scratch-bar"),
     ("`Options::scratch_lba`", "--scratch-lba"),
 
+    // Captures
+    ("set `DecodeOptions::bars`", "pass --bar N=ADDRESS"),
+
     // Flashing
     ("in `Options::backup`", "with --backup FILE"),
     ("in `Options::directory`", "with --backup-dir DIR"),

@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 use usbpci::asm24::{self, Bridge};
 use usbpci::pci::Address;
-use usbpci::text::parse_number;
+use usbpci::text::{parse_duration, parse_number};
 use usbpci::{ErrorKind, Layer, PciDevice, Target, usb};
 
 use crate::output;
@@ -63,21 +63,9 @@ pub fn number<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
     value.try_into().map_err(|_| format!("it must fit in {} bits", 8 * size_of::<T>()))
 }
 
-/// Reads a time for clap: seconds, unless it ends in `ms`, `m` or `h`.
+/// Reads a time for clap, in any form that [`parse_duration`] takes.
 pub fn seconds(text: &str) -> Result<Duration, String> {
-    let text = text.trim().to_ascii_lowercase();
-    let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
-    let unit = match &text[digits.len()..] {
-        "ms" => Some(0.001),
-        "" | "s" => Some(1.0),
-        "m" | "min" => Some(60.0),
-        "h" => Some(3600.0),
-        _ => None,
-    };
-    let value = digits.trim().parse::<f64>().ok().zip(unit).map(|(count, unit)| count * unit);
-    value
-        .and_then(|value| Duration::try_from_secs_f64(value).ok())
-        .ok_or_else(|| "write a time like 10, 0.5s, 200ms, 5m or 2h".into())
+    parse_duration(text).map_err(|_| "write a time like 10, 0.5s, 200ms, 5m or 2h".into())
 }
 
 /// A mistake on the command line that clap cannot see. It exits with status 2.

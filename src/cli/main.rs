@@ -4,6 +4,7 @@ mod advice;
 mod bench;
 mod bind;
 mod context;
+mod decode;
 mod doctor;
 mod errors;
 mod exit;
@@ -81,6 +82,7 @@ enum Command {
     Bind(bind::BindArgs),
     Unbind(bind::UnbindArgs),
     Replay(replay::Args),
+    Decode(decode::Args),
     Bench(bench::Args),
     Selftest(selftest::Args),
     Soak(soak::Args),
@@ -127,6 +129,7 @@ fn run(context: &Context, command: Command) -> anyhow::Result<()> {
         Command::Unbind(args) => bind::run_unbind(context, args),
         Command::Firmware(args) => firmware::run(context, args),
         Command::Replay(args) => replay::run(context, args),
+        Command::Decode(args) => decode::run(context, args),
         Command::Bench(args) => bench::run(context, args),
         Command::Selftest(args) => selftest::run(context, args),
         Command::Soak(args) => soak::run(context, args),

@@ -28,7 +28,7 @@ use crate::pci::{Bar, BarKind, resizable_bars};
 use crate::text::Size;
 use crate::{Clock, Error, ErrorKind, Layer, Result};
 
-const CONFIG_SIZE: u64 = 4096;
+pub(crate) const CONFIG_SIZE: u64 = 4096;
 const TRADITIONAL_APERTURE: u64 = 256 << 20;
 
 /// One PCI function: behind a bridge, in a slot of this machine, or on another machine.

@@ -3,6 +3,7 @@
 #![cfg(all(unix, feature = "cli", feature = "sim"))]
 
 mod costs;
+mod decode;
 mod equivalence;
 mod faults;
 mod program;

@@ -21,3 +21,26 @@ fn a_bad_line_stops_the_trace_before_it_starts() {
     tool.write("trace", "write bar5 0 4\r\nwrite bar5 1GiB 4\r\n");
     assert!(tool.fails(1, "-d sim:rx9070 replay trace").contains("line 2"));
 }
+
+#[test]
+fn a_script_runs_as_one_batch_and_names_the_first_line_that_differs() {
+    let tool = Tool::new();
+    let script = "write bar5 0x40 4 0x81\nwait bar5 0x40 1:1 10ms\nread config 0 2 0x1002\n\
+                  write bar0 0 12 hex=000102030405060708090a0b\nread bar0 8 4 0x0a00:0xff00\n";
+    tool.write("bad", format!("{script}read bar5 0x40 4 0\n"));
+    tool.write("good", script.replace("0x0a00:", "0x0900:"));
+    tool.write("slow", "write bar5 0 4 1\ndelay 50 ms\nwait bar5 0 2 5ms\nwrite bar5 0 4 2\n");
+    for firmware in ["field", "usbpci"] {
+        let replay = format!("-d sim:rx9070,fw={firmware} replay");
+        let waits = tool.json(&format!("{replay} good"))["waits"].as_u64().unwrap();
+        assert!(firmware == "field" || waits <= 2, "{waits}");
+        let error = tool.fails(1, &format!("{replay} bad"));
+        assert!(
+            error.contains("bad: line 5: bar0 at 0x8 reads 0x0b0a0908, not 0x00000a00"),
+            "{error}"
+        );
+        assert!(tool.fails(1, &format!("{replay} slow")).contains("slow: line 3: "));
+    }
+    tool.write("pause", "delay 50 ms\n");
+    assert_eq!(tool.json("-d sim:rx9070 replay pause")["modelled_us"], 50_000);
+}

@@ -26,6 +26,7 @@ LAYERS = {
     "native": "dma",
     "remote": "device",
     "asm24": "dma usb",
+    "trace": "asm24",
     "flash": "asm24 sim",
     "selector": "asm24 native remote",
     "target": "selector flash",

@@ -7,4 +7,5 @@ mod front;
 mod repair;
 mod translator;
 
+pub(crate) use bars::Bars;
 pub use front::{Relay, Tally};

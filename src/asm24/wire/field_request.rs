@@ -123,12 +123,7 @@ fn decode_tlps(setup: Setup, data: &[u8]) -> Option<FieldRequest> {
 }
 
 /// `dword` has the data of a write in its lanes.
-pub(crate) fn decode_tlp(
-    format_type: u8,
-    enables: u8,
-    address: u64,
-    dword: [u8; 4],
-) -> Option<FieldRequest> {
+fn decode_tlp(format_type: u8, enables: u8, address: u64, dword: [u8; 4]) -> Option<FieldRequest> {
     let (lane, len) = (enables.trailing_zeros() as usize, enables.count_ones() as usize);
     let bytes = dword.get(lane..lane + len).filter(|_| len > 0 && address.is_multiple_of(4))?;
     let is_write = format_type & HAS_DATA != 0;
