@@ -13,6 +13,7 @@ const OVERRIDE: &str = "USBPCI_EMBED_LIBUSB";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-env-changed={OVERRIDE}");
+    println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");
     if env::var_os("CARGO_FEATURE_RUN").is_none() || env::var_os("CARGO_CFG_UNIX").is_none() {
         return Ok(());
     }
@@ -40,7 +41,9 @@ fn build(directory: &Path) -> Result<PathBuf, Box<dyn Error>> {
             println!("cargo::rerun-if-changed={}", path.display());
         }
     }
-    println!("cargo::rerun-if-changed=firmware/usbpci.bin");
+    for file in ["Cargo.lock", "firmware/usbpci.bin", "firmware/hook", "udev"] {
+        println!("cargo::rerun-if-changed={file}");
+    }
 
     let (target, profile) = (env::var("TARGET")?, env::var("PROFILE")?);
     let mut cargo = Command::new(env::var("CARGO")?);

@@ -27,6 +27,7 @@ step_lint() {
   # --all-targets leaves out a test that plain `cargo test` does not run, even if it is named.
   cargo clippy --locked --test guest_pci --features libusb -- -D warnings
   cargo clippy --locked --no-default-features -- -D warnings
+  cargo clippy --locked --no-default-features --features libusb-abi,sim -- -D warnings
   git grep -lE '^#!.*\b(ba)?sh\b' -- . ':!*.md' | xargs shellcheck -x
 }
 

@@ -24,13 +24,13 @@ fn work(dock: &Dock, usb: Box<dyn Transport>) {
     dock.sim.log_accesses(true);
     for seed in 0..6 {
         let data = noise(seed, 4 << (2 * seed));
-        program.write(MEMORY + 0x100, &data).unwrap();
+        program.write(MEMORY + 0x4000, &data).unwrap();
         program.write(MEMORY + 0x2000, &[7; 64]).unwrap();
         program.issue(0x60, 0x06, 0, REGISTERS + 0x40, 0x0012_3400).unwrap();
         program.upload(1, &noise(seed, 1024)).unwrap();
         program.download(&dock.sim, &noise(seed, 512)).unwrap();
         program.issue(0x20, 0x04, 0, REGISTERS + 0x40, 0).and(program.completion()).unwrap();
-        assert_eq!(program.read(MEMORY + 0x100, data.len()).unwrap(), data);
+        assert_eq!(program.read(MEMORY + 0x4000, data.len()).unwrap(), data);
     }
 }
 

@@ -13,3 +13,4 @@ mod served;
 #[path = "../support/mod.rs"]
 mod support;
 mod tool;
+mod workloads;

@@ -33,7 +33,8 @@ fn a_script_runs_as_one_batch_and_names_the_first_line_that_differs() {
     for firmware in ["field", "usbpci"] {
         let replay = format!("-d sim:rx9070,fw={firmware} replay");
         let waits = tool.json(&format!("{replay} good"))["waits"].as_u64().unwrap();
-        assert!(firmware == "field" || waits <= 2, "{waits}");
+        // Opening the command lists, the batch, and the flush.
+        assert!(firmware == "field" || waits <= 3, "{waits}");
         let error = tool.fails(1, &format!("{replay} bad"));
         assert!(
             error.contains("bad: line 5: bar0 at 0x8 reads 0x0b0a0908, not 0x00000a00"),

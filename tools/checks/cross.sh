@@ -33,3 +33,5 @@ fi
 export PKG_CONFIG_ALLOW_CROSS=1
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target/cross}
 cargo clippy --locked --keep-going --features libusb "${targets[@]/#/--target=}" -- -D warnings
+cargo clippy --locked --no-default-features --features libusb-abi,sim \
+    --target=aarch64-apple-darwin --target=aarch64-unknown-linux-gnu -- -D warnings

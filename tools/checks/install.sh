@@ -11,6 +11,9 @@ trap 'rm -rf "$work" "${CARGO_HOME:-$HOME/.cargo}"/git/{db,checkouts}/"${work##*
 brings_up_a_card() {
   HOME=$work "$1" -d sim:rx7900xtx up >"$work/tree"
   grep -q '04:00.0 \[1002:744c\]' "$work/tree"
+  HOME=$work "$1" -d sim:rx7900xtx run -- python3 -c 'import ctypes, os
+libusb = ctypes.CDLL(os.environ["LIBUSB_PATH"])
+assert libusb.libusb_init(None) == 0 and libusb.libusb_open_device_with_vid_pid(None, 0x3801, 1)'
   echo "${1#"$work"/}: ok"
 }
 
@@ -30,7 +33,9 @@ cargo package --quiet --locked --allow-dirty --no-verify --target-dir "$work/tar
 tar -xf "$work"/target/package/usbpci-*.crate -C "$work" --one-top-level=archive --strip-components 1
 
 cd "$work"
-install_as from-git --git "file://$repository" usbpci
+# The second install shows that the libusb-compatible library builds, so the first borrows it.
+library=$(HOME=$work "$checkout/target/debug/usbpci" -d sim:empty run printenv LIBUSB_PATH 2>/dev/null)
+USBPCI_EMBED_LIBUSB=$library install_as from-git --git "file://$repository" usbpci
 install_as from-archive --path archive
 
 package=$("$checkout/tools/deb.sh" from-archive/bin/usbpci .)

@@ -23,8 +23,9 @@ if ! is_oldest; then
     hash -r
 fi
 
-export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}/oldest CARGO_INCREMENTAL=0
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}/oldest CARGO_INCREMENTAL=0 USBPCI_EMBED_LIBUSB=0
 cargo check --quiet --locked --features libusb
+cargo check --quiet --locked --no-default-features --features libusb-abi,sim
 echo "promises: $(rustc --version) compiles the library and the tool"
 
 # Naming the crates leaves the dependencies as they were just compiled.

@@ -52,11 +52,13 @@ fn clear_by_mildest_step(
 
 /// Spares the SRAM engine. Returns whether no packet outlived the stream.
 fn cancel_stream(endpoints: &mut Endpoints, engine: &Engine) -> Result<bool> {
-    repeat_within(endpoints, |endpoints| endpoints.standard(Operation::ClearHalt(Pipe::BulkOut)))?;
-    // No read stream runs beside an armed download, and draining would eat its data.
+    let clear_out = |it: &mut Endpoints| it.standard(Operation::ClearHalt(Pipe::BulkOut));
+    // No read stream runs beside an armed download. Draining would eat its data, and the next
+    // step would lose it, so this one is repeated instead.
     if engine.is_download_armed() {
-        return Ok(true);
+        return repeat_within(endpoints, clear_out).map(|()| true);
     }
+    clear_out(endpoints)?;
     endpoints.standard(Operation::ClearHalt(Pipe::BulkIn))?;
     let is_empty = endpoints.port.stays_silent(DRAIN_SIZE, DRAIN_TIME)?;
     endpoints.standard(Operation::ClearHalt(Pipe::BulkIn)).map(|()| is_empty)
