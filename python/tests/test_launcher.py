@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+import usbpci.tinygrad
+
 SCRIPT = """
 import os, sys
 assert "tinygrad" not in sys.modules
@@ -33,14 +35,47 @@ def test_a_program_runs_as_under_python(tmp_path, cwd, program):
     assert done.returncode == 7
 
 
-def test_another_version_is_refused_by_name(tmp_path):
-    (tmp_path / "tinygrad").mkdir()
-    (tmp_path / "tinygrad/__init__.py").write_text("")
-    (tmp_path / "pyproject.toml").write_text('[project]\nname = "tinygrad"\nversion = "0.13.1"')
-    (tmp_path / "run.py").write_text("print('ran')")
-    done = launch(tmp_path, "run.py")
-    assert (done.returncode, done.stdout) == (1, "")
-    assert "tinygrad 0.13.1 is not supported, only 0.14.0; run `pip install" in done.stderr
+ON_THE_LIBRARY = """
+import ctypes, os, sys
+library = ctypes.CDLL(os.environ["LIBUSB_PATH"])
+print(sys.argv[1:], os.environ["DEV"], hasattr(library, "usbpci_counters"))
+sys.exit(int(sys.argv[1]))
+"""
+
+
+def put_checkout(directory, version):
+    (directory / "tinygrad").mkdir()
+    (directory / "tinygrad/__init__.py").write_text("")
+    (directory / "pyproject.toml").write_text(
+        f'[project]\nname = "tinygrad"\nversion = "{version}"'
+    )
+
+
+@pytest.mark.parametrize("checkout", ["0.13.1", "0.14.0", None])
+def test_any_other_tinygrad_runs_on_the_library(tmp_path, monkeypatch, checkout):
+    if checkout:
+        put_checkout(tmp_path, checkout)
+    else:
+        monkeypatch.setenv("HCQ2", "1")
+    (tmp_path / "run.py").write_text(ON_THE_LIBRARY)
+    done = launch(tmp_path, "run.py", "7")
+    assert (done.returncode, done.stdout) == (7, "['7'] USB+AMD True\n"), done.stderr
+
+
+def test_the_library_gets_the_settings_and_a_mere_model_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setenv("HCQ2", "1")
+    monkeypatch.setenv("USBPCI_GAP_US", "long")
+    (tmp_path / "run.py").write_text(ON_THE_LIBRARY)
+    done = launch(tmp_path, "run.py", "0")
+    assert done.returncode == 2 and "--gap-us" in done.stderr and "softgpu.sh" in done.stderr
+
+
+def test_install_refuses_another_version_by_name(tmp_path, monkeypatch):
+    put_checkout(tmp_path, "0.13.1")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "tinygrad", raising=False)
+    with pytest.raises(usbpci.UnsupportedError, match=r"0\.13\.1 is not supported, only 0\.14\.0"):
+        usbpci.tinygrad.install()
 
 
 def test_a_card_that_cannot_compute_is_explained(tmp_path):

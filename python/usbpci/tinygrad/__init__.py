@@ -1,8 +1,10 @@
 """Puts usbpci under tinygrad's `USB+AMD` device: `python -m usbpci.tinygrad SCRIPT`."""
 
+import hashlib
 import importlib.machinery
 import importlib.metadata
 import importlib.util
+import os
 import sys
 import tomllib
 from collections.abc import Sequence
@@ -20,6 +22,8 @@ NEEDS_A_GPU = (
     "software GPU with `tools/softgpu.sh`"
 )
 _DRIVER = "tinygrad.runtime.ops_amd"
+# A checkout keeps a release's number long after it has stopped being that release.
+_DRIVER_SHA256 = "b6db6e544770009b5dc8c8b8989b397ae61ba34ddf1aa2c1fc7892777988b040"
 _ADVICE = f"run `pip install tinygrad=={SUPPORTED_VERSIONS[-1]}`"
 
 
@@ -31,7 +35,7 @@ def install() -> None:
     """
     if (version := _version()) not in SUPPORTED_VERSIONS:
         message = f"tinygrad {version} is not supported, only {', '.join(SUPPORTED_VERSIONS)}"
-        raise UnsupportedError(message, advice=_ADVICE)
+        raise UnsupportedError(message, advice=f"{_ADVICE}, or use `python -m usbpci.tinygrad`")
     if f"{__name__}._amd" in sys.modules:
         return
     if _DRIVER in sys.modules:
@@ -42,12 +46,25 @@ def install() -> None:
         sys.meta_path.insert(0, _PatchOnImport)
 
 
-def _version() -> str:
-    """The version of the tinygrad that an import would find."""
+def _adapter_fits() -> bool:
+    """Whether tinygrad will run the very code that the adapter was written for."""
+    if _version() not in SUPPORTED_VERSIONS or os.environ.get("HCQ2", "0").strip() != "0":
+        return False
+    driver = _root() / f"{_DRIVER.replace('.', '/')}.py"
+    text = driver.read_text(encoding="utf-8") if driver.is_file() else ""
+    return hashlib.sha256(text.encode()).hexdigest() == _DRIVER_SHA256
+
+
+def _root() -> Path:
+    """The directory that holds the tinygrad that an import would find."""
     spec = importlib.util.find_spec("tinygrad")
     if spec is None or spec.origin is None:
         raise NotFoundError("tinygrad is not installed", advice=_ADVICE)
-    root = Path(spec.origin).parent.parent
+    return Path(spec.origin).parent.parent
+
+
+def _version() -> str:
+    root = _root()
     for installed in importlib.metadata.distributions(name="tinygrad", path=[str(root)]):
         return installed.version
     try:

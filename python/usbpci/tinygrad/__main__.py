@@ -6,19 +6,38 @@ import runpy
 import sys
 
 from usbpci import Error, UnsupportedError
-from usbpci.tinygrad import install
+from usbpci import __main__ as tool
+from usbpci.tinygrad import NEEDS_A_GPU, _adapter_fits, install
 
 USAGE = """\
 usage: python -m usbpci.tinygrad SCRIPT [ARGUMENT...]
        python -m usbpci.tinygrad -m MODULE [ARGUMENT...]
 
-Runs a tinygrad program with usbpci under its USB+AMD device.
+Runs a tinygrad program with usbpci under its USB+AMD device: by the adapter
+for tinygrad 0.14.0, and as `usbpci run` does for any other version or HCQ2=1.
 USBPCI_DEVICE picks the bridge. DEV is USB+AMD unless it is set."""
 
 
 def refuse(problem: str, status: int) -> int:
     print(f"usbpci.tinygrad: {problem}", file=sys.stderr)
     return status
+
+
+def run_on_library(arguments: list[str]) -> int:
+    def setting(name: str) -> str:
+        return os.environ.get(f"USBPCI_{name}", "").strip()
+
+    if setting("DEVICE").lower().startswith("sim:") and "qtest" not in setting("DEVICE").lower():
+        print(f"usbpci.tinygrad: warning: {NEEDS_A_GPU}", file=sys.stderr)
+    options = {
+        "--fast": setting("FAST") not in ("", "0"),
+        "--field-requests": setting("FIELD_REQUESTS") not in ("", "0"),
+        "--safe-uploads": setting("OVERLAP") == "0",
+        f"--gap-us={setting('GAP_US')}": setting("GAP_US"),
+        f"--capture={setting('CAPTURE')}": setting("CAPTURE"),
+    }
+    chosen = [option for option, is_set in options.items() if is_set]
+    return tool.main(["run", *chosen, "--", sys.executable, *arguments])
 
 
 def main(arguments: list[str]) -> int:
@@ -38,11 +57,13 @@ def main(arguments: list[str]) -> int:
         if not sys.flags.safe_path:
             # As `python SCRIPT` does, in place of the current directory that `-m` put there.
             sys.path[0] = os.path.dirname(os.path.realpath(program))
+    os.environ.setdefault("DEV", "USB+AMD")
     try:
+        if not _adapter_fits():
+            return run_on_library(arguments)
         install()
     except Error as error:
         return refuse(str(error), 1)
-    os.environ.setdefault("DEV", "USB+AMD")
     sys.argv = command
     try:
         if is_module:
