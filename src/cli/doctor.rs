@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use serde_json::json;
-use usbpci::Target;
-use usbpci::health::{self, Finding, Status};
+use usbpci::health;
 
 use crate::context::Context;
 use crate::files::Output;
@@ -52,8 +51,8 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
 
 /// Says on stderr what is amiss with a dock that nobody holds, and returns the broken link.
 #[cfg(unix)]
-pub fn explain(target: &Target) -> Option<Finding> {
+pub fn explain(target: &usbpci::Target) -> Option<health::Finding> {
     let diagnosis = health::doctor(target, |_| {});
-    diagnosis.findings.iter().filter(|it| it.status != Status::Ok).for_each(output::note);
+    diagnosis.findings.iter().filter(|it| it.status != health::Status::Ok).for_each(output::note);
     diagnosis.broken().cloned()
 }
