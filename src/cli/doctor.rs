@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use serde_json::json;
-use usbpci::health;
+use usbpci::health::{self, Finding};
 
 use crate::context::Context;
 use crate::files::Output;
@@ -51,7 +51,7 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
 
 /// Says on stderr what is amiss with a dock that nobody holds, and returns the broken link.
 #[cfg(unix)]
-pub fn explain(target: &usbpci::Target) -> Option<health::Finding> {
+pub fn explain(target: &usbpci::Target) -> Option<Finding> {
     let diagnosis = health::doctor(target, |_| {});
     diagnosis.findings.iter().filter(|it| it.status != health::Status::Ok).for_each(output::note);
     diagnosis.broken().cloned()
