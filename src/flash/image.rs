@@ -1,4 +1,7 @@
 //! Firmware images: a body of 8051 code between a length and its checksums.
+//!
+//! An image is its code's length (32 bits, little-endian), the code, the marker A5, and the code's
+//! 8-bit sum and CRC-32. It lies at 0x100 in the flash.
 
 use std::fmt;
 

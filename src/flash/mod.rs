@@ -4,6 +4,12 @@
 //! Applying the plan saves a backup and then writes. After any interruption, the same two steps
 //! complete the write.
 //!
+//! | The dock runs | Backup | Skipped | Verified | Write protection |
+//! |---|---|---|---|---|
+//! | Its ROM | none | nothing | nothing | left to the device |
+//! | Stock firmware | the first 128 KiB | the write, if nothing differs | image and configuration | left to the device |
+//! | The field firmware or ours | the whole chip | each unchanged sector | each chunk, then all | lifted, then restored |
+//!
 //! After one such write, [`Job::Hook`], [`load`] runs other firmware from RAM and writes no flash.
 
 mod apply;

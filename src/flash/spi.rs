@@ -1,4 +1,15 @@
 //! The flash chip, driven through the bridge's SPI controller under custom firmware.
+//!
+//! This route allows for each fault that has been reported from hardware:
+//!
+//! | Fault | Remedy |
+//! |---|---|
+//! | Short reads fill the buffer unreliably, and the first byte can be stale | Read 4096 bytes, starting one early |
+//! | Only 128 staged bytes are dependable, and at USB 2 only 64 | Program and fetch no more at once |
+//! | About 1.3 % of staged chunks are corrupted | Read each back; erase and redo the sector, up to 40 times |
+//! | A status read, a bulk transfer or a request for the serial string overwrites the buffer | None between staging and programming; strings come from the system's cache |
+//! | The clock bit that writing needs stops the PCIe link from training | Restore the register, also after a failure |
+//! | USB errors on a marginal cable | Repeat the register access, or the step if it was starting a transaction |
 
 use std::time::Duration;
 

@@ -31,6 +31,23 @@ pub struct Finding {
     /// How well it works.
     pub status: Status,
     /// A name for the diagnosis that scripts can rely on.
+    ///
+    /// Those marked † are warnings. `bridge-silent`, a failed request, can end any later step too.
+    ///
+    /// | Step | Codes |
+    /// |---|---|
+    /// | any | `ok` |
+    /// | `device` | `not-attached`, `no-usb`, `not-a-dock`, `usb4-tunnel` (not detected on Windows) |
+    /// | `firmware` | `rom`, `stock`†, `rom-or-stock`† (repeated as broken if it is the ROM), `bootstub`, `no-name`, `too-old`, `old-firmware`†, `asm236x`, `not-a-bridge` |
+    /// | `usb` | `usb2`† |
+    /// | `access` | `no-rule`, `rule-lacks-id`, `rule-not-applied`, `udev-not-running`, `no-node`, `sandboxed`, `no-group`, `not-in-group`, `stale-login`, `cannot-open`, `autosuspend`† |
+    /// | `interface` | `held-by-driver`, `held-by-process`, `bridge-silent` |
+    /// | `dma` | `windows-moved`† |
+    /// | `power` | `slot-off`, `no-supply` (under 9 V, and no card), `supply-fault` (a warning while the link is up), `low-supply`† (under 11.04 V) |
+    /// | `link` | `empty-slot` (after 3 s), `stuck-training`, `not-waited`, `narrow-link`†, `slow-link`† |
+    /// | `cable` | `usb-errors`† |
+    /// | `card` | `silent-hop`, `bring-up-failed`, `woken`†, `asleep`†, `empty-switch`, `silent-card` |
+    /// | `server` | `no-server`, `held-by-client` |
     pub code: &'static str,
     /// What was seen.
     pub summary: String,

@@ -30,6 +30,7 @@ impl Payload {
 
     /// The code in `file`: at most 20,224 bytes, linked at address 0 and starting with a jump.
     /// It is booted on the simulated CPU, and refused if it tries to write the flash there.
+    /// Firmware other than ours gets a warm start of USB put in front, if 299 more bytes fit.
     pub fn new(file: &FirmwareFile) -> Result<Self> {
         let image = match file {
             FirmwareFile::Binary(code) | FirmwareFile::IntelHex(code) => Image::pack(code)?,

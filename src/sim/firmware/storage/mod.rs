@@ -1,4 +1,7 @@
 //! The mask ROM and ASMedia's stock firmware: a disk with no medium, and vendor commands.
+//!
+//! UAS is not modelled. Where the real behaviour is unknown, the ROM refuses every read, and a
+//! write ends with all blocks protected.
 
 mod bulk_only;
 mod commands;
