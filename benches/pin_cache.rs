@@ -1,5 +1,12 @@
 //! What the pin cache costs: lookups against the number of entries and, on each device that is
 //! given as a selector, a hit against a fresh mapping.
+//!
+//! The second part runs in the guest, whose processor is emulated, so only its ratios count:
+//!
+//! ```sh
+//! tools/guest/run --pci --module vfio-pci --module vfio_iommu_type1 sh -c \
+//!     "target/debug/usbpci bind vfio:02:00.0 && $BENCH_BINARY pci:03:00.0 vfio:02:00.0"
+//! ```
 
 #[path = "../src/dma/pin_cache.rs"]
 mod pin_cache;

@@ -30,6 +30,9 @@ pub struct CopyOptions {
     /// keeps the wire busy. That has been reported to lose the start of a transfer, so the card
     /// checks a marker there too, and a piece without it is sent again. On by default, for an
     /// engine that polls markers, until a bridge has lost a start.
+    ///
+    /// The engine needs a depth of at least 4, and a block size that divides 128. It is then given
+    /// four fifths of its depth in copies, which leaves room for the extra `Await`.
     pub overlap: bool,
     /// How long the card may go without progress; 10 s by default.
     pub timeout: Duration,

@@ -2,6 +2,9 @@
 //!
 //! An arming of the busy SRAM engine may lose a piece's first sectors, and with them its head
 //! marker. The card then waits for that marker, so the fence stalls and nothing wrong is copied.
+//!
+//! A piece is sent again with a wrong head marker, and then its first packet with the right one, so
+//! that the card cannot start before all the data is there.
 
 use std::collections::VecDeque;
 use std::time::Duration;

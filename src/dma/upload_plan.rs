@@ -1,4 +1,9 @@
 //! Deciding where each frame of an upload goes, possibly long before the frame exists.
+//!
+//! Markers count up from a random 64-bit start. The card checks 32 bits where an older marker lay,
+//! and all 64 elsewhere, since data could look like one. Under the safe rule one arming covers the
+//! whole ring, and the card drains its first half while the second is on the wire. No frame waits
+//! for one in its own arming, so a chip that shows an arming only as a whole is merely slower.
 
 use std::collections::VecDeque;
 

@@ -1,4 +1,10 @@
 //! Finding the functions, numbering the buses and sizing the BARs.
+//!
+//! The scan is depth-first and works from any earlier state. It probes only where a device can be:
+//! function 00.0 on the chip's two buses, whose upstream port answers at every device number;
+//! device 0 behind a downstream or root port; and all 32 devices elsewhere. Functions 1 to 7 are
+//! probed only on a multi-function device. One is absent if its request fails or its IDs are all
+//! ones or zeros. A failed request is tried ten times, so a switch's empty places cost the most.
 
 use super::bus::Config;
 use super::layout::{MAX_FUNCTIONS, SLOT_BUS};

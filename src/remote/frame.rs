@@ -1,7 +1,42 @@
 //! The frames of the protocol, for both ends.
 //!
+//! Frames are packed and little-endian. A request is `command u8, device u32, bar u32, a0 u64,
+//! a1 u64, a2 u64`, and a reply is `status u8, r0 u64, r1 u64`. Status 1 is a failure, followed by
+//! `r0` bytes of text. `handles` and `addresses` are the two dialects.
+//!
+//! | # | Command | Request | Reply |
+//! |---|---|---|---|
+//! | 0 | PROBE | `a0` base class, `a2` vendor, `a1` bytes of `(mask u32, id u32)`. Zero or none matches all | `r0` bytes of `ADDRESS:INDEX` lines, `r1` their count |
+//! | 1 | MAP_BAR | `bar`; needed before MMIO | `r0` bus address, `r1` size. `addresses`: 8 more bytes, an address that leads nowhere |
+//! | 2 | MAP_SYSMEM_FD | `a0` size, `a1` contiguous | TinyGPU only: `r0` size and a descriptor, whose memory starts with `(bus address, size)` pairs |
+//! | 3, 4 | CFG_READ, CFG_WRITE | `a0` offset, `a1` size, `a2` value | `r0` value |
+//! | 5 | RESET | a function reset, or else a bus reset | |
+//! | 6, 7 | MMIO_READ, MMIO_WRITE | `bar`, `a0` offset, `a1` length, data | the data; none for a write |
+//! | 8 | MAP_SYSMEM | `a0` size, `a1` contiguous. `addresses`: `a2` wanted address | `r0` bytes: a bus address for each 4 KiB. `handles`: `r1` handle. `addresses`: the buffer's address comes first |
+//! | 9, 10 | SYSMEM_READ, SYSMEM_WRITE | `a1` length, data. `handles`: `bar` handle, `a0` offset. `addresses`: `a0` address | the data; none for a write |
+//! | 11 | RESIZE_BAR | `bar`, to its largest size | |
+//! | 12 | PING | | |
+//! | 13, 14 | LOAD_PROG, EXEC_PROG | | refused; EXEC_PROG also ends the connection, since its length is unknown |
+//! | 15 | UNMAP_SYSMEM | `addresses`: `a0` address, `a1` size | |
+//!
+//! Handles and addresses are names, private to one connection. None is a pointer into the server.
+//! A write that is out of range or cut short changes nothing.
+//!
 //! A client that opens with [`GREETING`] and hears it back may also use the additions marked
 //! "greeted". They live in fields that are otherwise zero, so other peers never meet them.
+//! Our server also gives its dialect, in `r1`. tinygrad's answers zeros, and TinyGPU's refuses.
+//!
+//! | Where | Addition |
+//! |---|---|
+//! | Any request | Bit 31 of `device`: skip it if the one before failed |
+//! | A failure | `r1` is the `ErrorKind`. Status 2 says why the connection is about to close |
+//! | RESET, RESIZE_BAR | `a0` is the kind of reset, or the size |
+//! | MAP_SYSMEM | `bar` holds the `DmaUse` and the alignment |
+//! | UNMAP_SYSMEM | Works in `handles` too, with the handle in `bar` |
+//! | 128 FEATURES | Gives the back end's `Features` |
+//! | 129 UPSTREAM | Gives the address, IDs and class of the bridge `bar` levels above the function, or zeros |
+//! | CFG_READ, CFG_WRITE | A `bar` above 0 reaches that bridge. The bridges of the server's own machine cannot be written |
+//! | 130 ROM_READ | Gives `r0` bytes of expansion ROM, all within one `--timeout` |
 
 use std::fmt;
 

@@ -1,4 +1,9 @@
 //! Address planning: a pure function from what the functions need to a layout.
+//!
+//! Each BAR is aligned to its size and to 4 KiB. They are packed from the bottom of their range,
+//! or from its top if only that fits. Windows nest in steps of 1 MiB, and unused ones are closed.
+//! Video memory grows for display controllers first. Other resizable BARs keep their size, unless
+//! they must shrink for the card to fit.
 
 #[cfg(test)]
 pub(super) mod tests;
