@@ -2,6 +2,12 @@
 //! the three abilities of a GPU's: to poll a dword, to copy, and to write a dword.
 //!
 //! It exists only while a vendor capability enables it, so that until then the BAR is all memory.
+//! That capability is at 0xc0, with the signature `usbpciCE`. At +0x0c it has the largest BAR's
+//! index and, above it, the window's offset in MiB; at +0x10 it has the enable bit.
+//!
+//! A command is dwords in the window's channel: an opcode, a 64-bit bus address, and then a value
+//! for 1 (await) and 4 (store), or a length and a 64-bit offset in the BAR for 2 (copy in) and 3
+//! (copy out). A lone 0 does nothing. A malformed command halts the engine until it is stopped.
 
 use std::collections::VecDeque;
 
