@@ -4,32 +4,19 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use usbpci::Target;
-use usbpci::asm24::{self, identify};
+use usbpci::asm24;
 use usbpci::health::ErrorCounts;
 use usbpci::pci::Address;
-use usbpci::text::printable;
 
 use crate::device::Device;
 use crate::held::{Family, Held};
 use crate::idle::IdleSender;
-use crate::options::{self, Options};
 use crate::records::{self, Record};
 use crate::region::{Memory, Region};
 use crate::simulator::Simulator;
 use crate::wait::{parse, record, wait};
 
 const XDATA_SIZE: u64 = 1 << 16;
-
-#[pyfunction]
-#[pyo3(signature = (selector = None, **options))]
-pub fn open_bridge(
-    py: Python<'_>,
-    selector: Option<String>,
-    options: Option<Options>,
-) -> PyResult<Bridge> {
-    let target = options::target(py, selector, options)?;
-    wait(py, || Bridge::open(&target))
-}
 
 #[pyclass(frozen, module = "usbpci")]
 #[derive(Clone)]
@@ -161,14 +148,4 @@ impl Bridge {
     fn __repr__(&self) -> String {
         format!("<usbpci.Bridge {} with {} firmware>", self.location, self.firmware)
     }
-}
-
-#[pyfunction]
-pub fn bridges(py: Python<'_>) -> PyResult<Vec<Bound<'_, PyAny>>> {
-    let devices = wait(py, usbpci::usb::list)?;
-    let found = devices.iter().filter_map(|device| {
-        let serial = printable(&device.serial).to_string();
-        Some((&device.location, identify(device)?.name(), serial))
-    });
-    found.map(|fields| record(py, "BridgeInfo", fields)).collect()
 }

@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 use usbpci::device::{Identity, Reset};
 use usbpci::pci::{self, CapabilityId, LinkSpeed};
+use usbpci::trace::Trace;
 use usbpci::{Caching, DmaRequest, ErrorKind, PciDevice, PciDeviceExt, bringup};
 
 use crate::batch::Batch;
@@ -14,7 +15,6 @@ use crate::bytes;
 use crate::dma::{self, DmaBuffer};
 use crate::held::{Family, Held};
 use crate::interrupts::{self, Interrupts};
-use crate::options::{self, Options};
 use crate::records::{self, Record, report};
 use crate::region::{Memory, Region};
 use crate::simulator::Simulator;
@@ -22,26 +22,6 @@ use crate::wait::{invalid, parse, record, seconds, wait};
 use crate::watch::Watch;
 
 const CONFIG_SIZE: u64 = 4096;
-
-#[pyfunction]
-#[pyo3(signature = (selector = None, *, as_is = false, **options))]
-pub fn open(
-    py: Python<'_>,
-    selector: Option<String>,
-    as_is: bool,
-    options: Option<Options>,
-) -> PyResult<Device> {
-    let mut target = options::target(py, selector, options)?;
-    // Loading firmware would reset the card.
-    target.fast &= !as_is;
-    wait(py, || {
-        if !target.is_bridge() {
-            let device = if as_is { target.device_as_is() } else { target.device() };
-            return Ok(Device::new(device?, None, Arc::default()));
-        }
-        Bridge::open(&target)?.into_device(target.function, as_is)
-    })
-}
 
 #[pyfunction]
 pub fn rom_images<'py>(rom: &Bound<'py, PyAny>) -> Record<'py> {
@@ -263,6 +243,13 @@ impl Device {
         let steps = &mut batch.steps;
         self.with(py, |device| device.run(steps))?;
         Ok(batch.results(py))
+    }
+
+    fn replay(&self, py: Python<'_>, trace: &str) -> PyResult<()> {
+        self.with(py, |device| {
+            let bridge = self.bridge.as_ref().map(|it| it.bridge.get()).transpose()?;
+            trace.parse::<Trace>()?.prepare(device, bridge.as_deref())?.play()
+        })
     }
 
     fn flush(&self, py: Python<'_>) -> PyResult<()> {

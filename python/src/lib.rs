@@ -7,6 +7,7 @@ mod bench;
 mod bridge;
 mod bytes;
 mod copier;
+mod decoder;
 mod device;
 mod dma;
 mod health;
@@ -14,6 +15,7 @@ mod held;
 mod idle;
 mod interrupts;
 mod item;
+mod open;
 mod options;
 mod records;
 mod region;
@@ -31,17 +33,21 @@ mod _native {
     #[pymodule_export]
     use crate::bench::open_instant;
     #[pymodule_export]
-    use crate::bridge::{Bridge, bridges, open_bridge};
+    use crate::bridge::Bridge;
     #[pymodule_export]
     use crate::copier::Copier;
     #[pymodule_export]
-    use crate::device::{Device, open, rom_images};
+    use crate::decoder::{Decoder, decode};
+    #[pymodule_export]
+    use crate::device::{Device, rom_images};
     #[pymodule_export]
     use crate::dma::DmaBuffer;
     #[pymodule_export]
     use crate::health::{bench, doctor, selftest, soak, status};
     #[pymodule_export]
     use crate::interrupts::Interrupts;
+    #[pymodule_export]
+    use crate::open::{bridges, open, open_bridge};
     #[pymodule_export]
     use crate::region::Region;
     #[cfg(unix)]

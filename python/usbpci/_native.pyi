@@ -1,4 +1,5 @@
 from collections.abc import Callable, Iterable, Sequence
+from os import PathLike
 from typing import Any, Literal, Self, Unpack, final, overload
 
 from typing_extensions import Buffer, disjoint_base
@@ -25,6 +26,7 @@ __all__ = [
     "Batch",
     "Bridge",
     "Copier",
+    "Decoder",
     "Device",
     "DmaBuffer",
     "Interrupts",
@@ -33,10 +35,12 @@ __all__ = [
     "Watch",
     "bench",
     "bridges",
+    "decode",
     "doctor",
     "open",
     "open_bridge",
     "rom_images",
+    "run_and_exit",
     "selftest",
     "soak",
     "status",
@@ -95,6 +99,18 @@ def bench(
 
     Each DMA test moves `size` bytes, 64 MiB by default. A real card is written only at `scratch`,
     a BAR and an offset, or from a drive's block `scratch_lba`, and only with what was read there.
+    """
+
+def decode(
+    path: str | PathLike[str],
+    *,
+    bars: dict[int, int] | None = None,
+    usb_device: tuple[int, int] | None = None,
+) -> Decoder:
+    """Read a usbmon capture of a dock as accesses.
+
+    `bars` gives their bus addresses, if the capture starts after the card's set-up. `usb_device`
+    is the dock's USB bus and address, by default the first dock's.
     """
 
 def rom_images(rom: Buffer) -> list[dict[str, Any]]:
@@ -193,6 +209,8 @@ class Device:
         """Allocate contiguous memory that the card can reach."""
     def run(self, batch: Batch) -> list[bytes]:
         """Run the steps in order, uncached, and return what each read and poll got."""
+    def replay(self, trace: str) -> None:
+        """Check the text of a trace, and run it. An error names the first line that differs."""
     def flush(self) -> None:
         """Return once the card has every write made so far."""
     def reset(self, kind: Literal["function", "bus"] = "function") -> None:
@@ -263,6 +281,18 @@ class Watch:
 
     def changes(self) -> list[Change]:
         """Read the range once. The first call gives every register."""
+
+@final
+class Decoder:
+    """The events of a capture, read piece by piece, with the keys of `usbpci decode --json`."""
+
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> dict[str, Any]: ...
+    def to_trace(self, *, expect: bool = False) -> str:
+        """The remaining events as a trace. With `expect`, reads expect what they had."""
+    @property
+    def other_docks(self) -> list[tuple[int, int]]:
+        """The USB bus and address of each further dock that has been passed over so far."""
 
 @final
 class Batch:
