@@ -146,6 +146,12 @@ impl Target {
         Ok(Box::new(self.capture_file.record(transport, path)?))
     }
 
+    /// Has the connections add to a capture that another process has started.
+    #[cfg(all(unix, any(feature = "run", feature = "libusb-abi")))]
+    pub(crate) fn join_capture(&self) -> Result<()> {
+        self.capture.as_ref().map_or(Ok(()), |path| self.capture_file.join(path))
+    }
+
     /// This target, tied to the dock that it names now. It finds that dock again after a restart,
     /// which may change its IDs, and its port too if it comes back at USB 2.
     pub fn follow(&self) -> Result<Self> {

@@ -65,7 +65,10 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
     // A `sim:` dock has gone with the program.
     let is_own = context.selector().trim_start().to_lowercase().starts_with("sim");
     if report.failure.is_some() && status.code().is_some_and(|code| code != 0) && !is_own {
-        doctor::explain(context.target()?);
+        let mut dock = context.target()?.clone();
+        // It would take the place of the run's own.
+        dock.capture = None;
+        doctor::explain(&dock);
     }
     match (args.stats, global.json) {
         (true, true) => output::note(serde_json::to_string(&report)?),

@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 use std::ffi::CString;
+use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
 use super::codes::{Code, Status};
+use super::listing::{DOCK_IDS, Listing};
 use super::queue::{Caller, Ended, Queue};
 use super::recorder::Recorder;
 use crate::asm24::{Firmware, Relay, Tally};
@@ -12,27 +14,31 @@ use crate::run::{Report, Settings};
 use crate::usb::{Buffer, DeviceInfo, Operation, Pipe, Request, Transport};
 use crate::{Clock, Error, ErrorKind, Result, Target};
 
-/// The IDs that docks ship with, and those of older field firmware and of ours.
-pub(super) const DOCK_IDS: [(u16, u16); 2] = [(0x3801, 1), (0xadd1, 1)];
 /// Bounds the memory for transfers that the program has started and not collected.
 const MOST_IN_FLIGHT: usize = 4096;
 /// Compiled tinygrad ignores errors, and would poll a dead dock for ever. A program is ended once
 /// so many of its transfers in a row have failed over so long a time.
 const DEAF_AFTER: (u32, Duration) = (1000, Duration::from_secs(2));
+/// A program that is killed loses at most this much of its report.
+const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Hub {
     settings: Settings,
     target: Target,
     relay: Option<Relay>,
     clock: Clock,
+    pub listing: Listing,
     handles: usize,
     queue: Queue,
     /// Transfers that have ended, until their callers are told.
     pub ended: VecDeque<Ended>,
+    /// The thread that is running callbacks.
+    pub calling_back: Option<ThreadId>,
     pub recorder: Recorder,
     blocking_calls: u64,
     /// What earlier connections have added up to, and the trouble so far.
     report: Report,
+    reported_at: Instant,
     /// The last failed call's code, and the text that `libusb_strerror` gives for it.
     pub explanation: Option<(Code, CString)>,
     /// How many transfers in a row have failed, and since when.
@@ -50,11 +56,14 @@ impl Hub {
             settings,
             relay: None,
             clock: Clock::default(),
+            listing: Listing::default(),
             handles: 0,
             queue: Queue::default(),
             ended: VecDeque::new(),
+            calling_back: None,
             blocking_calls: 0,
             report: Report::default(),
+            reported_at: Instant::now(),
             explanation: None,
             failing: None,
         })
@@ -100,7 +109,10 @@ impl Hub {
     pub fn disconnect(&mut self) {
         self.settle();
         self.report = self.report();
-        if let Some(mut relay) = self.relay.take() {
+        // A program passes over a dock whose firmware has other IDs.
+        let unopened = || self.target.transport().ok().map(Relay::direct);
+        let unopened = (!self.report.was_opened).then(unopened).flatten();
+        if let Some(mut relay) = self.relay.take().or(unopened) {
             if let Some(finding) = relay.diagnose() {
                 self.report.diagnosis = Some(finding.to_string());
             }
@@ -155,7 +167,13 @@ impl Hub {
     /// Waits up to `patience` for the oldest transfer on `pipe`, and says whether it has ended.
     pub fn reap(&mut self, pipe: Pipe, patience: Duration) -> bool {
         let Some(relay) = &mut self.relay else { return false };
-        let Some(ended) = self.queue.reap(relay, &self.clock, pipe, patience) else { return false };
+        let Some(ended) = self.queue.reap(relay, &self.clock, pipe, patience) else {
+            if !patience.is_zero() {
+                // The card may be waiting for them, and the background thread cannot get in.
+                relay.send();
+            }
+            return false;
+        };
         match ended.status.result() {
             Ok(()) => self.failing = None,
             Err(_) if ended.status == Status::Cancelled => {}
@@ -163,6 +181,9 @@ impl Hub {
         }
         self.recorder.ended(&ended);
         self.ended.push_back(ended);
+        if self.reported_at.elapsed() >= REPORT_INTERVAL {
+            self.save_report();
+        }
         true
     }
 
@@ -224,6 +245,7 @@ impl Hub {
     pub fn save_report(&mut self) {
         let report = self.report();
         self.settings.save(&report);
+        self.reported_at = Instant::now();
     }
 
     fn relay(&mut self) -> Result<&mut Relay, Code> {
@@ -231,13 +253,15 @@ impl Hub {
     }
 
     fn note_failed_transfer(&mut self, code: Code) {
+        // A program may look for data with a short timeout as often as it likes.
+        let Some(error) = self.relay.as_ref().and_then(Relay::failure).cloned() else {
+            self.explanation = None;
+            return;
+        };
         let (count, _) = self.failing.get_or_insert_with(|| (0, Instant::now()));
         *count = count.saturating_add(1);
-        let is_first = *count == 1;
-        match self.relay.as_ref().and_then(Relay::failure).cloned() {
-            Some(error) if is_first => self.explain(code, &error),
-            Some(_) => {}
-            None => self.explanation = None,
+        if *count == 1 {
+            self.explain(code, &error);
         }
     }
 

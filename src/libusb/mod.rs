@@ -6,6 +6,7 @@
 mod codes;
 mod exports;
 mod hub;
+mod listing;
 mod process;
 mod queue;
 mod recorder;

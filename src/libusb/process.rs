@@ -1,11 +1,12 @@
 //! Sharing the hub between the program's threads, and doing its work while they are elsewhere.
 
+use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::codes::Code;
 use super::hub::Hub;
@@ -21,10 +22,26 @@ const TICK: Duration = Duration::from_millis(1);
 const LONGEST_HOLD: u32 = 10;
 /// In ticks: after so long a silence, the dock is asked whether the writes have arrived.
 const SETTLE_AFTER: u32 = 100;
-/// A program that is killed loses at most this much of its report.
-const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 static PROCESS: OnceLock<Result<Process>> = OnceLock::new();
+
+thread_local!(static WANTS_HUB: Cell<bool> = const { Cell::new(false) });
+
+/// Marks a thread that may have the hub. A signal's handler can interrupt it and call us, if only
+/// by way of `exit`, and would then wait for itself.
+struct Mark;
+
+impl Mark {
+    fn new() -> Option<Self> {
+        if WANTS_HUB.replace(true) { None } else { Some(Self) }
+    }
+}
+
+impl Drop for Mark {
+    fn drop(&mut self) {
+        WANTS_HUB.set(false);
+    }
+}
 
 struct Process {
     hub: Mutex<Hub>,
@@ -40,6 +57,7 @@ struct Process {
 pub(super) struct Turn {
     hub: MutexGuard<'static, Hub>,
     process: &'static Process,
+    _mark: Mark,
 }
 
 /// Sets the hub up at the first call. The background thread then tells the program of its
@@ -75,6 +93,7 @@ pub(super) fn start_failure() -> Option<&'static Error> {
 pub(super) fn enter() -> Result<Turn, Code> {
     let process = PROCESS.get().and_then(|it| it.as_ref().ok());
     let process = process.filter(|it| it.id == std::process::id()).ok_or(Code::NoDevice)?;
+    let _mark = Mark::new().ok_or(Code::Busy)?;
     process.waiting.fetch_add(1, SeqCst);
     let hub = lock(&process.hub);
     process.waiting.fetch_sub(1, SeqCst);
@@ -82,7 +101,7 @@ pub(super) fn enter() -> Result<Turn, Code> {
     if process.background_sleeps.swap(false, SeqCst) {
         process.background.unpark();
     }
-    Ok(Turn { hub, process })
+    Ok(Turn { hub, process, _mark })
 }
 
 impl Turn {
@@ -116,9 +135,9 @@ impl DerefMut for Turn {
 impl Process {
     fn work_in_background(&self, deliver: fn(&mut Hub)) {
         let (mut calls, mut quiet_ticks, mut held_ticks) = (0, 0, 0);
-        let mut reported = Instant::now();
         loop {
             thread::sleep(TICK);
+            let mark = Mark::new();
             // A thread that has the hub sends and collects by itself.
             let Ok(mut hub) = self.hub.try_lock() else { continue };
             let earlier = std::mem::replace(&mut calls, self.calls.load(SeqCst));
@@ -135,13 +154,10 @@ impl Process {
             let may_sleep = quiet_ticks == SETTLE_AFTER && !hub.has_transfers();
             if may_sleep {
                 hub.settle();
+                hub.save_report();
                 self.background_sleeps.store(true, SeqCst);
             }
-            if may_sleep || reported.elapsed() >= REPORT_INTERVAL {
-                hub.save_report();
-                reported = Instant::now();
-            }
-            drop(hub);
+            drop((hub, mark));
             if may_sleep {
                 thread::park();
             }

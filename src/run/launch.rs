@@ -39,6 +39,7 @@ impl Settings {
         // A qtest peer may take only one connection, which is the program's.
         if !matches!(&selector, Selector::Sim(spec) if spec.to_lowercase().starts_with("qtest")) {
             self.target()?.transport()?;
+            self.joins_capture = true;
         }
         let library = library::unpack()?;
         let program = printable(&command.get_program().to_string_lossy()).to_string();

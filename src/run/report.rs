@@ -46,13 +46,17 @@ impl Report {
     pub fn notes(&self, has_succeeded: bool) -> Vec<String> {
         let violations = self.violations.iter().map(|it| format!("violation: {it}"));
         let mut notes = Vec::from_iter(violations.chain(self.failure.clone()));
-        let is_news = |found: &&String| !has_succeeded && self.failure.as_ref() != Some(found);
+        let is_news = |found: &&String| {
+            let finding = found.split_once(": ").map_or(found.as_str(), |(_layer, rest)| rest);
+            let is_told = self.failure.as_ref().is_some_and(|it| it.ends_with(finding));
+            !is_told && !(has_succeeded && self.was_opened)
+        };
         notes.extend(self.diagnosis.as_ref().filter(is_news).cloned());
         let remarks = [
             (self.lost_writes, "the program's last writes were lost, and it does not know"),
             (self.was_ended, "the program was ended, because it ignored that and kept asking"),
             (
-                !self.was_opened && self.failure.is_none(),
+                !self.was_opened && self.failure.is_none() && self.diagnosis.is_none(),
                 "the program did not open the dock; tinygrad needs DEV=USB+AMD",
             ),
         ];

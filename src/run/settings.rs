@@ -32,6 +32,8 @@ pub struct Settings {
     pub record: Option<PathBuf>,
     /// The directory in which each process keeps its report.
     pub(super) reports: Option<PathBuf>,
+    /// Whether the launcher has started the capture, so that each process adds to it.
+    pub(super) joins_capture: bool,
 }
 
 impl Settings {
@@ -44,6 +46,9 @@ impl Settings {
     pub(crate) fn target(&self) -> Result<Target> {
         let mut target = Target::new(&self.selector)?;
         target.capture.clone_from(&self.capture);
+        if self.joins_capture {
+            target.join_capture()?;
+        }
         target.options.safe_uploads = self.safe_uploads;
         target.options.field_requests = self.field_requests;
         target.options.gap = self.gap;

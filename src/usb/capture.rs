@@ -154,6 +154,15 @@ impl Capture {
 pub(crate) struct CaptureFile(Mutex<Option<(PathBuf, Arc<File>)>>);
 
 impl CaptureFile {
+    #[cfg(all(unix, any(feature = "run", feature = "libusb-abi")))]
+    pub fn join(&self, path: &Path) -> Result<()> {
+        let file = File::options().append(true).open(path).map_err(|cause| {
+            Error::io(Layer::Input, format_args!("opening {}", path.display()), cause)
+        })?;
+        *lock(&self.0) = Some((path.into(), file.into()));
+        Ok(())
+    }
+
     pub fn record(&self, transport: Box<dyn Transport>, path: &Path) -> Result<Capture> {
         let mut current = lock(&self.0);
         if let Some((_, file)) = current.as_ref().filter(|(started, _)| started == path) {

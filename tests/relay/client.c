@@ -1,11 +1,13 @@
 /* A libusb program that drives a simulated RX 7900 XTX. Its argument names what it tries. */
 #include <libusb-1.0/libusb.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #define MEMORY 0x800000000ull
@@ -42,16 +44,31 @@ static int stream(int is_write, uint64_t address, void *data, int length)
     return result;
 }
 
-static void open_dock(void)
+/* Keeps each dock of this vendor, or of any for zero, and returns how many there are. */
+static int search(int vendor, libusb_device **found)
 {
     libusb_device **list;
     struct libusb_device_descriptor descriptor;
-    unsigned char text[64];
-    CHECK(libusb_init(NULL) == 0 && libusb_get_device_list(NULL, &list) == 1 && !list[1])
-    CHECK(libusb_get_device_descriptor(list[0], &descriptor) == 0)
-    CHECK(descriptor.idVendor == 0x3801 && descriptor.idProduct == 1)
-    CHECK(libusb_open(list[0], &dock) == 0)
+    int count = libusb_get_device_list(NULL, &list), matches = 0;
+    CHECK(count > 0 && !list[count])
+    for (int at = 0; at < count; at++) {
+        CHECK(libusb_get_device_descriptor(list[at], &descriptor) == 0)
+        if (descriptor.idProduct == 1 && (!vendor || descriptor.idVendor == vendor))
+            *found = libusb_ref_device(list[at]), matches++;
+    }
     libusb_free_device_list(list, 1);
+    return matches;
+}
+
+static void open_dock(int vendor)
+{
+    libusb_device *found;
+    struct libusb_device_descriptor descriptor;
+    unsigned char text[64];
+    CHECK(libusb_init(NULL) == 0 && search(vendor, &found) == 1)
+    CHECK(search(0x3801, &found) + search(0xadd1, &found) == 1 && libusb_open(found, &dock) == 0)
+    CHECK(libusb_get_device_descriptor(libusb_get_device(dock), &descriptor) == 0)
+    CHECK(descriptor.idVendor == (vendor ? vendor : 0x3801))
     CHECK(libusb_get_string_descriptor_ascii(dock, descriptor.iProduct, text, 7) == 6)
     CHECK(strcmp((char *)text, "custom") == 0)
     int result = libusb_set_configuration(dock, 1);
@@ -135,6 +152,69 @@ static void asynchronous(void)
     libusb_free_transfer(transfer);
 }
 
+static _Atomic int callbacks, is_in_callback;
+
+static void count_slowly(struct libusb_transfer *transfer)
+{
+    CHECK(is_in_callback++ == 0 && (intptr_t)transfer->user_data == callbacks)
+    usleep(2000);
+    is_in_callback--;
+    callbacks++;
+}
+
+static void *handle_events(void *wanted)
+{
+    while (callbacks < (intptr_t)wanted)
+        CHECK(libusb_handle_events(NULL) == 0)
+    return NULL;
+}
+
+static void start_upload(libusb_transfer_cb_fn callback, intptr_t number)
+{
+    static uint8_t sector[512];
+    struct libusb_transfer *transfer = libusb_alloc_transfer(0);
+    CHECK(libusb_control_transfer(dock, 0x40, 0xf2, 1, 0x0100, NULL, 0, 1000) == 0)
+    transfer->flags = LIBUSB_TRANSFER_FREE_TRANSFER;
+    libusb_fill_bulk_transfer(transfer, dock, 0x02, sector, 512, callback, (void *)number, 1000);
+    CHECK(libusb_submit_transfer(transfer) == 0)
+}
+
+/* Blocking calls run callbacks too, but never beside another thread's. */
+static void callbacks_in_blocking_calls(void)
+{
+    uint8_t fence;
+    pthread_t events;
+    for (int number = 0; number < 30; number++) {
+        start_upload(count_slowly, number);
+        for (int tries = 0; tries < 5 || callbacks == 0; tries++) {
+            CHECK(tries < 1000)
+            CHECK(libusb_control_transfer(dock, 0xc0, 0xe4, 0xa800, 0, &fence, 1, 0) == 1)
+        }
+        if (number == 0)
+            CHECK(pthread_create(&events, NULL, handle_events, (void *)30) == 0)
+    }
+    pthread_join(events, NULL);
+}
+
+/* More failed transfers, and for longer, than a deaf program is allowed. */
+static void look_for_data(void)
+{
+    uint8_t packet[1024];
+    for (time_t start = time(NULL), looks = 0; looks < 1100 || time(NULL) < start + 4; looks++) {
+        CHECK(libusb_bulk_transfer(dock, 0x81, packet, 1024, NULL, 1) == LIBUSB_ERROR_TIMEOUT)
+        usleep(500);
+    }
+}
+
+static void exit_from_signal(void)
+{
+    static uint8_t data[1 << 20];
+    signal(SIGALRM, exit);
+    ualarm(20000, 0);
+    for (;;)
+        stream(0, MEMORY, data, sizeof data);
+}
+
 static void refusals(void)
 {
     uint8_t byte = 0;
@@ -179,17 +259,22 @@ static void wait_on_dead_card(void)
 
 int main(int count, char **words)
 {
-    open_dock();
+    open_dock(getenv("VENDOR") ? strtol(getenv("VENDOR"), NULL, 16) : 0);
     for (int at = 1; at < count; at++) {
         if (strcmp(words[at], "work") == 0) {
             write_and_read(NULL);
         } else if (strcmp(words[at], "everything") == 0) {
             threads();
             asynchronous();
+            callbacks_in_blocking_calls();
             refusals();
             pause_after_write();
         } else if (strcmp(words[at], "deaf") == 0) {
             wait_on_dead_card();
+        } else if (strcmp(words[at], "patient") == 0) {
+            look_for_data();
+        } else if (strcmp(words[at], "alarm") == 0) {
+            exit_from_signal();
         } else if (strcmp(words[at], "twin") == 0) {
             return WEXITSTATUS(system(words[0]));
         }

@@ -106,6 +106,8 @@ fn a_lost_write_fails_every_access_until_the_program_starts_afresh() {
     assert_eq!(program.read(MEMORY, 8), Err(Fault::Io));
     assert_eq!(program.usb.failure().unwrap().kind(), ErrorKind::Indeterminate);
     assert_eq!(program.read_xdata(0xb450, 1).unwrap(), [0x78]);
+    // The card would never write this fence.
+    assert_eq!(program.read_xdata(0xa800, 1), Err(Fault::Io));
     program.usb.perform(Operation::Configure).unwrap();
     assert_eq!(program.read(DOORBELLS, 4).unwrap(), [1; 4]);
 }
@@ -135,5 +137,34 @@ fn a_wait_on_a_card_that_has_gone_ends_with_the_reason() {
         let reads = (0..2000).take_while(|_| program.read(MEMORY, 8) == Ok(vec![0; 8])).count();
         assert!(reads < 2000, "{firmware}");
         assert_eq!(program.usb.failure().unwrap().kind(), ErrorKind::LinkDown, "{firmware}");
+    }
+}
+
+#[test]
+fn so_does_a_wait_on_a_fence_in_the_bridge() {
+    let dock = Dock::new("rx7900xtx,fw=field");
+    let mut program = relayed(&dock);
+    program.write(DOORBELLS, &[1; 8]).unwrap();
+    program.usb.settle();
+    dock.sim.inject(Mishap::LinkLoss(Duration::from_secs(3600)));
+    assert!((0..20_000).any(|_| program.read_xdata(0xa800, 1).is_err()));
+    assert_eq!(program.usb.failure().unwrap().kind(), ErrorKind::LinkDown);
+}
+
+#[test]
+fn a_download_waits_for_the_card_as_long_as_the_program_does() {
+    for firmware in FIRMWARES {
+        let dock = Dock::new(&format!("rx7900xtx,fw={firmware}"));
+        let (mut program, data) = (relayed(&dock), noise(4, 512));
+        let request = Request::BulkIn { length: data.len() };
+        program.transfer(arming(0x8000, 0, data.len()), &[]).unwrap();
+        program.start(request, &[]);
+        assert!(program.usb.reap(Pipe::BulkIn, Duration::from_secs(13)).is_none());
+        deliver(&dock.sim, &data);
+        assert_eq!(program.wait(Pipe::BulkIn).unwrap(), data);
+
+        program.transfer(arming(0x8000, 0, data.len()), &[]).unwrap();
+        assert_eq!(program.transfer(request, &[]), Err(Fault::Cancelled));
+        assert!(program.usb.failure().unwrap().to_string().contains("has not delivered"));
     }
 }

@@ -64,6 +64,40 @@ fn a_failed_run_ends_and_names_the_broken_link() {
     assert!(tool.fails(3, "-d sim:empty run ./client").contains("usbpci: pcie: the link is down"));
     let text = tool.fails(1, "-d sim:rx7900xtx,fw=usbpci run ./client deaf");
     assert!(text.contains("the slot has no power") && text.contains("was ended"), "{text}");
+    assert_eq!(text.matches("the slot has no power").count(), 1, "{text}");
+    let text = tool.fails(3, "-d sim:rx7900xtx,fw=stock run ./client");
+    assert!(text.contains("the dock runs the stock") && !text.contains("DEV="), "{text}");
+}
+
+#[test]
+#[ignore = "needs a C compiler and libusb's header"]
+fn a_search_for_either_pair_of_ids_finds_the_dock_once() {
+    let tool = with_client();
+    for keys in ["fw=field", "build=april", "fw=usbpci"] {
+        for vendor in ["3801", "add1"] {
+            tool.ok(&format!("-d sim:rx7900xtx,{keys} run env VENDOR={vendor} ./client"));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a C compiler and libusb's header"]
+fn a_program_ends_when_it_chooses_to() {
+    let tool = with_client();
+    assert_eq!(tool.fails(0, "-d sim:rx7900xtx run ./client patient"), "");
+    // The handler exits with the signal's number.
+    tool.fails(14, "-d sim:rx7900xtx run timeout -s KILL 20 ./client alarm");
+}
+
+#[test]
+#[ignore = "needs a C compiler and libusb's header"]
+fn a_capture_holds_every_process_of_a_failed_run() {
+    let served = Served::new("rx7900xtx");
+    let tool = &served.tool;
+    compile_client(tool);
+    tool.write("script", "./client work && ./client deaf");
+    assert!(tool.fails(1, "-d redir:dock --capture run.pcap run sh script").contains("BROKEN"));
+    assert!(tool.ok("decode run.pcap").contains("write bus 0x800000000"));
 }
 
 #[test]

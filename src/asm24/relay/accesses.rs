@@ -12,6 +12,8 @@ use crate::{ErrorKind, Layer, Result};
 const LONGEST_RUN: usize = 256 << 10;
 /// The longest read that is taken for a look at a signal.
 const SIGNAL_LEN: usize = 8;
+/// About a second's worth.
+const FENCE_READS_PER_CHECK: u32 = 10_000;
 
 /// A program that reads the same value from the same memory, with nothing in between.
 struct Wait {
@@ -30,6 +32,8 @@ pub(super) struct Accesses {
     has_unsent: bool,
     has_unconfirmed: bool,
     wait: Option<Wait>,
+    /// The looks at the bridge's own memory since the last write to the card, if there was one.
+    fence_reads: Option<u32>,
 }
 
 impl Accesses {
@@ -62,6 +66,7 @@ impl Accesses {
     /// A register or doorbell sets the card going, so it is not held back.
     fn note_write(&mut self, driver: &mut dyn Relayed, address: u64) -> Result<()> {
         (self.has_unsent, self.has_unconfirmed, self.wait) = (true, true, None);
+        self.fence_reads = Some(0);
         if self.bars.kind_at(address) == Kind::Registers { self.send(driver) } else { Ok(()) }
     }
 
@@ -93,6 +98,15 @@ impl Accesses {
     pub fn before_answer(&mut self, driver: &mut dyn Relayed) -> Result<()> {
         (self.has_unsent, self.has_unconfirmed, self.wait) = (false, false, None);
         self.end_run(driver)
+    }
+
+    /// A fence in the bridge can be read for ever after the card that should write it has gone.
+    pub fn note_fence_read(&mut self, driver: &mut dyn Relayed) -> Result<()> {
+        self.fence_reads = self.fence_reads.map(|reads| (reads + 1) % FENCE_READS_PER_CHECK);
+        if self.fence_reads != Some(0) || link::is_running(driver)? {
+            return Ok(());
+        }
+        link::probe(driver)?.require_up().map_err(|down| down.context("waiting for the card"))
     }
 
     pub fn read_tlp(&mut self, driver: &mut dyn Relayed, tlp: Tlp) -> Result<Reply> {

@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::Error;
 use crate::asm24::wire::registers::Bank;
 use crate::usb::{Buffer, Completion, Fault, Pipe, Port, Request};
+use crate::{Error, ErrorKind, Layer};
 
 pub(super) const PIPES: [Pipe; 3] = [Pipe::Control, Pipe::BulkOut, Pipe::BulkIn];
-/// All of the SRAM takes 13 ms at USB 2, so a transfer that lasts this long has been lost.
+/// All of the SRAM takes 13 ms at USB 2, so a transfer that lasts this long is started anew.
 const SRAM_TIMEOUT: Duration = Duration::from_secs(2);
 /// A control transfer ends by itself, unless the host controller is dead.
 const CONTROL_GRACE: Duration = Duration::from_secs(1);
@@ -182,6 +182,14 @@ impl Flights {
         let error = match (done.status.err().or(short), &flight.purpose) {
             // Whoever cancels a transfer knows why it has ended.
             (Some(Fault::Cancelled), Purpose::Unknown) if pipe != Pipe::Control => None,
+            (Some(Fault::Cancelled), Purpose::Download { .. }) => {
+                let error = port.blame(flight.request, flight.len, Fault::Cancelled, timeout);
+                Some(if error.is_transient() { undelivered(flight.len) } else { error })
+            }
+            (Some(Fault::Overflow), Purpose::Unknown) => {
+                let error = port.blame(flight.request, flight.len, Fault::Overflow, timeout);
+                Some(error.advise("the program must ask for whole packets, or for all that is due"))
+            }
             (Some(fault), _) => Some(port.blame(flight.request, flight.len, fault, timeout)),
             // Its data may have gone to the place of the one before.
             (None, Purpose::Upload { .. }) => upset,
@@ -195,4 +203,9 @@ impl Flights {
             }
         };
     }
+}
+
+fn undelivered(len: usize) -> Error {
+    let message = format!("the card has not delivered a download of {len} bytes");
+    Error::new(Layer::Usb, ErrorKind::Timeout, message).advise("if it has hung, reset the card")
 }

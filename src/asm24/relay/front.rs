@@ -13,7 +13,8 @@ use crate::asm24::options::Options;
 use crate::asm24::protocol::{claim_relayed, firmware_at};
 use crate::asm24::wire::field_request::FieldRequest;
 use crate::asm24::wire::identity::Firmware;
-use crate::asm24::wire::registers::LTSSM;
+use crate::asm24::wire::registers::{Bank, LTSSM};
+use crate::asm24::wire::sram_map::is_in_window;
 use crate::usb::{
     Buffer, Completion, DeviceInfo, Fault, Operation, Pipe, Port, Request, Transport,
 };
@@ -233,8 +234,14 @@ impl Relay {
         };
         self.has_just_seen_link =
             matches!(meaning, Some(FieldRequest::ReadXdata { address: LTSSM, .. }));
-        // A program may look into what has gone wrong.
-        let is_monitoring = only_looks && meaning != Some(FieldRequest::Completion);
+        // A program may look into what has gone wrong, but not wait for the card's answer.
+        let is_monitoring = match meaning {
+            Some(FieldRequest::Completion) => false,
+            Some(FieldRequest::ReadXdata { bank: Bank::Main, address, .. }) => {
+                !is_in_window(address)
+            }
+            _ => only_looks,
+        };
         if !is_monitoring || self.untold_failure().is_some() {
             self.report_loss(matches!(meaning, Some(FieldRequest::Power { .. })))?;
         }
@@ -323,7 +330,7 @@ impl Transport for Relay {
         let Some(port) = port_of(&mut self.back) else { return };
         self.flights.recall(port, pipe);
         if let Some(error) = self.flights.give_up() {
-            self.lose(&error.context("the program gave up a transfer of the SRAM engine"));
+            self.lose(&error.context("the program gave up waiting"));
         }
     }
 }

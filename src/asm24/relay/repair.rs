@@ -97,26 +97,30 @@ fn resume_download(driver: &mut dyn Relayed, flight: &mut Flight, is_alone: bool
     else {
         return Ok(());
     };
-    let lost = || {
-        let error = cause.clone().context("downloading from the SRAM");
-        match cause.kind() {
-            ErrorKind::Timeout => error.advise("the card has not delivered it; reset the card"),
-            _ => error.with_kind(ErrorKind::Indeterminate),
+    // The card may still be computing, and how long that may take is for the program to say.
+    let is_late = cause.kind() == ErrorKind::Timeout;
+    let lost = || match is_late {
+        true => cause.clone(),
+        false => {
+            cause.clone().context("downloading from the SRAM").with_kind(ErrorKind::Indeterminate)
         }
     };
-    *attempts += 1;
+    *attempts = if is_late { 1.max(*attempts) } else { *attempts + 1 };
     if !is_alone || *attempts == MOST_DOWNLOAD_ATTEMPTS {
         return Err(lost());
     }
     head.extend_from_slice(&done.buffer);
     let field = driver.field()?;
-    repeat(field, |field| field.lend()?.perform(Operation::ClearHalt(Pipe::BulkIn)))?;
-    let has_more = field.is_engine_busy()?;
+    if !is_late {
+        repeat(field, |field| field.lend()?.perform(Operation::ClearHalt(Pipe::BulkIn)))?;
+    }
+    let has_more = is_late || field.is_engine_busy()?;
     let port = field.lend()?;
     if has_more && head.len() < flight.len && head.len() % port.speed().bulk_packet() == 0 {
         flight.request = Request::BulkIn { length: flight.len - head.len() };
         port.pass(flight.request, Buffer::default());
-        driver.journal().record(RecoveryStep::EndpointsCleared, cause);
+        let step = if is_late { RecoveryStep::Repeated } else { RecoveryStep::EndpointsCleared };
+        driver.journal().record(step, cause);
         flight.state = State::Flying { deadline: None };
     } else if !has_more && flight.len <= FRONT_PAGE.len {
         let mut data = vec![0; flight.len];

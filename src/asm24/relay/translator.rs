@@ -168,6 +168,9 @@ impl Translator {
                 self.accesses.before_answer(&mut *self.driver)?;
                 data.resize(len);
                 repeat(&mut *self.driver, |driver| driver.read_xdata(bank, address, data))?;
+                if is_in_window(address) {
+                    self.accesses.note_fence_read(&mut *self.driver)?;
+                }
             }
             Some(FieldRequest::WriteXdata { bank: Bank::Main, address, byte })
                 if is_in_window(address) && self.take_over(flights)? =>

@@ -3,9 +3,9 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
-use super::{checked, counted, fill, guarded, token};
+use super::{checked, counted, entry_of, fill, guarded, token};
 use crate::libusb::codes::Code;
-use crate::libusb::hub::DOCK_IDS;
+use crate::libusb::listing::other_ids;
 use crate::libusb::process::enter;
 use crate::usb::{DeviceInfo, Operation, Pipe, Speed};
 
@@ -24,8 +24,8 @@ struct DeviceDescriptor {
     configurations: u8,
 }
 
-/// The dock, if it is attached, and a null pointer.
-type DeviceList = [*mut c_void; 2];
+/// The dock's entries, if it is attached, and then null pointers.
+type DeviceList = [*mut c_void; 3];
 
 fn info() -> Result<DeviceInfo, Code> {
     enter()?.info()
@@ -60,9 +60,11 @@ extern "C" fn libusb_get_device_list(
 ) -> isize {
     counted(|| {
         let list = list.ok_or(Code::InvalidParam)?;
-        let dock = enter()?.info().ok().map(|_| token());
-        *list = Box::into_raw(Box::new([dock.unwrap_or(null_mut()), null_mut()]));
-        Ok(dock.into_iter().count())
+        let mut hub = enter()?;
+        let entries = hub.info().map_or(0..0, |dock| hub.listing.entries(&dock));
+        let mut devices = entries.clone().map(token);
+        *list = Box::into_raw(Box::new([(); 3].map(|()| devices.next().unwrap_or(null_mut()))));
+        Ok(entries.len())
     }) as isize
 }
 
@@ -73,6 +75,7 @@ extern "C" fn libusb_free_device_list(list: Option<Box<DeviceList>>, _unref: c_i
 
 #[unsafe(no_mangle)]
 extern "C" fn libusb_ref_device(device: *mut c_void) -> *mut c_void {
+    _ = guarded(|| Ok(enter()?.listing.take(entry_of(device))));
     device
 }
 
@@ -86,11 +89,12 @@ extern "C" fn libusb_get_device(handle: *mut c_void) -> *mut c_void {
 
 #[unsafe(no_mangle)]
 extern "C" fn libusb_get_device_descriptor(
-    _device: *mut c_void,
+    device: *mut c_void,
     descriptor: Option<&mut DeviceDescriptor>,
 ) -> c_int {
     checked(|| {
         let info = info()?;
+        let (vendor_id, product_id) = enter()?.listing.ids(&info, entry_of(device));
         let (usb_version, control_packet) =
             if info.speed.is_super() { (0x0320, 9) } else { (0x0200, 64) };
         *descriptor.ok_or(Code::InvalidParam)? = DeviceDescriptor {
@@ -99,8 +103,8 @@ extern "C" fn libusb_get_device_descriptor(
             usb_version,
             class: [0; 3],
             control_packet,
-            vendor_id: info.vendor_id,
-            product_id: info.product_id,
+            vendor_id,
+            product_id,
             device_version: info.device_version,
             strings: [1, 2, 3],
             configurations: 1,
@@ -179,8 +183,13 @@ extern "C" fn libusb_get_max_packet_size(_device: *mut c_void, endpoint: u8) -> 
 extern "C" fn libusb_open(device: *mut c_void, handle: Option<&mut *mut c_void>) -> c_int {
     checked(|| {
         let handle = handle.filter(|_| !device.is_null()).ok_or(Code::InvalidParam)?;
-        enter()?.open().map(|()| *handle = token())
+        open(entry_of(device)).map(|opened| *handle = opened)
     })
+}
+
+fn open(entry: usize) -> Result<*mut c_void, Code> {
+    let mut hub = enter()?;
+    hub.open().map(|()| token(hub.listing.take(entry)))
 }
 
 /// A dock answers to the IDs of any build of the field firmware.
@@ -191,11 +200,12 @@ extern "C" fn libusb_open_device_with_vid_pid(
     product_id: u16,
 ) -> *mut c_void {
     let opened = guarded(|| {
-        let ids = [info().map(|info| (info.vendor_id, info.product_id))?, (vendor_id, product_id)];
-        let is_wanted = ids[0] == ids[1] || ids.iter().all(|ids| DOCK_IDS.contains(ids));
-        if is_wanted { enter()?.open() } else { Err(Code::NotFound) }
+        let dock = info()?;
+        let entries = [Some((dock.vendor_id, dock.product_id)), other_ids(&dock)];
+        let entry = entries.iter().position(|&ids| ids == Some((vendor_id, product_id)));
+        open(entry.ok_or(Code::NotFound)?)
     });
-    opened.map_or(null_mut(), |()| token())
+    opened.unwrap_or(null_mut())
 }
 
 #[unsafe(no_mangle)]

@@ -43,13 +43,13 @@ extern "C" fn libusb_handle_events_timeout_completed(
             if is_idle {
                 hub.send();
             }
-            if hub.ended.is_empty() {
-                hub.reap_any(left().min(TURN));
-            }
+            let has_ended = !hub.ended.is_empty();
+            hub.reap_any(if has_ended { Duration::ZERO } else { left().min(TURN) });
             if deliver(hub) || left().is_zero() {
                 break;
             }
-            if is_idle {
+            // What has ended is then for another thread to tell.
+            if is_idle || has_ended {
                 std::thread::sleep(left().min(IDLE_PAUSE));
             }
         }

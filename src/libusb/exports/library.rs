@@ -29,7 +29,7 @@ extern "C" fn libusb_init(context: Option<&mut *mut c_void>) -> c_int {
     checked(|| {
         process::start(deliver_without_callbacks).map_err(Code::from)?;
         AT_EXIT.call_once(|| _ = atexit(disconnect));
-        context.into_iter().for_each(|context| *context = token());
+        context.into_iter().for_each(|context| *context = token(0));
         Ok(())
     })
 }

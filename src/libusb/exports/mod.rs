@@ -13,11 +13,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::codes::Code;
 
-/// There is one context, one device and one connection, so their pointers only need to be
-/// aligned and not null.
-fn token() -> *mut c_void {
-    static TOKEN: u64 = 0;
-    (&raw const TOKEN).cast_mut().cast()
+/// There is one context, one dock and one connection, so their pointers only need to be aligned
+/// and not null, and to tell the dock's two entries in the device list apart.
+fn token(entry: usize) -> *mut c_void {
+    static TOKENS: [u64; 2] = [0; 2];
+    (&raw const TOKENS[entry]).cast_mut().cast()
+}
+
+fn entry_of(device: *mut c_void) -> usize {
+    usize::from(device == token(1))
 }
 
 /// Runs the body of a C function, and keeps a panic from leaving it.

@@ -3,6 +3,7 @@
 use std::ffi::{c_int, c_uint, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicI32, Ordering};
+use std::thread;
 use std::time::Duration;
 
 use super::devices::bulk_pipe;
@@ -90,9 +91,13 @@ unsafe fn run(
             break ended;
         }
         if !hub.reap(request.pipe(), TURN) {
-            hub = hub.share()?;
+            hub.reap_any(Duration::ZERO);
+            deliver(hub);
+            hub = enter()?.share()?;
         }
     };
+    // As in libusb, a blocking call sees to the other transfers too.
+    while hub.reap_any(Duration::ZERO) {}
     if request.is_in() {
         // SAFETY: the caller vouches for the memory.
         unsafe { fill(data, len, &ended.buffer) };
@@ -153,7 +158,7 @@ extern "C" fn libusb_alloc_transfer(iso_packets: c_int) -> *mut Transfer {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn libusb_free_transfer(transfer: *mut Transfer) {
     let is_in_flight = guarded(|| Ok(enter()?.is_in_flight(Caller::Transfer(transfer as usize))));
-    if transfer.is_null() || is_in_flight == Ok(true) {
+    if transfer.is_null() || matches!(is_in_flight, Ok(true) | Err(Code::Busy)) {
         return;
     }
     // SAFETY: it came from `libusb_alloc_transfer`.
@@ -225,9 +230,13 @@ fn finish(hub: &mut Hub, wanted: fn(&Transfer) -> bool) -> Option<(*mut Transfer
     Some((transfer, fields))
 }
 
+fn is_only_polled(transfer: &Transfer) -> bool {
+    transfer.callback.is_none() && transfer.flags & FREE_TRANSFER == 0
+}
+
 /// Only the program's own threads may run its callbacks.
 pub(super) fn deliver_without_callbacks(hub: &mut Hub) {
-    while finish(hub, |it| it.callback.is_none() && it.flags & FREE_TRANSFER == 0).is_some() {}
+    while finish(hub, is_only_polled).is_some() {}
 }
 
 /// Tells the program of the transfers that have ended, and returns whether there were any.
@@ -236,7 +245,14 @@ pub(super) fn deliver(mut hub: Turn) -> bool {
         hub.disconnect();
         _exit(1);
     }
-    let finished = Vec::from_iter(std::iter::from_fn(|| finish(&mut hub, |_| true)));
+    // Programs count on callbacks running one at a time, and in order.
+    let (earlier, this) = (hub.calling_back, thread::current().id());
+    let wanted = if earlier.is_none_or(|it| it == this) { |_: &_| true } else { is_only_polled };
+    let finished = Vec::from_iter(std::iter::from_fn(|| finish(&mut hub, wanted)));
+    if finished.iter().all(|(_, fields)| is_only_polled(fields)) {
+        return !finished.is_empty();
+    }
+    hub.calling_back = Some(this);
     // A callback may call us again.
     drop(hub);
     for &(transfer, Transfer { callback, flags, .. }) in &finished {
@@ -249,5 +265,6 @@ pub(super) fn deliver(mut hub: Turn) -> bool {
             }
         }
     }
-    !finished.is_empty()
+    _ = enter().map(|mut hub| hub.calling_back = earlier);
+    true
 }
