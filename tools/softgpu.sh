@@ -1,6 +1,6 @@
 #!/bin/bash
 # Runs tinygrad on its own software GPU, behind the simulated dock, and prints what a step costs.
-# Usage: tools/softgpu.sh TINYGRAD_CHECKOUT [SCRIPT] [OPTION...]; see --help and docs/gpu.md.
+# Usage: tools/softgpu.sh TINYGRAD_CHECKOUT [SCRIPT] [OPTION...]; see --help and docs/performance.md.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 

@@ -1,5 +1,21 @@
 //! Measuring register latency, and direct and DMA throughput, on any back end.
 //!
+//! | Test | What it times |
+//! |---|---|
+//! | `config-read`, `register-read`, `register-write` | one uncached dword, averaged over 100 |
+//! | `direct-read`, `direct-write` | 256 KiB through a BAR, or 1 KiB on stock firmware |
+//! | `direct-read-SIZE`, `direct-write-SIZE` | the same at smaller sizes |
+//! | `buffer-write` | filling 512 KiB of DMA memory, with no card involved |
+//! | `dma-upload`, `dma-download` | [`Options::size`] bytes through a DMA stream |
+//! | `dma-upload-small-writes` | a DMA stream of unknown length, written 8 KiB at a time |
+//! | `copy-read-SIZE`, `copy-write-SIZE` | the call that chooses between the BAR and DMA |
+//! | `dma-upload-safe`, `dma-upload-overlapped` | up to 128 MiB under each re-arming rule |
+//! | `baseline-*` | as much by tinygrad's USB requests, with no time for Python between them |
+//!
+//! The last two rows need a `sim:` GPU, and run on a second dock with the same hazards. The tool's
+//! JSON has `results` (`name`, `bytes`, `us`, `mb_per_s`, `modelled`), `skipped` (`name`, `reason`)
+//! and `checks` (`name`, `bytes`, `wrong_bytes`, `lost_starts`, `resent`).
+//!
 //! ```
 //! # #[cfg(feature = "sim")] {
 //! let target = usbpci::Target::new("sim:rx7900xtx")?;
