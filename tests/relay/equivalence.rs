@@ -21,6 +21,16 @@ struct Observed {
     sram: Vec<u8>,
 }
 
+fn single_request(program: &mut Program, random: &mut Rng, address: u64) -> Outcome {
+    match random.u8(..5) {
+        0 => program.issue(0x60, 0x0f, 0, address, random.u32(..)),
+        1 => program.issue(0x20, 0x0f, 0, address, 0).and_then(|_| program.completion()),
+        2 => program.config(4, 0, None),
+        3 => program.write_xdata(0xa803, random.u8(..)),
+        _ => program.read_xdata(0xa800, 8),
+    }
+}
+
 /// Runs a few requests that belong together, and returns what they have read.
 fn act(program: &mut Program, sim: &Simulator, random: &mut Rng, next: &mut u64) -> Outcome {
     let base = [MEMORY, MEMORY, DOORBELLS, REGISTERS][random.usize(..4)];
@@ -32,7 +42,7 @@ fn act(program: &mut Program, sim: &Simulator, random: &mut Rng, next: &mut u64)
         (data.len() as u32 / 4, noise(random.u64(..), 512 * random.usize(1..40)));
     let enables = [0x0f, 0x0f, 0x01, 0x06, 0x0c][random.usize(..5)];
     *next = address;
-    match random.u8(..21) {
+    match random.u8(..24) {
         0..5 => {
             *next += data.len() as u64;
             program.write(address, &data).map(|()| vec![])
@@ -91,6 +101,30 @@ fn act(program: &mut Program, sim: &Simulator, random: &mut Rng, next: &mut u64)
             program.issue(0x20, 0x0f, 2, address, dwords)?;
             program.write_xdata(0xa802, random.u8(..))?;
             program.transfer(Request::BulkIn { length: data.len() }, &[])
+        }
+        // Single requests between the arming of a download and its data, which may be awaited.
+        20..22 => {
+            program.transfer(arming(0x8000, 0, sectors.len()), &[])?;
+            let (fetch, is_early) = (Request::BulkIn { length: sectors.len() }, random.bool());
+            if is_early {
+                program.start(fetch, &[]);
+            }
+            let mut replies = Vec::new();
+            for _ in 0..random.u8(1..4) {
+                replies.extend(single_request(program, random, address)?);
+            }
+            sim.clock().sleep(Duration::from_millis(1));
+            deliver(sim, &sectors);
+            if !is_early {
+                program.start(fetch, &[]);
+            }
+            Ok([replies, program.wait(Pipe::BulkIn)?].concat())
+        }
+        // The same for an upload.
+        22 => {
+            program.transfer(arming(0, 8, sectors.len()), &[])?;
+            let reply = single_request(program, random, address)?;
+            program.transfer(Request::BulkOut, &sectors).map(|_| reply)
         }
         _ => program.read_xdata(0xb431, 1),
     }

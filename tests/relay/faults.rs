@@ -113,6 +113,19 @@ fn a_lost_write_fails_every_access_until_the_program_starts_afresh() {
 }
 
 #[test]
+fn so_does_one_that_had_to_pass_through() {
+    for firmware in FIRMWARES {
+        let dock = Dock::new(&format!("rx7900xtx,fw={firmware}"));
+        let mut program = relayed(&dock);
+        program.transfer(arming(0, 0, 512), &[]).unwrap();
+        dock.sim.inject(Mishap::Failed);
+        assert_eq!(program.issue(0x60, 0x0f, 0, DOORBELLS, 1), Err(Fault::Io));
+        assert_eq!(program.transfer(Request::BulkOut, &[0; 512]), Err(Fault::Io));
+        assert_eq!(program.usb.failure().unwrap().kind(), ErrorKind::Indeterminate);
+    }
+}
+
+#[test]
 fn the_loss_of_a_held_write_is_reported_by_the_next_call_of_any_kind() {
     for firmware in FIRMWARES {
         let dock = Dock::new(&format!("rx7900xtx,fw={firmware}"));

@@ -150,7 +150,8 @@ impl<T: Transport + ?Sized> Program<T> {
         self.transfer(arming(0x8000, 0, data.len()), &[])?;
         self.transfer(Request::BulkOut, &data[..64])?;
         self.write(DOORBELLS, &data[..8])?;
-        sim.clock().sleep(Duration::from_micros(200));
+        // A card starts only when the doorbell has reached it.
+        sim.clock().sleep(Duration::from_millis(1));
         deliver(sim, data);
         self.transfer(Request::BulkIn { length: data.len() }, &[])
     }

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use crate::asm24::protocol::mark_indeterminate;
+use crate::asm24::wire::field_request::reaches_card;
 use crate::asm24::wire::registers::Bank;
 use crate::usb::{Buffer, Completion, Fault, Pipe, Port, Request};
 use crate::{Error, ErrorKind, Layer};
@@ -69,6 +71,8 @@ pub(super) struct Flights {
     pipes: [VecDeque<Flight>; 3],
     /// The last failure of a transfer that could not be made good.
     pub last_error: Option<Error>,
+    /// Such a failure that may have cost the card an access, until the relay has heard of it.
+    pub loss: Option<Error>,
 }
 
 impl Flights {
@@ -198,6 +202,10 @@ impl Flights {
         flight.state = match error {
             Some(error) if is_known => State::Spoilt(done, error),
             error => {
+                // An overflow is the program's own doing.
+                if reaches_card(flight.request) && done.status != Err(Fault::Overflow) {
+                    self.loss = self.loss.take().or(error.clone().map(mark_indeterminate));
+                }
                 self.last_error = error;
                 State::Ended(done)
             }

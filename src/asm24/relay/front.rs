@@ -185,10 +185,18 @@ impl Relay {
         work: impl FnOnce(&mut Translator, &mut Flights) -> Result<()>,
     ) -> Result<()> {
         let Back::Translating(translator) = &mut self.back else { return Ok(()) };
-        work(translator, &mut self.flights).inspect_err(|error| {
+        let outcome = work(translator, &mut self.flights);
+        self.note_passed_loss();
+        outcome.inspect_err(|error| {
             self.flights.give_up();
             self.lose(error);
         })
+    }
+
+    /// A bare relay leaves such failures to the program.
+    fn note_passed_loss(&mut self) {
+        let is_translating = matches!(self.back, Back::Translating(_));
+        self.flights.loss.take().filter(|_| is_translating).inspect(|error| self.lose(error));
     }
 
     fn lose(&mut self, error: &Error) {
@@ -218,6 +226,7 @@ impl Relay {
                         self.is_disconnected = true;
                         self.lose(error);
                     })?;
+                    self.flights.loss = None;
                     Back::Translating(Box::new(Translator::new(driver, options.safe_uploads)))
                 }
                 bare => bare,
@@ -329,6 +338,7 @@ impl Transport for Relay {
     fn cancel(&mut self, pipe: Pipe) {
         let Some(port) = port_of(&mut self.back) else { return };
         self.flights.recall(port, pipe);
+        self.note_passed_loss();
         if let Some(error) = self.flights.give_up() {
             self.lose(&error.context("the program gave up waiting"));
         }

@@ -108,6 +108,7 @@ impl Translator {
         self.step_aside()?;
         PIPES.into_iter().for_each(|pipe| flights.recall(self.driver.port(), pipe));
         flights.give_up();
+        flights.loss = None;
         repeat(self.driver.field()?, |field| field.lend()?.perform(operation))?;
         if matches!(operation, Operation::Configure | Operation::Reset) {
             (self.armed, self.is_engine_unknown) = (VecDeque::new(), false);

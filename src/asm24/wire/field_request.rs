@@ -4,7 +4,7 @@ use super::registers::Bank;
 use super::sram_map::{SECTOR, SLOT, SRAM_SIZE};
 use super::tlp::{FOUR_GIB, Reply, Tlp};
 use crate::pci::Address;
-use crate::usb::Setup;
+use crate::usb::{Request, Setup};
 
 const VENDOR_OUT: u8 = 0x40;
 const VENDOR_IN: u8 = 0xc0;
@@ -102,6 +102,12 @@ impl FieldRequest {
             _ => return None,
         })
     }
+}
+
+/// Whether `request` is part of an access to the card, or of the SRAM engine's work for it.
+pub(crate) fn reaches_card(request: Request) -> bool {
+    let Request::Control { setup, .. } = request else { return true };
+    matches!((setup.request_type, setup.request), (VENDOR_OUT | VENDOR_IN, 0xf0 | 0xf2))
 }
 
 fn decode_tlps(setup: Setup, data: &[u8]) -> Option<FieldRequest> {
