@@ -49,7 +49,7 @@ impl Report {
         let is_news = |found: &&String| {
             let finding = found.split_once(": ").map_or(found.as_str(), |(_layer, rest)| rest);
             let is_told = self.failure.as_ref().is_some_and(|it| it.ends_with(finding));
-            !is_told && !(has_succeeded && self.was_opened)
+            !(is_told || has_succeeded && self.was_opened)
         };
         notes.extend(self.diagnosis.as_ref().filter(is_news).cloned());
         let remarks = [
