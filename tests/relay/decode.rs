@@ -85,6 +85,21 @@ fn our_own_commands_decode_on_every_firmware() {
 }
 
 #[test]
+fn every_bar_is_found_after_our_own_bring_up_which_resizes_some() {
+    let tool = Tool::new();
+    for card in crate::support::CARDS {
+        let bars = Dock::new(card).device().bars().unwrap();
+        let placed = bars.iter().filter(|bar| bar.address.is_some());
+        let ends = placed.flat_map(|bar| [0x40, bar.size - 4].map(|at| (bar.index, at)));
+        let reads = Vec::from_iter(ends.map(|(index, at)| format!("read bar{index} {at:#x} 4")));
+        tool.write("script", reads.join("\n"));
+        tool.ok(&format!("-d sim:{card} --capture run.pcap replay script"));
+        let trace = tool.ok("decode run.pcap -o -");
+        assert_eq!(Vec::from_iter(trace.lines().filter(|it| it.contains("bar"))), reads, "{card}");
+    }
+}
+
+#[test]
 fn bars_are_found_on_a_card_that_is_up_or_else_asked_for() {
     let (tool, dock) = (Tool::new(), Dock::new("rx7900xtx"));
     let base = dock.device().bars().unwrap()[0].address.unwrap();

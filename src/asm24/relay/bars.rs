@@ -85,7 +85,9 @@ fn placed(function: Address, registers: &[Register; 6]) -> Vec<Placed> {
         let upper = if is_memory && low.mask & IS_64_BIT != 0 { rest.next() } else { None };
         let high = upper.map_or(Register { written: 0, mask: u32::MAX }, |(high, _)| *high);
         let join = |high, low: u32| u64::from(high) << 32 | u64::from(low & !0xf);
-        let mask = join(high.mask, low.mask);
+        // A host need not size the upper half of a BAR whose lower half has shown its size.
+        let is_high_unsized = high.mask == 0 && low.mask & !0xf != 0;
+        let mask = join(if is_high_unsized { u32::MAX } else { high.mask }, low.mask);
         let base = join(high.written, low.written) & mask;
         let end = base.checked_add(mask & mask.wrapping_neg());
         if let Some(end) = end.filter(|_| is_memory && low.written != u32::MAX) {

@@ -8,6 +8,7 @@ use crate::pci::Address;
 
 const HEADER_TYPE: u64 = 0x0c;
 const FIRST_BAR: u64 = 0x10;
+const TYPE_BITS: u32 = 0xf;
 const MOST_FUNCTIONS: usize = 64;
 /// Where tinygrad has its GPU.
 const USUAL_FUNCTION: Address = Address::new(4, 0, 0);
@@ -59,29 +60,39 @@ impl BarFinder {
         if let Some((registers, at)) =
             self.endpoints.get_mut(&function).zip(offset.checked_sub(FIRST_BAR))
         {
-            registers[at as usize / 4] = dword;
+            let index = at as usize / 4;
+            // The bits that give a BAR's type are read-only, and a host may write zeros to them.
+            let fixed = if is_write && !is_upper_half(registers, index) { TYPE_BITS } else { 0 };
+            registers[index] = dword & !fixed | registers[index] & fixed;
         }
     }
 
     fn find(&self, address: u64) -> Option<(Address, u8, u64)> {
-        if let Some(bar) = self.sized.find(address) {
-            return Some((bar.function, bar.index, bar.span.start));
-        }
+        let sized = self.sized.find(address).map(|bar| (bar.function, bar.index, bar.span.start));
         let given = self.given.iter().map(|&(index, base)| (USUAL_FUNCTION, index, base));
         let read = self.endpoints.iter().flat_map(|(&function, registers)| {
             bases(registers).into_iter().map(move |(index, base)| (function, index, base))
         });
-        // A BAR is aligned to its size, and ends before the next one.
+        // A BAR is aligned to its size, and ends before the next one. It may have been resized
+        // since it was sized.
         let may_hold =
             |base: u64| address.checked_sub(base).is_some_and(|at| at < base & base.wrapping_neg());
-        given.chain(read).filter(|bar| may_hold(bar.2)).max_by_key(|bar| bar.2)
+        given.chain(read).filter(|bar| may_hold(bar.2)).chain(sized).max_by_key(|bar| bar.2)
     }
+}
+
+fn is_64_bit(low: u32) -> bool {
+    low & 0b111 == 0b100
+}
+
+fn is_upper_half(registers: &[u32; 6], index: usize) -> bool {
+    registers[..index].iter().fold(false, |is_upper, &dword| !is_upper && is_64_bit(dword))
 }
 
 fn bases(registers: &[u32; 6]) -> Vec<(u8, u64)> {
     let (mut found, mut rest) = (Vec::new(), registers.iter().zip(0..));
     while let Some((&low, index)) = rest.next() {
-        let high = if low & 0b111 == 0b100 { rest.next().map_or(0, |it| *it.0) } else { 0 };
+        let high = if is_64_bit(low) { rest.next().map_or(0, |it| *it.0) } else { 0 };
         found.extend(
             (low & 1 == 0).then_some((index, u64::from(high) << 32 | u64::from(low & !0xf))),
         );
