@@ -8,6 +8,18 @@ use crate::text::Size;
 use crate::{Clock, Error, ErrorKind, Layer, Region, Result};
 
 const LONGEST_WATCH: u64 = 1 << 20;
+const ATTEMPTS: usize = 6;
+
+/// What is read over and over anyway can be read again after a USB error.
+fn read_patiently(region: &Region, offset: u64, data: &mut [u8]) -> Result<()> {
+    for _ in 1..ATTEMPTS {
+        match region.read(offset, data) {
+            Err(error) if error.kind() == ErrorKind::Indeterminate => {}
+            outcome => return outcome,
+        }
+    }
+    region.read(offset, data)
+}
 
 /// Reads the `width` bytes at `offset` until their bits in `mask` equal those of `value`, and
 /// returns the last reading. The width is 1, 2, 4 or 8, and `clock` is the device's.
@@ -32,7 +44,7 @@ pub fn wait_for(
     let mut last = 0;
     let found = clock.poll(timeout, || {
         let mut bytes = [0; 8];
-        region.read(offset, &mut bytes[..width.into()])?;
+        read_patiently(region, offset, &mut bytes[..width.into()])?;
         last = u64::from_le_bytes(bytes);
         Ok((last & mask == value).then_some(last))
     })?;
@@ -80,7 +92,7 @@ impl Watch {
     /// Reads the range once. The first call gives every register.
     pub fn changes(&mut self) -> Result<Vec<Change>> {
         let mut now = vec![0; self.range.len() as usize];
-        self.range.read(0, &mut now)?;
+        read_patiently(&self.range, 0, &mut now)?;
         let step = if now.len() == 8 { 8 } else { 4 };
         let value = |bytes: &[u8]| bytes.iter().rfold(0, |all, &byte| all << 8 | u64::from(byte));
         let register = |(n, bytes): (usize, &[u8])| Change {

@@ -283,3 +283,28 @@ fn nvme_gets_through_a_bad_cable() {
     assert!(std::fs::read(&image).unwrap() == data);
     assert!(bridge.counters().errors > 10);
 }
+
+#[test]
+fn a_request_is_not_repeated_while_the_engine_waits_for_its_completion() {
+    let dock = Dock::new("rx9070,fw=field");
+    let bridge = dock.bridge();
+    bridge.up().unwrap();
+    dock.sim.inject_after(0, Unacknowledged);
+    bridge.read_config("03:14.0".parse().unwrap(), 0).unwrap_err();
+    assert_eq!((dock.sim.stats().mishaps, dock.sim.violations()), (1, vec![]));
+}
+
+#[test]
+fn waits_and_watches_outlast_a_usb_error() {
+    use usbpci::bringup::{Watch, wait_for};
+
+    let dock = Dock::new("rx9070,fw=field");
+    let registers = dock.device().map_bar(5, Caching::Uncached).unwrap();
+    registers.write_u32(0x40, 7).unwrap();
+    dock.sim.inject_after(0, Failed);
+    let (clock, timeout) = (dock.sim.clock(), std::time::Duration::ZERO);
+    assert_eq!(wait_for(&registers, (0x40, 4), (7, 7), &clock, timeout).unwrap(), 7);
+    dock.sim.inject_after(0, Failed);
+    assert_eq!(Watch::new(&registers, 0x40, 4).unwrap().changes().unwrap()[0].new, 7);
+    assert_eq!(dock.sim.stats().mishaps, 2);
+}

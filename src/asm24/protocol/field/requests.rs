@@ -19,6 +19,8 @@ const NO_FLAG: u8 = 0xff;
 
 /// Early builds never answer the telemetry request.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(200);
+/// The time given to a completion that nobody will fetch.
+const COMPLETION_TIME: Duration = Duration::from_millis(1);
 /// The longest stream, about 0.15 s of reading.
 const STREAM_LIMIT: usize = 256 << 10;
 /// Four times the published cost of a read, the slower direction.
@@ -121,7 +123,9 @@ impl Protocol for Field {
     }
 
     fn request(&mut self, tlp: Tlp) -> Result<Reply> {
-        self.issue(tlp, Mode::Single, tlp.data)?;
+        // A request that reports failure may have been sent, and the engine takes one at a time.
+        self.issue(tlp, Mode::Single, tlp.data)
+            .inspect_err(|_| self.port().clock().sleep(COMPLETION_TIME))?;
         Ok(self.fetch_completion(tlp)?.unwrap_or(Reply::Lost))
     }
 
