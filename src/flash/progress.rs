@@ -76,10 +76,11 @@ pub(super) fn retry<T>(
             done => return done,
         };
         let allowance = match error.kind() {
-            ErrorKind::Device if error.layer() != Layer::Usb => &mut mismatches,
-            ErrorKind::Device | ErrorKind::Io | ErrorKind::Timeout | ErrorKind::Protocol => {
-                &mut link_errors
-            }
+            _ if error.is_transient() => &mut link_errors,
+            _ if error.layer() == Layer::Usb => return Err(error),
+            ErrorKind::Device => &mut mismatches,
+            // A spoilt transfer can also leave the flash's controller silent or out of step.
+            ErrorKind::Timeout | ErrorKind::Protocol => &mut link_errors,
             _ => return Err(error),
         };
         if *allowance == 0 {
