@@ -138,8 +138,10 @@ impl Target {
             }
             Selector::Remote(card) => {
                 let message = format!("{card} is a served card, not a USB bridge");
-                return Err(Error::unsupported(Layer::Usb, message)
-                    .advise("this needs a usb, sim: or redir: selector"));
+                return Err(Error::unsupported(Layer::Usb, message).advise(
+                    "this needs a usb, sim: or redir: selector, so stop the server and do it \
+                     there; from here, `usbpci doctor`, `link` and `reset` work",
+                ));
             }
         };
         let Some(path) = &self.capture else { return Ok(transport) };

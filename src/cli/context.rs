@@ -118,6 +118,9 @@ impl Context {
         target.function = *function;
         target.usb_stack = *usb_stack;
         target.capture.clone_from(capture);
+        if capture.is_some() && !target.is_bridge() {
+            output::note(format_args!("warning: {selector} has no USB traffic here to capture"));
+        }
         let options = &mut target.options;
         options.detach_storage = self.args.detach;
         options.field_requests = self.args.field_requests;

@@ -66,7 +66,8 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
         ));
         if counts.failed_requests > 0 {
             lines.push(
-                "        Each scan of the bus adds failures, one for each absent device.".into(),
+                "        A healthy dock has such failures too: each scan of the bus adds hundreds."
+                    .into(),
             );
         }
     }

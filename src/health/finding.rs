@@ -44,9 +44,9 @@ pub struct Finding {
     /// | `interface` | `held-by-driver`, `held-by-process`, `bridge-silent` |
     /// | `dma` | `windows-moved`† |
     /// | `power` | `slot-off`, `no-supply` (under 9 V, and no card), `supply-fault` (a warning while the link is up), `low-supply`† (under 11.04 V) |
-    /// | `link` | `empty-slot` (after 3 s), `stuck-training`, `not-waited`, `narrow-link`†, `slow-link`† |
+    /// | `link` | `empty-slot` (after 3 s), `stuck-training`, `not-waited`, `narrow-link`†, `slow-link`†, `capped-link`† |
     /// | `cable` | `usb-errors`† |
-    /// | `card` | `silent-hop`, `bring-up-failed`, `woken`†, `asleep`†, `empty-switch`, `silent-card` |
+    /// | `card` | `silent-hop`, `bring-up-failed`, `woken`†, `asleep`†, `decoding-off`†, `empty-switch`, `silent-card` |
     /// | `server` | `no-server`, `held-by-client` |
     pub code: &'static str,
     /// What was seen.

@@ -29,8 +29,23 @@ pub struct Reading {
 
 impl Reading {
     /// Reads the dock without claiming it. Only stock firmware must be claimed for this.
+    ///
+    /// It waits up to 3 s for the usbpci firmware, if that may have only just started the slot.
     pub fn take(target: &Target) -> Result<Self> {
-        Reader::open(target)?.read()
+        let mut reader = Reader::open(target)?;
+        let first = reader.read()?;
+        let rest = vitals::rest_time(&first.bridge);
+        if first.link.state != LinkState::Off || rest.is_zero() {
+            return Ok(first);
+        }
+        let clock = target.transport()?.clock();
+        let start = clock.now();
+        clock.poll(vitals::DETECT_TIME, || {
+            let state = reader.read()?.link.state;
+            let stays_off = state == LinkState::Off && clock.now() - start >= rest;
+            Ok((state == LinkState::Up || stays_off).then_some(()))
+        })?;
+        reader.read()
     }
 
     /// The supply in words, such as `13.70 V, 6.35 A, 87.0 W`.

@@ -34,6 +34,8 @@ pub struct Hop {
     pub sleeps_in: Option<&'static str>,
     /// The highest generation and the lanes of its own end of its link.
     pub capable_of: Option<(u8, u8)>,
+    /// The generation that it is set to train to.
+    pub target_generation: Option<u8>,
 }
 
 fn hex_id<S: serde::Serializer>(id: &(u16, u16), serializer: S) -> Result<S::Ok, S::Error> {
@@ -152,6 +154,8 @@ impl Survey {
         let Some(id) = answer else { return Ok(None) };
         let read = |offset| bridge.read_config(address, offset);
         let (header, link) = (read(HEADER)?, pci::ExpressLink::read(read)?);
+        let express = pci::find_capability(read, CapabilityId::EXPRESS)?;
+        let target_speed = express.as_ref().map(|it| pci::target_speed(read, it)).transpose()?;
         let is_bridge = (header >> 16) & 0x7f == 1;
         self.hops.push(Hop {
             address,
@@ -161,6 +165,7 @@ impl Survey {
             decodes_memory: read(COMMAND)? & 1 << 1 != 0,
             sleeps_in: sleep_state(read)?,
             capable_of: link.map(|link| (link.max_speed.0, link.max_width)),
+            target_generation: target_speed.flatten().map(|speed| speed.0),
         });
         if !is_bridge {
             return Ok(Some(header));
@@ -176,9 +181,9 @@ impl Survey {
             self.is_partial = true;
             return Ok(Some(header));
         }
-        let port = pci::find_capability(read, CapabilityId::EXPRESS)?;
         let is_chip_port = address.bus < SLOT_BUS;
-        let leads_to_link = port.as_ref().and_then(PortType::of) == Some(PortType::DownstreamPort);
+        let leads_to_link =
+            express.as_ref().and_then(PortType::of) == Some(PortType::DownstreamPort);
         let devices = if is_chip_port || leads_to_link { 1 } else { 32 };
         let is_required = is_chip_port || link.is_some_and(|link| link.active == Some(true));
         let buses = secondary..=subordinate.min(last_bus);
@@ -187,7 +192,7 @@ impl Survey {
     }
 }
 
-fn sleep_state(read: impl Fn(u16) -> Result<u32> + Copy) -> Result<Option<&'static str>> {
+pub fn sleep_state(read: impl Fn(u16) -> Result<u32> + Copy) -> Result<Option<&'static str>> {
     let Some(power) = pci::find_capability(read, CapabilityId::POWER)? else { return Ok(None) };
     let state = read(power.offset + POWER_CONTROL)? & 0b11;
     Ok([None, Some("D1"), Some("D2"), Some("D3hot")][state as usize])

@@ -1,5 +1,7 @@
 //! Judging the USB speed and the supply, for the doctor and for a reading alike.
 
+use std::time::Duration;
+
 use super::finding::Finding;
 use crate::asm24::{Firmware, Link, LinkState, Telemetry};
 use crate::usb::DeviceInfo;
@@ -8,6 +10,18 @@ use crate::usb::DeviceInfo;
 const DEAD_MILLIVOLTS: u16 = 9000;
 /// PCIe lets a slot's 12 V fall by 8%.
 const LOW_MILLIVOLTS: u16 = 11_040;
+
+/// A card is detected well within this, even while the firmware is still starting the slot.
+pub const DETECT_TIME: Duration = Duration::from_secs(3);
+
+/// For how long a slot may read as off although the firmware is about to switch it on. The usbpci
+/// firmware appears on USB first, and rests the slot for a second.
+pub fn rest_time(device: &DeviceInfo) -> Duration {
+    match Firmware::of(device) {
+        Some(Firmware::Usbpci) => Duration::from_millis(1200),
+        _ => Duration::ZERO,
+    }
+}
 
 /// Whether the system takes the bridge for a disk.
 pub fn is_disk(device: &DeviceInfo) -> bool {

@@ -1,8 +1,12 @@
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use serde_json::Value;
 use usbpci::Target;
-use usbpci::health::Watcher;
+use usbpci::asm24::LinkState;
+use usbpci::flash::{self, Payload};
+use usbpci::health::{self, Reading, Watcher};
+use usbpci::sim::Mishap;
 
 use crate::running::Running;
 use crate::served::Served;
@@ -80,6 +84,86 @@ fn a_served_card_is_examined_and_its_dock_is_left_to_the_server() {
     assert!(tool.ok("-d unix:card lspci -v").contains("Power Management: D0"));
     assert!(tool.fails(1, "-d unix:card power off").contains("`usbpci reset`"));
     tool.ok("-d unix:card reset");
+}
+
+#[test]
+fn a_served_card_that_does_not_decode_is_named_with_a_remedy_that_works() {
+    let tool = Tool::new();
+    let server = Running::start(&tool, "-d sim:rx9070 serve --socket card");
+    server.line();
+    let run = |command: &str| tool.ok(&format!("-d unix:card {command}"));
+    for (write, code) in [("CAP_PM+4.w=3:3", "asleep"), ("COMMAND=0:2", "decoding-off")] {
+        run(&format!("config write {write}"));
+        tool.fails(1, "-d unix:card bar read 0 0 16");
+        let finding = &tool.json("-d unix:card doctor")["findings"][1];
+        assert_eq!(finding["code"], code);
+        let remedy = finding["remedy"][0].as_str().unwrap().split('`').nth(1).unwrap();
+        run(remedy.trim_start_matches("usbpci "));
+        run("bar read 0 0 16");
+    }
+    run("config write CAP_PM+4.w=3:3");
+    tool.fails(1, "-d unix:card bar read 0 0 16");
+    run("reset bus");
+    run("bar read 0 0 16");
+    assert!(tool.fails(1, "-d unix:card up").contains("stop the server"));
+    let warned = tool.run("-d unix:card --capture none.pcap bar read 0 0").stderr;
+    assert!(String::from_utf8_lossy(&warned).contains("no USB traffic"));
+}
+
+#[test]
+fn a_slot_that_freshly_loaded_firmware_is_still_starting_is_no_fault() {
+    let tool = Tool::new();
+    let selector = format!("sim:pm174x,flash={}", tool.dir.path().join("flash").display());
+    tool.ok(&format!("-d {selector} firmware hook --yes"));
+    let loaded = || {
+        let target = Target::new(&selector).unwrap();
+        let (payload, observer) = (Payload::builtin(), &mut |_| ControlFlow::Continue(()));
+        flash::load(&|| target.transport(), &payload, &target.options, observer).unwrap();
+        assert_eq!(target.bridge().unwrap().link().unwrap().state, LinkState::Off);
+        target
+    };
+    assert!(Reading::take(&loaded()).unwrap().faults().is_empty());
+    let target = loaded();
+    assert!(health::doctor(&target, |_| {}).ok);
+
+    target.bridge().unwrap().power_off().unwrap();
+    assert_eq!(Reading::take(&target).unwrap().faults()[0].code, "slot-off");
+    assert_eq!(health::doctor(&target, |_| {}).broken().unwrap().code, "slot-off");
+}
+
+#[test]
+fn a_link_that_was_capped_is_not_blamed_on_a_riser() {
+    let served = Served::new("pm174x");
+    let run = |command: &str| served.tool.ok(&format!("-d redir:dock {command}"));
+    for cap in ["link speed 1", "up --max-speed 2"] {
+        run(cap);
+        let text = run("doctor");
+        assert!(text.contains("`usbpci link speed 3`") && !text.contains("riser"), "{text}");
+        run("link speed 3");
+        assert!(!run("doctor").contains("warning"));
+    }
+}
+
+#[test]
+fn a_server_whose_dock_is_unplugged_is_not_called_absent() {
+    let served = Served::new("pm174x");
+    let server = Running::start(&served.tool, "-d redir:dock serve --socket card");
+    server.line();
+    served.tool.ok("sim unplug --socket dock");
+    assert!(served.tool.fails(1, "-d unix:card doctor").contains("not-attached"));
+}
+
+#[test]
+fn one_usb_error_does_not_end_a_reading() {
+    let target = Target::new("sim:pm174x,fw=usbpci").unwrap();
+    let sim = target.simulator().unwrap();
+    let before = sim.stats().transfers;
+    Reading::take(&target).unwrap();
+    for at in 0..sim.stats().transfers - before {
+        sim.inject_after(at, Mishap::Failed);
+        assert!(Reading::take(&target).unwrap().counters.is_some());
+        assert_eq!(sim.stats().mishaps, at + 1);
+    }
 }
 
 #[test]

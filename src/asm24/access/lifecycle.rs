@@ -77,6 +77,8 @@ impl Traffic {
             }
             Reset::Bus => pci::reset_bus(&mut Root::new(protocol), &layout, &POLICY),
         });
+        // A reset wakes a function that slept.
+        self.slot.decoding.in_doubt |= !self.slot.decoding.asleep.is_empty();
         self.forget_layout_after(&outcome);
         outcome
     }

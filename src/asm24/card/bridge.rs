@@ -265,7 +265,9 @@ impl Monitor {
 
     /// The firmware's error counters. Only the usbpci firmware keeps any.
     pub fn firmware_counters(&mut self) -> Result<Option<FirmwareCounters>> {
-        let port = self.0.port();
-        extensions::is_extended(port.info()).then(|| extensions::counters(port)).transpose()
+        if !extensions::is_extended(self.0.port().info()) {
+            return Ok(None);
+        }
+        protocol::repeat(&mut *self.0, |protocol| extensions::counters(protocol.port())).map(Some)
     }
 }

@@ -1,16 +1,13 @@
 //! Facts about the slot, gathered by reads alone.
 
-use std::time::Duration;
-
 use serde::Serialize;
 
 use crate::Result;
 use crate::asm24::{Bank, Bridge, Link, LinkState, Options, Telemetry};
+use crate::health::vitals::{DETECT_TIME, rest_time};
 
 /// A bit for each of the four lanes that the firmware has switched off.
 const LANE_DISABLE: u16 = 0xb431;
-/// A card is detected well within this, even while the firmware is still starting the slot.
-pub const DETECT_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Serialize)]
 pub struct Slot {
@@ -28,7 +25,8 @@ impl Slot {
         let settled = clock.poll(options.link_timeout, || {
             let link = bridge.link()?;
             let is_settled = match link.state {
-                LinkState::Up | LinkState::Off => true,
+                LinkState::Up => true,
+                LinkState::Off => clock.now() - start >= rest_time(bridge.info()),
                 LinkState::Detect => clock.now() - start >= DETECT_TIME,
                 _ => false,
             };

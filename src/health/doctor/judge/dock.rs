@@ -5,9 +5,10 @@ use std::time::Duration;
 use crate::asm24::wire::identity::is_nameless_dock;
 use crate::asm24::{Firmware, LinkState, Recoveries, RecoveryStep};
 use crate::flash::FirmwareState;
-use crate::health::doctor::slot::{DETECT_TIME, Slot};
+use crate::health::doctor::slot::Slot;
 use crate::health::finding::Finding;
 use crate::health::survey::{SLOT_BUS, Silence, Survey};
+use crate::health::vitals::DETECT_TIME;
 use crate::pci::names;
 use crate::usb::DeviceInfo;
 
@@ -124,6 +125,14 @@ pub fn link_quality(slot: &Slot, survey: &Survey) -> Vec<Finding> {
     });
     let slow = (slot.link.generation < generation).then(|| {
         let now = slot.link.generation;
+        let port = survey.hops.iter().find(|hop| hop.address.bus == SLOT_BUS - 1);
+        if port.is_some_and(|port| port.target_generation == Some(now)) {
+            let summary =
+                format!("a program has held it to Gen{now}; both ends have Gen{generation}");
+            return Finding::warning("link", "capped-link", summary).then(format!(
+                "If that is no longer wanted, run `usbpci link speed {generation}`."
+            ));
+        }
         let summary = format!("it runs at Gen{now}, though both ends have Gen{generation}");
         Finding::warning("link", "slow-link", summary)
             .then("An idle GPU may do that to save power. If it stays so, remove any riser.")
