@@ -125,7 +125,8 @@ impl FromStr for Trace {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let lines = text.trim_start_matches('\u{feff}').lines().zip(1..);
+        let lines = text.trim_start_matches('\u{feff}').lines();
+        let lines = lines.flat_map(|line| line.split('\r')).zip(1..);
         let steps = lines
             .map(|(text, line)| (text.split('#').next().unwrap_or(text).trim(), line))
             .filter(|(text, _)| !text.is_empty())

@@ -18,8 +18,10 @@ fn the_gpu_traces_stay_within_their_transfer_budgets() {
 #[test]
 fn a_bad_line_stops_the_trace_before_it_starts() {
     let tool = Tool::new();
-    tool.write("trace", "write bar5 0 4\r\nwrite bar5 1GiB 4\r\n");
-    assert!(tool.fails(1, "-d sim:rx9070 replay trace").contains("line 2"));
+    for end in ["\n", "\r\n", "\r"] {
+        tool.write("trace", ["write bar5 0 4 # fine", "write bar5 1GiB 4", ""].join(end));
+        assert!(tool.fails(1, "-d sim:rx9070 replay trace").contains("line 2"));
+    }
 }
 
 #[test]
