@@ -14,10 +14,20 @@ use crate::{Error, Layer, Result};
 
 /// sysfs gives the chain of images and no more.
 pub(super) fn through_sysfs(node: &Node) -> Result<Vec<u8>> {
-    let path = node.path.join("rom");
-    if !path.exists() {
+    if !node.path.join("rom").exists() {
         return Err(no_rom(node.address));
     }
+    // A ROM answers only while memory decoding is on, which it may not be without a driver.
+    if node.driver().is_some() || node.read("enable")? != "0" {
+        return read_enabled(node);
+    }
+    node.write("enable", "1")?;
+    let rom = read_enabled(node);
+    node.write("enable", "0").and(rom)
+}
+
+fn read_enabled(node: &Node) -> Result<Vec<u8>> {
+    let path = node.path.join("rom");
     node.write("rom", "1")?;
     let mut rom = Vec::new();
     let read = File::open(&path).and_then(|file| file.take(LARGEST_ROM).read_to_end(&mut rom));
