@@ -13,7 +13,7 @@ pub(crate) type Keys = BTreeMap<String, String>;
 
 const KEYS: &str = "fw, speed, flash, errors, seed, cut, strict, hazards, build, silicon, link, \
                     lanes, gen, supply, monitor, driver, serial, early-data, rom-checks, \
-                    early-rearm, restart, code-loads, warm-usb, and for the cards \
+                    restart, code-loads, warm-usb, and for the cards \
                     that take them disk, socket, ram, lockstep, peer-timeout and absent";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -136,8 +136,6 @@ pub(crate) struct Spec {
     pub error_rate: f64,
     pub seed: u64,
     pub strict: bool,
-    /// Whether the host may arm a busy SRAM engine as tinygrad does, with all else strict.
-    pub allows_early_rearm: bool,
     pub hazards: Severity,
 }
 
@@ -161,11 +159,6 @@ impl Spec {
             error_rate: keys_left.remove("errors").map_or(Ok(0.0), |rate| error_rate(&rate))?,
             seed: number(keys_left, "seed")?.unwrap_or(0),
             strict: choose(keys_left, "strict", &[("on", true), ("off", false)])?,
-            allows_early_rearm: choose(
-                keys_left,
-                "early-rearm",
-                &[("flag", false), ("allow", true)],
-            )?,
             hazards: choose(keys_left, "hazards", &hazards)?,
         };
         Ok((spec, keys))

@@ -64,7 +64,7 @@ fn safe_uploads_never_arm_a_busy_engine() {
 
     let data = noise(1, 512 << 10);
     for (firmware, is_safe) in [("field", false), ("field", true), ("usbpci", true)] {
-        let dock = Dock::new(&format!("rx7900xtx,fw={firmware},hazards=on,early-rearm=allow"));
+        let dock = Dock::new(&format!("rx7900xtx,fw={firmware},hazards=on"));
         let mut options = dock.options();
         options.safe_uploads = is_safe;
         let mut program = Program::open(Box::new(Relay::new(dock.sim.connect(), options)));

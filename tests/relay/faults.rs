@@ -21,7 +21,7 @@ const MISHAPS: [Mishap; 6] = [
 
 /// Runs `work` once for each mishap at each of its transfers.
 fn at_every_transfer(firmware: &str, work: impl Fn(&Dock, &mut Program<Relay>, u64)) {
-    let dock = Dock::new(&format!("rx7900xtx,fw={firmware},early-rearm=allow"));
+    let dock = Dock::new(&format!("rx7900xtx,fw={firmware}"));
     let mut program = relayed(&dock);
     let mut seed = 0;
     // A recovery leaves the command lists closed, which would change the count.

@@ -86,7 +86,7 @@ impl Chip {
             probe: Probe::default(),
             restart_requested: false,
             is_wedged: false,
-            strict: spec.strict && !spec.allows_early_rearm,
+            strict: spec.strict,
             dock: spec.dock,
             now: 0,
             agenda: Agenda::new(),
