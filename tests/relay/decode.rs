@@ -12,8 +12,11 @@ use usbpci::usb::{Capture, Transport};
 use crate::program::*;
 use crate::support::{Dock, Tool, noise};
 
+/// Whether an access writes, its BAR, offset, byte enables and data.
+pub type Seen = (bool, u8, u64, u8, u32);
+
 /// The accesses since they were last taken, wherever the BARs lie.
-fn accesses(dock: &Dock) -> Vec<(bool, u8, u64, u8, u32)> {
+pub fn accesses(dock: &Dock) -> Vec<Seen> {
     dock.sim.clock().sleep(Duration::from_millis(1));
     let place = |it: CardAccess| (it.is_write, it.bar, it.offset, it.byte_enables, it.data);
     dock.sim.take_accesses().into_iter().map(place).collect()
@@ -34,9 +37,21 @@ fn work(dock: &Dock, usb: Box<dyn Transport>) {
     }
 }
 
-fn capture(tool: &Tool, dock: &Dock) -> Box<dyn Transport> {
+pub fn capture(tool: &Tool, dock: &Dock) -> Box<dyn Transport> {
     let file = File::create(tool.dir.path().join("run.pcap")).unwrap();
     Box::new(Capture::new(dock.sim.connect(), file).unwrap())
+}
+
+/// What `card` sees of the trace that the tool makes of its capture.
+pub fn replayed(tool: &Tool, card: &str) -> Vec<Seen> {
+    tool.ok("decode run.pcap -o run.trace");
+    let trace = Trace::load(&tool.dir.path().join("run.trace")).unwrap();
+    let dock = Dock::new(card);
+    let bridge = dock.bridge();
+    let device = bridge.device(None).unwrap();
+    dock.sim.log_accesses(true);
+    trace.prepare(&*device, Some(&bridge)).unwrap().play().unwrap();
+    accesses(&dock)
 }
 
 #[test]
@@ -52,15 +67,7 @@ fn a_capture_decodes_to_a_trace_that_makes_the_same_accesses() {
         let usb = capture(&tool, &dock);
         work(&dock, if is_relayed { Box::new(Relay::new(usb, dock.options())) } else { usb });
         assert_eq!(dock.sim.stats().mishaps > 0, keys.contains("errors"));
-        tool.ok("decode run.pcap -o run.trace");
-        let trace = Trace::load(&tool.dir.path().join("run.trace")).unwrap();
-
-        let again = Dock::new("rx7900xtx");
-        let bridge = again.bridge();
-        let device = bridge.device(None).unwrap();
-        again.sim.log_accesses(true);
-        trace.prepare(&*device, Some(&bridge)).unwrap().play().unwrap();
-        assert!(accesses(&again) == accesses(&dock), "{keys}");
+        assert!(replayed(&tool, "rx7900xtx") == accesses(&dock), "{keys}");
     }
 }
 

@@ -6,8 +6,9 @@ use usbpci::asm24::Relay;
 use usbpci::sim::Simulator;
 use usbpci::usb::{Pipe, Request, Transport};
 
+use crate::decode::{Seen, accesses, capture, replayed};
 use crate::program::*;
-use crate::support::{Dock, noise};
+use crate::support::{Dock, Tool, noise};
 
 const CARD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/workloads/softgpu.toml");
 const RELEASED: &str = include_str!("../../workloads/tinygrad-0.14.0.requests");
@@ -60,6 +61,22 @@ fn costs(recording: &str, dock: &Dock, usb: Box<dyn Transport>) -> [(u64, Durati
         }
     }
     costs
+}
+
+#[test]
+fn a_capture_of_the_recorded_steps_replays_as_the_same_accesses() {
+    for (recording, firmware) in [(RELEASED, "field"), (COMPILED, "field"), (COMPILED, "usbpci")] {
+        let (tool, dock) = (Tool::new(), Dock::new(&format!("{CARD},fw={firmware}")));
+        dock.sim.log_accesses(true);
+        costs(recording, &dock, Box::new(Relay::new(capture(&tool, &dock), dock.options())));
+        // What is read is the GPU's doing, which a replay lacks.
+        let without_answers = |mut accesses: Vec<Seen>| {
+            accesses.iter_mut().filter(|access| !access.0).for_each(|read| read.4 = 0);
+            accesses
+        };
+        let [original, again] = [accesses(&dock), replayed(&tool, CARD)].map(without_answers);
+        assert!(original.len() > 100 && again == original, "{firmware}");
+    }
 }
 
 #[test]
