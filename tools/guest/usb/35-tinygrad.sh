@@ -18,3 +18,13 @@ for port in "${ports[@]}"; do
 done
 expect 0 'usbpci firmware.*480 Mbit.* 0 bad packets' usbpci -d "usb:$OURS_AT_USB_2" status
 expect 0 'usbpci firmware.*5 Gbit.* 0 bad packets' usbpci -d "usb:$OURS_AT_USB_3" status
+
+# The same client on our libusb-compatible library, each time with a card fresh from a power cycle.
+head -c 64K /dev/urandom >/run/sent.bin
+for port in "$GPU" "$OURS_AT_USB_3"; do
+    usbpci -d "usb:$port" power off
+    HCQ_RUNTIME_DEV=PYTHON expect 0 ' 0 USB errors' usbpci -d "usb:$port" run --stats -- \
+        target/venv/bin/python tools/guest/usb/tinygrad_client.py /run/sent.bin
+    usbpci -d "usb:$port" bar read 0 0x1000 64KiB -o /run/seen.bin
+    cmp /run/sent.bin /run/seen.bin
+done
