@@ -44,6 +44,7 @@ run_step() {
   set -e
   case $1 in
     lint | cargo) "step_$1" ;;
+    cross) tools/checks/cross.sh ;;
     *)
       cargo build --locked --quiet --features libusb
       "tools/checks/$1.sh"
@@ -51,26 +52,40 @@ run_step() {
   esac
 }
 
-steps=("$@")
-if ((${#steps[@]} == 0)); then
-  steps=(lint cargo)
-  for script in tools/checks/*.sh; do steps+=("$(basename "$script" .sh)"); done
-fi
-install_packages
-
 # A failed step does not stop the others. It is not run as a condition, which would turn -e off.
-set +e
-failed=()
-for step in "${steps[@]}"; do
-  echo "=== $step"
-  started=$SECONDS
-  (run_step "$step")
-  status=$?
-  ((status == 0)) || failed+=("$step")
-  echo "=== $step ended with status $status after $((SECONDS - started)) s"
-done
-if ((${#failed[@]} > 0)); then
-  echo "FAILED: ${failed[*]}"
+run_steps() {
+  local step started status
+  set +e
+  for step; do
+    echo "=== $step"
+    started=$SECONDS
+    (run_step "$step")
+    status=$?
+    ((status == 0)) || echo "$step" >>"$work/failed"
+    echo "=== $step ended with status $status after $((SECONDS - started)) s"
+  done
+}
+
+# The first step builds in a folder of its own, so it can use the core that the others leave idle.
+beside() {
+  (renice 10 "$BASHPID" >/dev/null; run_steps "$1") >"$work/aside" 2>&1 &
+  run_steps "${@:2}"
+  wait $! || echo "$1" >>"$work/failed"
+  cat "$work/aside"
+}
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+install_packages
+if (($# > 0)); then
+  run_steps "$@"
+else
+  beside cross lint cargo
+  mapfile -t checks < <(basename -s .sh tools/checks/*.sh | grep -vxE 'cross|promises')
+  beside promises "${checks[@]}"
+fi
+if [[ -e $work/failed ]]; then
+  echo "FAILED: $(xargs <"$work/failed")"
   exit 1
 fi
 echo "All passed in $SECONDS s."

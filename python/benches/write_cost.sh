@@ -7,6 +7,6 @@ cd "$(dirname "$0")/../.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 python3 -m venv "$work"
-CARGO_TARGET_DIR=$PWD/target MATURIN_PEP517_ARGS="--features bench" \
+USBPCI_EMBED_LIBUSB=0 CARGO_TARGET_DIR=$PWD/target MATURIN_PEP517_ARGS="--features bench" \
   "$work/bin/pip" install --quiet --disable-pip-version-check './python[tinygrad]'
 "$work/bin/python" python/benches/write_cost.py

@@ -11,7 +11,7 @@ conformance=$(test_binary conformance)
 guest_pci=$(test_binary guest_pci)
 
 # The Python package, for its example.
-CARGO_TARGET_DIR=$PWD/target cargo build --quiet --locked --manifest-path python/Cargo.toml
+USBPCI_EMBED_LIBUSB=0 CARGO_TARGET_DIR=$PWD/target cargo build --quiet --locked --manifest-path python/Cargo.toml
 package=target/guest-python/usbpci
 mkdir -p $package
 cp python/usbpci/*.py $package

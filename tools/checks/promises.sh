@@ -8,7 +8,9 @@ set -euo pipefail
 
 listings=tests/fixtures/4a49007
 version=$(sed -n 's/^rust-version = "\(.*\)"/\1.0/p' Cargo.toml)
-tool=${CARGO_TARGET_DIR:-target}/debug/usbpci
+# A copy, since the checks beside this one may link the tool anew.
+tool=${CARGO_TARGET_DIR:-target}/oldest/usbpci
+install -D "${CARGO_TARGET_DIR:-target}/debug/usbpci" "$tool"
 
 is_oldest() { [[ $(rustc --version) == "rustc $version "* ]]; }
 
