@@ -57,7 +57,7 @@ def test_tinygrads_classes_work_with_fewer_transfers(tmp_path, firmware):
 
 def test_tinygrads_failure_is_explained(tmp_path):
     done = run(tmp_path, "run", "-d", "sim:empty", sys.executable, "-c", PROGRAM)
-    assert done.returncode == 1 and "no card detected" in done.stderr.splitlines()[-1]
+    assert done.returncode == 1 and "no card is detected" in done.stderr.splitlines()[-1]
 
 
 def test_without_a_dock_the_program_does_not_start(tmp_path):

@@ -106,7 +106,7 @@ impl Accesses {
         if self.fence_reads != Some(0) || link::is_running(driver)? {
             return Ok(());
         }
-        link::probe(driver)?.require_up().map_err(|down| down.context("waiting for the card"))
+        require_link(driver).map_err(|down| down.context("waiting for the card"))
     }
 
     pub fn read_tlp(&mut self, driver: &mut dyn Relayed, tlp: Tlp) -> Result<Reply> {
@@ -157,7 +157,7 @@ impl Accesses {
             if error.layer() != Layer::Pcie {
                 return Err(error);
             }
-            link::probe(driver)?.require_up().map_err(|down| down.context(error.message()))?;
+            require_link(driver).map_err(|down| down.context(error.message()))?;
             if kind == Kind::Memory || error.kind() == ErrorKind::LinkDown {
                 return Err(error);
             }
@@ -169,4 +169,9 @@ impl Accesses {
         }
         Ok(())
     }
+}
+
+fn require_link(driver: &mut dyn Relayed) -> Result<()> {
+    let link = link::probe(driver)?;
+    link::require_up(driver, link)
 }

@@ -161,7 +161,8 @@ impl Relay {
         let has_reason = self.failure().is_some() || self.has_just_seen_link;
         match &mut self.back {
             Back::Translating(translator) if is_quiet && has_reason => {
-                link::probe(&mut *translator.driver).ok()?.require_up().err()
+                let link = link::probe(&mut *translator.driver).ok()?;
+                link::require_up(&mut *translator.driver, link).err()
             }
             Back::Bare(port, _) => match firmware_at(port) {
                 Ok(Firmware::Field | Firmware::Usbpci) => None,
