@@ -1,7 +1,8 @@
 //! One dock under either of the IDs that programs look for.
 //!
 //! tinygrad 0.13.0 looks for one pair alone, and later versions search for each in turn and add up
-//! what they find. So the dock is listed under both until the program has taken one entry.
+//! what they find. So tinygrad sees the dock under both until it has taken one entry. Any other
+//! program, which may count its docks, sees one.
 
 use std::ops::Range;
 
@@ -22,7 +23,8 @@ impl Listing {
         match self.taken {
             _ if other_ids(dock).is_none() => 0..1,
             Some(entry) => entry..entry + 1,
-            None => 0..2,
+            None if is_tinygrad() => 0..2,
+            None => 0..1,
         }
     }
 
@@ -39,6 +41,11 @@ impl Listing {
             _ => (dock.vendor_id, dock.product_id),
         }
     }
+}
+
+/// By the variable that sends tinygrad to a dock.
+fn is_tinygrad() -> bool {
+    std::env::var("DEV").is_ok_and(|device| device.to_uppercase().contains("USB"))
 }
 
 pub(super) fn other_ids(dock: &DeviceInfo) -> Option<(u16, u16)> {

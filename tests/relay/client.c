@@ -50,7 +50,7 @@ static int search(int vendor, libusb_device **found)
     libusb_device **list;
     struct libusb_device_descriptor descriptor;
     int count = libusb_get_device_list(NULL, &list), matches = 0;
-    CHECK(count > 0 && !list[count])
+    CHECK((count == 1 || (count == 2 && vendor && getenv("VENDOR"))) && !list[count])
     for (int at = 0; at < count; at++) {
         CHECK(libusb_get_device_descriptor(list[at], &descriptor) == 0)
         if (descriptor.idProduct == 1 && (!vendor || descriptor.idVendor == vendor))

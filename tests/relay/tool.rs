@@ -62,6 +62,8 @@ fn the_statistics_and_the_recording_count_the_requests() {
 fn a_failed_run_ends_and_names_the_broken_link() {
     let tool = with_client();
     assert!(tool.fails(3, "-d sim:empty run ./client").contains("usbpci: pcie: the link is down"));
+    let text = tool.fails(3, "-d sim:rx7900xtx,supply=off run ./client");
+    assert!(text.contains("the card has no power, since the 12 V supply"), "{text}");
     let text = tool.fails(1, "-d sim:rx7900xtx,fw=usbpci run ./client deaf");
     assert!(text.contains("the slot has no power") && text.contains("was ended"), "{text}");
     assert_eq!(text.matches("the slot has no power").count(), 1, "{text}");
@@ -71,11 +73,13 @@ fn a_failed_run_ends_and_names_the_broken_link() {
 
 #[test]
 #[ignore = "needs a C compiler and libusb's header"]
-fn a_search_for_either_pair_of_ids_finds_the_dock_once() {
+fn tinygrad_finds_the_dock_once_under_either_pair_of_ids() {
     let tool = with_client();
     for keys in ["fw=field", "build=april", "fw=usbpci"] {
         for vendor in ["3801", "add1"] {
-            tool.ok(&format!("-d sim:rx7900xtx,{keys} run env VENDOR={vendor} ./client"));
+            tool.ok(&format!(
+                "-d sim:rx7900xtx,{keys} run env DEV=USB+AMD VENDOR={vendor} ./client"
+            ));
         }
     }
 }

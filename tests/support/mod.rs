@@ -103,6 +103,7 @@ impl Tool {
             false => arg.into(),
         });
         command.args(args).current_dir(&self.dir).stdin(Stdio::null()).env_remove("USBPCI_DEVICE");
+        command.env_remove("DEV");
         for variable in ["HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME"] {
             command.env(variable, self.dir.path());
         }
