@@ -11,6 +11,10 @@ export CARGO_TARGET_DIR=$root/target MATURIN_PEP517_ARGS="--profile dev"
 cargo fmt --manifest-path python/Cargo.toml --check
 cargo clippy --quiet --manifest-path python/Cargo.toml --features bench --no-deps -- -D warnings
 
+# The install check shows that the libusb-compatible library builds, so this one borrows it.
+USBPCI_EMBED_LIBUSB=$(HOME=$work target/debug/usbpci -d sim:empty run printenv LIBUSB_PATH 2>/dev/null)
+export USBPCI_EMBED_LIBUSB
+
 python3 -m venv "$work/venv"
 PATH=$work/venv/bin:$PATH
 pip install --quiet --disable-pip-version-check --requirement tools/requirements.txt .
