@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use usbpci::Result;
 use usbpci::asm24::Firmware;
-use usbpci::flash::{Flasher, Job};
+use usbpci::flash::{Flasher, Image, Job, Trial};
 use usbpci::sim::Mishap;
 use usbpci::usb::Transport;
 
@@ -113,6 +113,40 @@ fn switching_to_stock_and_back() {
         let [before, saved] = [from, to].map(|at| flash_with(&config(1), images[at].1.bytes()));
         let after = &saved[..IMAGE_START + images[to].1.bytes().len()];
         sweep(|bench| back_up(bench, &saved), &before, &switch_to(images[to].0), after, |_, _| {});
+    }
+}
+
+#[test]
+fn the_cable_fails_on_the_way_to_the_usbpci_firmware() {
+    let (before, builtin) = (flash_with(&config(1), small_field_image().bytes()), Image::builtin());
+    let trial = Trial::of(&builtin).unwrap();
+    for (is_trial, image) in [(true, trial.trial_image()), (false, &builtin)] {
+        // Each round boots the simulated CPU, so the many like programs are sampled.
+        for step in (1..).filter(|&step| step < 4 || step % 10 == 0) {
+            let bench = Bench::new();
+            let dock = bench.plug("dock", &before, "");
+            if !is_trial {
+                bench.flash(&dock, &builtin).unwrap();
+                dock.sim.power_cycle();
+                trial.self_test(&|| dock.connect(), &dock.options()).unwrap();
+            }
+            let (sim, last) = (dock.sim.clone(), dock.sim.stats().flash_changes + step);
+            let cable = Cable::new(&dock.sim, move |_, _, _| {
+                if sim.stats().flash_changes >= last {
+                    sim.unplug();
+                }
+            });
+            let outcome = write(cable, Job::Flash(&builtin), &bench.options());
+            if dock.sim.attachment().is_some() {
+                assert!(outcome.is_ok() && step > 1);
+                break;
+            }
+            dock.sim.clock().sleep(Duration::from_secs(1));
+            dock.sim.replug();
+            bench.flash(&dock, &builtin).unwrap_or_else(|error| panic!("step {step}: {error}"));
+            let after = [&config(1), image.bytes()].concat();
+            assert!(dock.sim.flash().starts_with(&after), "step {step}, trial: {is_trial}");
+        }
     }
 }
 
