@@ -14,7 +14,7 @@ mod sram_engine;
 mod stock;
 
 pub(crate) use batch_runner::{Place, Progress};
-pub(crate) use field::Field;
+pub(crate) use field::{Field, REQUEST_TIMEOUT};
 pub(crate) use interface::Protocol;
 pub use journal::{Recoveries, Recovery, RecoveryStep};
 pub(crate) use relayed::Relayed;

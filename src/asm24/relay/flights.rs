@@ -106,6 +106,14 @@ impl Flights {
         self.pipes[pipe as usize].iter().filter(|flight| flight.is_flying())
     }
 
+    pub fn is_busy(&self, pipe: Pipe) -> bool {
+        self.flying(pipe).next().is_some()
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        !PIPES.into_iter().any(|pipe| self.is_busy(pipe))
+    }
+
     /// Whether a bulk transfer is in flight that may be waiting for requests yet to come.
     pub fn has_unknown_bulk(&self) -> bool {
         let mut bulk = self.flying(Pipe::BulkOut).chain(self.flying(Pipe::BulkIn));
@@ -145,7 +153,7 @@ impl Flights {
 
     /// Lets the transfers on `pipe` end, and cuts short one that might never.
     pub fn drain(&mut self, port: &mut Port, pipe: Pipe) {
-        while self.flying(pipe).next().is_some() {
+        while self.is_busy(pipe) {
             let timeout = self.flying(pipe).next().and_then(Flight::timeout);
             if !self.advance(port, pipe, timeout.unwrap_or(SRAM_TIMEOUT)) {
                 self.recall(port, pipe);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::flights::{Flights, PIPES, Purpose};
+use super::flights::{Flights, Purpose};
 use super::translator::Translator;
 use crate::asm24::link;
 use crate::asm24::options::Options;
@@ -157,7 +157,7 @@ impl Relay {
 
     /// Looks for a reason why the program cannot reach the card.
     pub fn diagnose(&mut self) -> Option<Error> {
-        let is_quiet = PIPES.into_iter().all(|pipe| self.flights.flying(pipe).next().is_none());
+        let is_quiet = self.flights.is_quiet();
         let has_reason = self.failure().is_some() || self.has_just_seen_link;
         match &mut self.back {
             Back::Translating(translator) if is_quiet && has_reason => {

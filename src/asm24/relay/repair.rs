@@ -46,7 +46,7 @@ pub(super) fn repair(
     for pipe in [Pipe::Control, Pipe::BulkOut] {
         flights.on(pipe).iter_mut().try_for_each(|flight| complete(driver, flight))?;
     }
-    let is_alone = flights.flying(Pipe::BulkIn).next().is_none();
+    let is_alone = !flights.is_busy(Pipe::BulkIn);
     let mut downloads = flights.on(Pipe::BulkIn).iter_mut();
     downloads.try_for_each(|flight| resume_download(driver, flight, is_alone))
 }

@@ -1,14 +1,15 @@
 //! Choosing for each request whether the driver carries it out or the bridge gets it as it came.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use super::accesses::Accesses;
 use super::flights::{Flights, PIPES, Purpose};
 use super::repair::{Armed, join_download, repair};
 use crate::asm24::link::xdata::is_safe_to_read_again;
-use crate::asm24::protocol::{Relayed, repeat};
-use crate::asm24::wire::field_request::{Arming, FieldRequest, Stream, completion_record};
+use crate::asm24::protocol::{REQUEST_TIMEOUT, Relayed, repeat};
+use crate::asm24::wire::field_request::{
+    Arming, FieldRequest, Stream, completion_record, tlp_payload,
+};
 use crate::asm24::wire::registers::Bank;
 use crate::asm24::wire::sram_map::is_in_window;
 use crate::usb::{Buffer, Completion, Operation, Pipe, Request, Setup};
@@ -16,7 +17,6 @@ use crate::{Error, ErrorKind, Layer, Result};
 
 /// Programs arm one transfer ahead at most, so older armings are taken for abandoned.
 const MOST_ARMINGS: usize = 32;
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What has become of a request.
 enum Route {
@@ -94,8 +94,8 @@ impl Translator {
         let outcome = repair(driver, flights, &self.armed).and_then(|()| {
             flights.on(Pipe::BulkIn).iter_mut().try_for_each(|it| join_download(driver, it))
         });
-        let is_downloading = self.armed.iter().any(|armed| !armed.arming.is_upload)
-            || flights.flying(Pipe::BulkIn).next().is_some();
+        let is_downloading =
+            self.armed.iter().any(|armed| !armed.arming.is_upload) || flights.is_busy(Pipe::BulkIn);
         if outcome.is_ok() && !is_downloading {
             driver.after_download();
         }
@@ -163,7 +163,7 @@ impl Translator {
                 if len <= limit && is_safe_to_read_again(bank, address, len) =>
             {
                 // A pipelined upload reads its fence beside the transfers in flight.
-                if PIPES.into_iter().any(|pipe| flights.flying(pipe).next().is_some()) {
+                if !flights.is_quiet() {
                     return self.pass(Purpose::Look { bank, address });
                 }
                 self.accesses.before_answer(&mut *self.driver)?;
@@ -198,7 +198,7 @@ impl Translator {
         if self.is_engine_unknown {
             return self.pass(Purpose::Unknown);
         }
-        let is_only = self.armed.is_empty() && flights.flying(Pipe::BulkIn).next().is_none();
+        let is_only = self.armed.is_empty() && !flights.is_busy(Pipe::BulkIn);
         let mut listed = None;
         if is_only && (!is_upload || self.safe_uploads) && self.take_over(flights)? {
             self.accesses.end_run(&mut *self.driver)?;
@@ -291,7 +291,7 @@ impl Translator {
         flights.drain(self.driver.port(), Pipe::Control);
         self.review(flights)?;
         self.step_aside()?;
-        let payload = [&address.to_le_bytes()[..], &((len / 4) as u32).to_le_bytes()].concat();
+        let payload = tlp_payload(address, (len / 4) as u32);
         let outcome = self.driver.port().control_out(setup, &payload, REQUEST_TIMEOUT);
         outcome.map_err(|error| error.with_kind(ErrorKind::Indeterminate))
     }
@@ -304,7 +304,7 @@ impl Translator {
             return Ok(false);
         }
         let in_the_way = [Pipe::Control, Pipe::BulkOut];
-        if in_the_way.iter().any(|&pipe| flights.flying(pipe).next().is_some()) {
+        if in_the_way.iter().any(|&pipe| flights.is_busy(pipe)) {
             in_the_way.into_iter().for_each(|pipe| flights.drain(self.driver.port(), pipe));
             self.review(flights)?;
         }

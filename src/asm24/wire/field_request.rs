@@ -110,6 +110,14 @@ pub(crate) fn reaches_card(request: Request) -> bool {
     matches!((setup.request_type, setup.request), (VENDOR_OUT | VENDOR_IN, 0xf0 | 0xf2))
 }
 
+/// The data stage of an F0 request. `operand` is a single TLP's data, or a stream's dword count.
+pub(crate) fn tlp_payload(address: u64, operand: u32) -> [u8; 12] {
+    let mut payload = [0; 12];
+    payload[..8].copy_from_slice(&address.to_le_bytes());
+    payload[8..].copy_from_slice(&operand.to_le_bytes());
+    payload
+}
+
 fn decode_tlps(setup: Setup, data: &[u8]) -> Option<FieldRequest> {
     let (address, operand) = data.split_first_chunk()?;
     let (address, operand) = (u64::from_le_bytes(*address), operand.try_into().ok()?);

@@ -7,5 +7,6 @@ mod firmware;
 mod requests;
 mod sram;
 
-pub(super) use endpoints::{Leftover, REQUEST_TIMEOUT, VENDOR_IN, VENDOR_OUT};
+pub(crate) use endpoints::REQUEST_TIMEOUT;
+pub(super) use endpoints::{Leftover, VENDOR_IN, VENDOR_OUT};
 pub(crate) use firmware::Field;

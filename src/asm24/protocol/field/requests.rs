@@ -7,6 +7,7 @@ use super::firmware::Field;
 use crate::asm24::protocol::interface::{Protocol, read_singly, write_singly};
 use crate::asm24::protocol::repeat::{Connection, repeat};
 use crate::asm24::protocol::sram_engine::SramEngine;
+use crate::asm24::wire::field_request::tlp_payload;
 use crate::asm24::wire::registers::{Bank, Telemetry};
 use crate::asm24::wire::tlp::{FOUR_GIB, Reply, Tlp};
 use crate::usb::Setup;
@@ -41,9 +42,7 @@ impl Field {
 
     /// `operand` is the data of a single TLP, or the dword count of a stream.
     fn issue(&mut self, tlp: Tlp, mode: Mode, operand: u32) -> Result<()> {
-        let mut payload = [0; 12];
-        payload[..8].copy_from_slice(&tlp.address.to_le_bytes());
-        payload[8..].copy_from_slice(&operand.to_le_bytes());
+        let payload = tlp_payload(tlp.address, operand);
         let value = u16::from_le_bytes([tlp.format_type.byte(), tlp.byte_enables]);
         let outcome = self.ready()?.command(TLP, value, mode as u16, &payload);
         self.endpoints.start_gap();
