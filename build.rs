@@ -5,7 +5,7 @@
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{self, Command};
 use std::{env, fs};
 
 /// `0` leaves the library out, and the absolute path of a finished one spares its build.
@@ -26,10 +26,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
         // Clippy links nothing, and may have no linker for the target.
         None if env::var_os("CLIPPY_ARGS").is_some() => None,
-        // A program that only wants the rest of the crate must still build.
-        None => build(&out.join("target"))
-            .inspect_err(|error| println!("cargo::warning=`usbpci run` will not work: {error}"))
-            .ok(),
+        None => Some(build(&out.join("target")).unwrap_or_else(|error| {
+            eprintln!("{error}\nThe libusb-compatible library did not build. To do without");
+            eprintln!("`usbpci run`, which needs it, set {OVERRIDE}=0 and build again.");
+            process::exit(1)
+        })),
     };
     Ok(fs::write(out.join("libusb"), library.map(fs::read).transpose()?.unwrap_or_default())?)
 }
@@ -57,14 +58,24 @@ fn build(directory: &Path) -> Result<PathBuf, Box<dyn Error>> {
         .env("CARGO_BUILD_BUILD_DIR", directory)
         .env_remove("CARGO_FEATURE_RUN");
     // Programs that are linked against libusb ask for it by these names and versions.
-    let (file, identity) = match env::var("CARGO_CFG_TARGET_VENDOR")?.as_str() {
-        "apple" => ("libusbpci.dylib", "-compatibility_version,7,-current_version,7"),
-        _ => ("libusbpci.so", "-soname,libusb-1.0.so.0"),
+    let (file, identity, strip) = match env::var("CARGO_CFG_TARGET_VENDOR")?.as_str() {
+        // Stripping can misalign a dylib's string table, and macOS 27 then refuses to load it:
+        // https://github.com/rust-lang/rust/issues/157750
+        "apple" => (
+            "libusbpci.dylib",
+            "-install_name,@rpath/libusb-1.0.0.dylib,\
+             -compatibility_version,7.0.0,-current_version,7.0.0",
+            "none",
+        ),
+        // With -Bsymbolic, its calls to its own functions cannot end up in another libusb.
+        _ => ("libusbpci.so", "-soname,libusb-1.0.so.0,-Bsymbolic", "symbols"),
     };
-    let output =
-        cargo.args(["--", "-Cstrip=symbols", &format!("-Clink-arg=-Wl,{identity}")]).output()?;
+    cargo.args(["--", &format!("-Cstrip={strip}"), &format!("-Clink-arg=-Wl,{identity}")]);
+    // The outer build may have been given its linker on the command line.
+    cargo.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    let output = cargo.output()?;
     if !output.status.success() {
-        return Err(String::from_utf8_lossy(&output.stderr).replace('\n', " ").into());
+        return Err(String::from_utf8_lossy(&output.stderr).into());
     }
     Ok(directory.join(target).join(profile).join(file))
 }

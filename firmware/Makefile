@@ -10,7 +10,8 @@ CFLAGS = -mmcs51 --model-small --std-c11 --opt-code-speed --Werror -I$(BUILD)
 LDFLAGS = -mmcs51 --nostdlib --code-size $(CODE_BUDGET) --iram-size 256 --xram-size 0 \
 	--stack-size $(STACK_BUDGET)
 
-# start holds address 0. Each module uses only those behind it, which tools/checks/layers.sh checks.
+# start comes first, since it holds address 0. Each module uses only those that follow it in this
+# list, and tools/checks/layers.sh fails on a circle.
 MODULES = start boot jobs lists operations stream tlp wait requests descriptors control \
 	report usb sram slot board trial spi chip loops header
 TABLES = $(BUILD)/usb-phy.inc $(BUILD)/pcie-phy.inc

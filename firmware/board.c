@@ -5,7 +5,7 @@
 
 #define FAULT_PIN 1
 
-/* An INA231. */
+/* The power monitor, an INA231: its I2C addresses, its registers, and the dock's shunt. */
 #define MONITOR_WRITE 0x8A
 #define MONITOR_READ 0x8B
 #define MONITOR_CONFIGURATION 0
@@ -31,7 +31,7 @@ static const __code struct step i2c_go[] = {
     {0xC875, 0x00, 0xFF}, {0xC875, 0x00, 0x01}, {0},
 };
 
-/* The one-time area holds four bytes and their XOR. */
+/* The flash's one-time programmable area holds a dock's serial number: four bytes and their XOR. */
 static bool read_serial(void)
 {
     uint8_t parity = 0, bits = 0;
@@ -71,7 +71,10 @@ void board_show(uint8_t colour)
     PIN_MODE(LED_BLUE) = colour == LED_BLUE ? PIN_LOW : PIN_HIGH;
 }
 
-/* With no `read_length`, this writes the two bytes in the buffer. */
+/*
+ * Returns the controller's status. A write sends `first`, and if `read_length` is 0 also the two
+ * bytes in I2C_BUFFER. A read puts `read_length` bytes there.
+ */
 static uint8_t i2c_transact(uint8_t address, uint8_t first, uint8_t read_length)
 {
     I2C_ADDRESS = address;
@@ -79,7 +82,7 @@ static uint8_t i2c_transact(uint8_t address, uint8_t first, uint8_t read_length)
     I2C_WRITE = !read_length;
     I2C_READ_LENGTH = read_length;
     run_steps(i2c_go);
-    /* Counted, to about 15 ms: a job may be using the timer. */
+    /* A count bounds this wait to about 15 ms, since keep_alive()'s caller may have the timer. */
     for (uint16_t tries = UINT16_MAX; tries && !(I2C_STATUS & I2C_DONE); tries--) {
     }
     uint8_t result = I2C_STATUS;
@@ -107,7 +110,10 @@ static uint16_t read_monitor(uint8_t index)
     return result == I2C_READ_DONE ? XDATA(I2C_BUFFER)[0] << 8 | XDATA(I2C_BUFFER)[1] : 0;
 }
 
-/* Steps of 2.5 µV across the shunt: steps * 2500 / SHUNT_MICROOHMS, a bit at a time. */
+/*
+ * The current for `steps` of 2.5 µV across the shunt: steps * 2500 / SHUNT_MICROOHMS. It is worked
+ * out a bit at a time, since the firmware is linked without SDCC's routines for long arithmetic.
+ */
 static uint16_t milliamps(uint16_t steps)
 {
     uint16_t quotient = 0, remainder = 0;

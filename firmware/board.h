@@ -11,7 +11,7 @@
 #define LED_GREEN 8
 #define LED_BLUE 14
 
-/* All ones on other boards. It is read once, since that overwrites the bulk OUT buffer. */
+/* All ones on other boards. It is read only at boot, since that overwrites the bulk OUT buffer. */
 extern __idata uint8_t board_serial[4];
 
 void board_start(void);

@@ -1,9 +1,14 @@
 /*
  * The boot sequence and the main loop.
  *
- * There are no interrupts. The main loop runs one job at a time: a packet of a stream, a command
- * list, or a control request that changes their state. Whenever a job waits, it does so under a
- * timer and calls keep_alive(), which answers the control requests that need no job.
+ * There are no interrupts. The main loop does one thing at a time: a packet of a TLP stream, a
+ * command list, or a *job*, which is a control request that changes their state. Whatever waits
+ * does so under a timer and calls keep_alive(), which answers the other control requests at once.
+ *
+ *     serve -+- keep_alive ----------------- USB events, quick requests, the slot's power-up
+ *            +- lists_advance, or else ----- operations.c -+- tlp.c -- loops.asm -- the card
+ *            |  stream_advance ----------------------------+
+ *            +- jobs_run_request
  */
 #include "board.h"
 #include "chip.h"
@@ -53,7 +58,7 @@ static void start_pcie(void)
     XBANK = 1;
     run_steps(pcie_phy);
     XBANK = 0;
-    slot_cycle();
+    slot_cycle(usb_is_warm);
 }
 
 static void serve(void)
@@ -72,6 +77,7 @@ static void serve(void)
 
 void boot(void)
 {
+    /* A trial image voids its copy in flash before all that could hang; see trial.h. */
     usb_stop_if_warm();
     trial_void_image();
     start_uart();

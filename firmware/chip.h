@@ -3,14 +3,17 @@
 
 #include "registers.h"
 
-/* new = (old & keep) | set. With keep 0 the register is not read. Address 0 ends a sequence. */
+/*
+ * One write to a register: new = (old & keep) | set. With keep 0 the register is not read. Address
+ * 0 ends a sequence of steps.
+ */
 struct step {
     uint16_t address;
     uint8_t keep, set;
 };
 void run_steps(const __code struct step *step);
 
-/* One timer paces the slot's power-up, or else a poll. The other bounds the main loop's waits. */
+/* SLOT_TIMER paces the slot's power-up, or else a list's poll. WAIT_TIMER bounds other waits. */
 #define SLOT_TIMER XDATA(0xCC10)
 #define WAIT_TIMER XDATA(0xCC16)
 #define LONGEST_TIMER_MS 32767

@@ -1,3 +1,14 @@
+/*
+ * The stages of a control transfer. The controller raises an event for each, and holds the host off
+ * until the firmware has given the command that answers it.
+ *
+ *     IN, or no data   EP0_SETUP -> reply -> status stage
+ *     OUT with data    EP0_SETUP -> data -> status stage begins -> the job runs -> reply
+ *
+ * The status stage is EP0_USB3_STATUS at USB 3. At USB 2 it is EP0_HOST_SENDS after IN data, and
+ * otherwise EP0_HOST_ASKS. A *job* is a request that the main loop runs. One with OUT data is
+ * handed over only when the status stage begins, which shows that the data is complete.
+ */
 #include "control.h"
 
 #include "chip.h"
@@ -7,7 +18,9 @@
 
 __data struct setup setup;
 __bit control_job, control_is_awaited;
-static __bit is_stalled, awaits_data, holds_status;
+static __bit is_stalled;
+/* For a job with OUT data: whether that is still to come, and whether its status stage waits. */
+static __bit awaits_data, holds_status;
 
 void control_reply(uint16_t length)
 {
@@ -79,7 +92,7 @@ bool control_serve(void)
         }
         if (events & EP0_USB3_STATUS)
             EP0_COMMAND = EP0_FINISH;
-        /* Only what was seen: the status stage may have begun since. */
+        /* Only the events that were read are cleared: the status stage may have begun since. */
         EP0_EVENT = events & EP0_USB3_STATUS | EP0_HOST_ASKS;
     } else {
         EP0_EVENT = events;

@@ -1,6 +1,7 @@
 /*
- * Endpoint 0. A request that only looks is answered at once, even in the middle of a job.
- * One that changes what jobs work on becomes a job itself, and ends the waits of a running list.
+ * Control transfers on endpoint 0. A request that only reads state is answered at once, even in the
+ * middle of other work. One that changes what the main loop works on is deferred to that loop as a
+ * *job*, and cuts the waits of a running list short.
  */
 #pragma once
 
@@ -14,12 +15,15 @@ extern __data struct setup setup;
 
 #define CONTROL_DATA XDATA(CONTROL_BUFFER)
 
-/* Whether a request waits for the main loop. */
+/* Whether `setup` holds a job that the main loop has yet to start. */
 extern __bit control_job;
 /* Whether the host still waits for the job that is running, and has sent no other request. */
 extern __bit control_is_awaited;
 
-/* Serves the stages of a transfer. Says if `setup` is new: reply to it, stall it or defer it. */
+/*
+ * Serves the stages of a transfer. Returns true if `setup` holds a new request, which the caller
+ * must reply to, stall or defer.
+ */
 bool control_serve(void);
 
 /* Sends as much of `length` bytes of CONTROL_DATA as was asked for; 0 acknowledges. */

@@ -42,6 +42,7 @@ static const __code uint8_t one_property[] = {
     142, 0, 0, 0, WORD(0x0100), WORD(WINDOWS_PROPERTIES), WORD(1),
     132, 0, 0, 0, 1, 0, 0, 0, WORD(40)};
 
+/* How many bytes of CONTROL_DATA the put_ functions have filled. Text is UTF-16. */
 static __data uint8_t filled;
 
 static void put_word(uint8_t low)

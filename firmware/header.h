@@ -1,4 +1,7 @@
-/* What header.asm lays out. The flasher and the Makefile change it after linking. */
+/*
+ * The image's header, which header.asm lays out. After linking, the Makefile writes the build's
+ * checksum into the name. The flasher sets the fuse, which marks a trial image; see trial.h.
+ */
 #pragma once
 
 #include "registers.h"
@@ -12,5 +15,5 @@ extern const __code uint8_t image_header[HEADER_LENGTH];
 extern const __code uint8_t image_fuse[FUSE_LENGTH];
 /* The product string, which ends in the build's checksum. */
 extern const __code char image_name[];
-/* Its address is the image's length. */
+/* The end of the code, so its address is the code's length. */
 extern const __code uint8_t image_end[];

@@ -12,7 +12,7 @@
 
 #define RESTART_DELAY_MS 10
 
-/* What ran stays on record, so that a host can still ask after it has reset the endpoints. */
+/* This keeps `report`: a host reads it after resetting the endpoints, to learn which lists ran. */
 static void end_bulk_work(void)
 {
     stream_cancel();
@@ -57,6 +57,7 @@ void jobs_run_request(void)
             stream_begin();
         return;
     case REQUEST_SRAM:
+        /* In this request, the high byte of wIndex is the number of slots. */
         sram_arm(setup.value, setup.index, bank());
         break;
     case REQUEST_OPEN:
@@ -70,7 +71,10 @@ void jobs_run_request(void)
         restart();
         break;
     case SET_ADDRESS:
-        /* This follows every bus reset, whose own event is not told apart from a power state's. */
+        /*
+         * Every bus reset is followed by this request, so it stands for the reset. The reset's own
+         * event cannot be told from a change of power state.
+         */
         end_bulk_work();
         configuration = 0;
         USB_ADDRESS = USB_ADDRESS_BULK_ON | setup.value;
@@ -86,7 +90,10 @@ void jobs_run_request(void)
         }
         in_flush();
         out_flush();
-        /* A host tests a trial as soon as it appears, the link included. This takes up to 3.1 s. */
+        /*
+         * A host tests a trial image, and its PCIe link, as soon as it appears. So the reply waits
+         * for the slot, for up to 3.1 s.
+         */
         if (trial_state != TRIAL_NONE && setup.request == SET_CONFIGURATION)
             await_slot();
         break;

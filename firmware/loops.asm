@@ -1,13 +1,26 @@
-; The loops in which every clock counts. The comments give running totals, with MOVX at 5 clocks.
-; There is one data pointer, so they change only its low byte while they stay among the TLP
-; engine's registers. loops.h describes what C may call.
+; The loops that move dwords to and from the card, which set the speed of every access. loops.h
+; describes what C may call. SDCC passes the first argument, and the result, in DPL and DPH.
+;
+; The chip's TLP engine sends one dword at a time, and the CPU must load it byte by byte:
+;
+;     write   DATA <- dword, STATUS <- 07, GO <- 0F, address += 4
+;     read                   STATUS <- 07, GO <- 0F, await STATUS bit 1, dword <- DATA, address += 4
+;
+; The engine's registers are big-endian and USB's data is little-endian, so each dword is reversed
+; on its way through the CPU's registers.
+;
+; All of this is in XDATA, which the CPU reaches only by MOVX through its one data pointer, DPTR.
+; The engine's registers share one page, so the loops change only DPL while they stay among them.
+;
+; A comment that is a bare number gives the clocks so far in that loop, with a MOVX counted as 5.
 
 	.module loops
 
 XBANK = 0x93
 
 ENGINE = 0xB200
-ADDRESS_LOW = 0x18			; big-endian, as are the next two
+; Offsets from ENGINE. The first three are dwords, with their lowest byte at offset 3.
+ADDRESS_LOW = 0x18
 ADDRESS_HIGH = 0x1C
 DATA = 0x20
 COMPLETION_STATUS = 0x2A
@@ -63,26 +76,40 @@ _copy_to_bank::		.ds 1
 	movx	@dptr, a
 	.endm
 
-_tlp_load_address::
-	mov	r0, #ADDRESS_LOW
-	lcall	load_register
-	mov	r0, #ADDRESS_HIGH
-	sjmp	load_register
-_tlp_load_data::
-	mov	r0, #DATA
-load_register:
+; Takes the dword at `source` as fetch_dword does, and moves `source` on.
+	.macro	take_dword
 	mov	dpl, _source
 	mov	dph, _source + 1
 	fetch_dword
 	inc	dptr
 	mov	_source, dpl
 	mov	_source + 1, dph
-	mov	dph, #>ENGINE
-	mov	dpl, r0
+	.endm
+
+	.macro	load_register register
+	take_dword
+	mov	dptr, #ENGINE + register
 	put_dword
+	.endm
+
+_tlp_load_address::
+	load_register ADDRESS_LOW
+	load_register ADDRESS_HIGH
 	ret
 
-; The engine does not advance the address by itself.
+_tlp_load_data::
+	load_register DATA
+	ret
+
+; SDCC returns 32 bits in DPL, DPH, B and A, lowest first.
+_next_dword::
+	take_dword
+	mov	dpl, r2
+	mov	dph, r3
+	mov	b, r4
+	ret
+
+; Adds 4 to the address, which the engine does not advance by itself.
 _tlp_next_address::
 	mov	dptr, #ENGINE + ADDRESS_LOW + 3
 	movx	a, @dptr
@@ -90,6 +117,8 @@ _tlp_next_address::
 	movx	@dptr, a
 	jc	carry
 	ret
+; With DPTR at a byte of the address that has overflowed, carries into the higher ones. They lie at
+; falling offsets, through ADDRESS_LOW and then through ADDRESS_HIGH.
 carry:	mov	a, dpl
 	cjne	a, #ADDRESS_LOW, 1$
 	mov	a, #ADDRESS_HIGH + 4
@@ -103,9 +132,11 @@ carry:	mov	a, dpl
 	jz	carry
 	ret
 
-; Posts DPL dwords from `source`, and returns every status flag that it saw.
-; Nobody knows what the engine does when the link runs out of credits. So a turn takes as many
-; clocks, 122, and as many MOVX, 12, as the field firmware's: it is no faster whatever MOVX costs.
+; Posts DPL dwords from `source`, and returns every status flag that it saw. Nobody knows what the
+; engine does if writes come faster than the link takes them. So each dword takes as many clocks
+; (122) and as many MOVX (12) as in the field firmware, whose pace is known to work.
+;
+; R0 is the address's lowest byte, R1 the dwords left, R5 the flags so far, and R6 and R7 `source`.
 _tlp_post::
 	mov	r1, dpl
 	mov	r5, #0
@@ -154,8 +185,12 @@ post_pause:
 	mov	dpl, a
 	ret
 
-; Only the stretch from a completion to the next request adds to the round trip. Storing the
-; result and working out the next address happen while that request is under way.
+; Collects the completions of DPL reads, of which the caller has sent the first. Each next read is
+; sent as early as possible: storing a result and working out the next address happen while that
+; read is under way. Only the address's lowest byte is advanced, so it must not overflow.
+;
+; After 128 looks without a completion, or at a bad one, this returns the number of dwords left.
+; The caller then waits under a timer. R0 is the next address's lowest byte, and R1 the dwords left.
 _tlp_collect::
 	mov	r1, dpl
 	mov	dptr, #ENGINE + ADDRESS_LOW + 3
@@ -176,7 +211,7 @@ leave:	mov	dpl, r1
 completed:
 	mov	dpl, #COMPLETION_STATUS
 	movx	a, @dptr
-	anl	a, #0xE0
+	anl	a, #0xE0		; the completion's status, which is 0 for success
 	jnz	leave			; 24
 	mov	dpl, #DATA
 	fetch_dword
@@ -193,7 +228,8 @@ request:
 	lcall	store
 	ljmp	await
 
-; `sink` is a multiple of 4, so a dword never crosses a page.
+; Stores R5, R4, R3 and R2 at `sink`, and again `mirror_pages` further on unless that is 0. `sink`
+; is a multiple of 4, so a dword never crosses a page.
 store:	mov	dpl, _sink
 	mov	dph, _sink + 1
 	mov	a, r5
@@ -212,9 +248,15 @@ store:	mov	dpl, _sink
 	inc	_sink + 1
 2$:	ret
 
+; Copies DPH:DPL bytes. It goes byte by byte if a bank other than 0 or a partial dword is involved.
 _copy_xdata::
 	mov	r6, dpl
 	mov	r7, dph
+	mov	a, r6
+	anl	a, #3
+	orl	a, _copy_from_bank
+	orl	a, _copy_to_bank
+	jz	copy_dwords
 	mov	a, r6
 	jz	1$
 	inc	r7			; DJNZ counts the partial page as one too
@@ -240,4 +282,35 @@ _copy_xdata::
 	mov	XBANK, a
 	mov	_copy_from_bank, a
 	mov	_copy_to_bank, a
+	ret
+
+; Switching DPTR between the two sides is most of a copy's cost, so this moves a dword at a time.
+copy_dwords:
+	mov	r0, _copy_from
+	mov	r1, _copy_from + 1
+	sjmp	2$
+1$:	mov	dpl, r0
+	mov	dph, r1
+	fetch_dword
+	inc	dptr
+	mov	r0, dpl
+	mov	r1, dph
+	mov	dpl, _copy_to
+	mov	dph, _copy_to + 1
+	xch	a, r2
+	movx	@dptr, a
+	.irp	byte, r3, r4, r2
+	inc	dptr
+	mov	a, byte
+	movx	@dptr, a
+	.endm
+	inc	dptr
+	mov	_copy_to, dpl
+	mov	_copy_to + 1, dph
+2$:	mov	a, r6
+	add	a, #-4
+	mov	r6, a
+	jc	1$
+	dec	r7
+	cjne	r7, #0xFF, 1$
 	ret

@@ -13,16 +13,19 @@ enum { WRITE = 1, FILL, READ, WRITE_CONFIG, POLL, READ_XDATA, WRITE_XDATA, ARM, 
 /* A running link leaves its up state for a moment when it retrains. */
 #define RETRAIN_MS 50
 #define ENGINE_IDLE_MS 500
-/* A poll reads without pause for about 1 ms, then about every 40 µs, and later once in each ms. */
+/*
+ * A poll slows down as it goes on. It is *eager* for about 1 ms, and reads without pause. It is
+ * then *brisk* for BRISK_MS, and reads about every 40 µs. After that it reads once in each ms.
+ */
 #define EAGER_READS 255
 #define BRISK_MS 32
 #define BRISK_TURNS 120
 
 __data uint16_t source_end, sink_end;
 
-/* An operation's first dword. */
+/* An operation's first dword: `tlp` for one on the card, and `chip` for one on the bridge. */
 static __data union {
-    uint8_t bytes[4];
+    uint32_t dword;
     struct {
         uint8_t code, type, enables, dwords;
     } tlp;
@@ -36,11 +39,15 @@ static __data union {
 #define has_room(length) (sink_end - (uint16_t)sink >= (length))
 #define operand_word(offset) (*(__xdata uint16_t *)(source + (offset)))
 
-#define is_memory_write() ((head.tlp.type & 0xDF) == 0x40)
+/* `type` is byte 0 of the TLP. The masks hide its bits for a 64-bit address and for type 1. */
+#define is_memory_write() ((uint8_t)(head.tlp.type & 0xDF) == 0x40)
 #define is_config_write() ((head.tlp.type & 0xFE) == 0x44)
-#define is_read() ((head.tlp.type & 0xDF) == 0x00 || (head.tlp.type & 0xFE) == 0x04)
+#define is_read() ((uint8_t)(head.tlp.type & 0xDF) == 0x00 || (head.tlp.type & 0xFE) == 0x04)
 
-/* Returns from the caller unless `condition` comes to hold. The timer starts only if need be. */
+/*
+ * Waits for `condition`. If the time runs out or a control request needs the main loop, it returns
+ * from the calling function.
+ */
 #define AWAIT(condition, milliseconds, failure)                                                    \
     if (!(condition)) {                                                                            \
         timer_start(WAIT_TIMER, milliseconds);                                                     \
@@ -53,7 +60,7 @@ static __data union {
         }                                                                                          \
     }
 
-static void load_header(void)
+static inline void load_header(void)
 {
     TLP_TYPE = head.tlp.type;
     TLP_ENABLES = head.tlp.enables & 0x0F;
@@ -62,9 +69,13 @@ static void load_header(void)
 
 static uint8_t write(void)
 {
-    source_step = head.tlp.code == FILL ? 0 : 4;
-    uint16_t length = source_step ? head.tlp.dwords << 2 : 4;
-    if (!is_memory_write() || !head.tlp.dwords || !has_operands(ADDRESS_LENGTH + length))
+    uint16_t length = ADDRESS_LENGTH + 4;
+    source_step = 0;
+    if (head.tlp.code == WRITE) {
+        source_step = 4;
+        length = ADDRESS_LENGTH + head.tlp.dwords * (uint8_t)4;
+    }
+    if (!is_memory_write() || !head.tlp.dwords || !has_operands(length))
         return MALFORMED;
     AWAIT(is_link_up(), RETRAIN_MS, LINK_DOWN)
     load_header();
@@ -93,7 +104,7 @@ static uint8_t write_config(void)
     return tlp_await();
 }
 
-/* Whether the dword that has come, under the mask at `source`, is the value behind the mask. */
+/* Whether the dword just read matches. `source` has a mask, and then the wanted value. */
 static bool matches(void)
 {
     for (uint8_t i = 0; i < 4; i++)
@@ -105,7 +116,7 @@ static bool matches(void)
 static __data uint16_t milliseconds_left;
 static __data uint8_t eager_reads, brisk_milliseconds;
 
-/* Waits until a poll's next read is due. Waits for completions use the other timer. */
+/* Waits until a poll's next read is due. It uses SLOT_TIMER, since reads use WAIT_TIMER. */
 static void pace_poll(void)
 {
     if (eager_reads) {
@@ -126,7 +137,10 @@ static void pace_poll(void)
     }
 }
 
-/* A poll waits for a match. A watch waits for a difference, and does not mind if none comes. */
+/*
+ * Reads a dword repeatedly. A poll waits for a match, and fails if none comes. A watch waits for a
+ * difference, and succeeds either way.
+ */
 static uint8_t poll(void)
 {
     static __data uint8_t outcome;
@@ -137,6 +151,7 @@ static uint8_t poll(void)
     is_watch = head.tlp.code == WATCH;
     milliseconds_left = operand_word(8);
     eager_reads = milliseconds_left || is_watch ? EAGER_READS : 0;
+    /* The brisk phase needs SLOT_TIMER, which a starting slot is using. */
     brisk_milliseconds = slot_is_starting ? 0 : BRISK_MS;
     for (;;) {
         tlp_send();
@@ -151,11 +166,12 @@ static uint8_t poll(void)
         }
         pace_poll();
     }
-    tlp_collect(1);
+    tlp_collect(1); /* puts the last dword in the reply */
     source += 12;
     return outcome;
 }
 
+/* Reads or writes XDATA. `head.chip` has the bank and the address. */
 static uint8_t copy(void)
 {
     static __data uint16_t length, padded;
@@ -177,6 +193,7 @@ static uint8_t copy(void)
         copy_from_bank = head.chip.byte;
         copy_to = (uint16_t)sink;
         copy_xdata(length);
+        /* The reply's copy is made from the reply, so that no register is read twice. */
         copy_from = (uint16_t)sink;
         copy_to = copy_from + (mirror_pages << 8);
         sink += padded;
@@ -185,7 +202,10 @@ static uint8_t copy(void)
     return DONE;
 }
 
-/* Arming a busy engine has been seen to lose the first sectors of the next transfer. */
+/*
+ * Arms the SRAM engine once it is idle. Arming a busy one has been seen to lose the first sectors
+ * of the next transfer. `head.chip` has the first slot and the number of sectors.
+ */
 static uint8_t arm(void)
 {
     static __data uint8_t slots;
@@ -199,7 +219,10 @@ static uint8_t arm(void)
     return DONE;
 }
 
-/* One byte cannot tear. It counts modulo 256. */
+/*
+ * Waits until a count that the card keeps in XDATA reaches a value, modulo 256. Only one byte is
+ * read, since the card could change a longer value in the middle of the read.
+ */
 static uint8_t fence(void)
 {
     if (!has_operands(4) || operand_word(0) > LONGEST_TIMER_MS)
@@ -211,16 +234,11 @@ static uint8_t fence(void)
 
 uint8_t run_operation(void)
 {
-    __xdata uint8_t *from = source;
-    head.bytes[0] = *from++;
-    head.bytes[1] = *from++;
-    head.bytes[2] = *from++;
-    head.bytes[3] = *from++;
-    source = from;
-    switch (head.tlp.code) {
-    case WRITE:
-    case FILL:
+    head.dword = next_dword();
+    /* Most operations are writes, and the switch takes longer to reach them. */
+    if (head.tlp.code == WRITE || head.tlp.code == FILL)
         return write();
+    switch (head.tlp.code) {
     case READ:
         return read();
     case WRITE_CONFIG:

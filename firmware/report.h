@@ -1,4 +1,7 @@
-/* How far the command lists have come. Replies carry it, and so does the STATUS request. */
+/*
+ * The report of how far the command lists have come. Each reply starts with it, and the STATUS
+ * request gives it too.
+ */
 #pragma once
 
 #include "registers.h"
@@ -9,8 +12,9 @@ struct reply_header {
     uint8_t failed_operation, failed_dword;
 };
 
+/* Whether packets on bulk OUT are taken as command lists, and not as a TLP stream's data. */
 extern __bit lists_are_open;
-/* The next reply's header. Its sequence number is the one expected, and a failure stays in it. */
+/* `sequence` is the number of the next list. A failure stays until a list says to forget it. */
 extern __data struct reply_header report;
 
 void put_report(volatile __xdata uint8_t *to);

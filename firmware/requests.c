@@ -59,7 +59,7 @@ static bool standard_out(void)
 
 static bool read_xdata(void)
 {
-    /* Beyond one packet the host would wait for an end that never comes. */
+    /* A reply is one packet. Asked for more, the host would wait for the rest for ever. */
     if (bank() > 1 || setup.length > (usb_is_super ? 512 : 64))
         return false;
     copy_from = setup.value;
@@ -121,7 +121,7 @@ static bool vendor_out(void)
         return true;
     case REQUEST_TLP:
     case REQUEST_SRAM:
-        /* Lists hold the TLP engine, and keep the OUT endpoint armed. */
+        /* While the lists are open, they own the TLP engine and the OUT endpoint. */
         if (lists_are_open)
             return false;
         break;

@@ -1,4 +1,4 @@
-/* The control requests. docs/protocol.md specifies the vendor's. */
+/* The control requests. PROTOCOL.md specifies the vendor's. */
 #pragma once
 
 #include "control.h"
@@ -40,9 +40,10 @@ enum {
 #define RESTART_THROUGH_ROM 1
 #define TLP_REQUEST_LENGTH 12
 
+/* The high byte of wIndex, which in the XDATA requests is the bank. */
 #define bank() ((uint8_t)(setup.index >> 8))
 
 extern __idata uint8_t configuration;
 
-/* Answers the request in `setup` if it only looks, defers it to jobs.c if not, or stalls. */
+/* Answers the request in `setup`, defers it to jobs.c, or stalls it if it is unknown. */
 void requests_dispatch(void);

@@ -9,6 +9,7 @@
 #define STEADY_READINGS 3
 
 __bit slot_is_starting;
+/* Whether the slot is being kept off, so that the card loses its state. */
 static __bit is_resting;
 static __idata uint8_t readings, good_readings;
 
@@ -46,17 +47,16 @@ void slot_off(void)
     board_show(LED_BLUE);
 }
 
-void slot_cycle(void)
+void slot_cycle(bool after_restart)
 {
-    uint16_t rest = SLOT_SUPPLY & SLOT_3V3 ? REST_MS : STEP_MS;
     slot_off();
     slot_is_starting = is_resting = true;
-    timer_start(SLOT_TIMER, rest);
+    timer_start(SLOT_TIMER, after_restart ? REST_MS : STEP_MS);
 }
 
 void slot_on(void)
 {
-    /* A host that finds the slot off does not cut its rest short. */
+    /* A request from the host must not cut the rest short. The slot comes on after it anyway. */
     if (is_resting)
         return;
     run_steps(hold_card);

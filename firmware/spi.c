@@ -34,12 +34,13 @@ void spi_transact(uint8_t opcode, uint16_t address, uint16_t length)
     SPI_LENGTH_LOW = length;
     SPI_GO = 1;
     /*
-     * Counted, so that voiding a trial image does not depend on a timer too. Nobody has measured
-     * the SPI clock, so this allows about 15 ms, and as much again for each 256 bytes.
+     * A count bounds the wait, so that voiding a trial image does not depend on a timer. Nobody
+     * has measured the SPI clock, so this allows about 15 ms, and as much again for each 256 bytes.
      */
     for (uint8_t rounds = (length >> 8) + 1; rounds; rounds--)
         for (uint16_t tries = UINT16_MAX; tries && SPI_GO & 1; tries--) {
         }
+    /* Nobody knows why the mode is cleared four times, but that sequence has run on hardware. */
     for (uint8_t times = 4; times; times--)
         SPI_MODE = 0;
 }

@@ -15,7 +15,10 @@
 #define SPI_BUFFER XDATA(OUT_BUFFER)
 
 void spi_start(void);
-/* The set-up that flashers use. Its bit in CLOCK_CONTROL breaks link training, so put that back. */
+/*
+ * The set-up that flashers use for writing. It sets a bit of CLOCK_CONTROL that breaks link
+ * training, so the caller must restore that register.
+ */
 void spi_start_writing(void);
 /* The opcode decides whether the address is sent, and which way the data goes. */
 void spi_transact(uint8_t opcode, uint16_t address, uint16_t length);

@@ -1,4 +1,6 @@
-; The start-up. SDCC's own start-up uses paged MOVX, which the chip may lack.
+; The first code to run: it clears the CPU's state and calls boot(). It replaces SDCC's own
+; start-up, which uses paged MOVX, an instruction that the chip may lack. So no variable can have
+; an initial value other than zero.
 
 	.module start
 	.globl _boot
@@ -26,7 +28,7 @@ stack:	.ds 1
 	ljmp	start
 
 	.area CSEG
-	.dw	_boot			; behind the header, for tests that hang each stage of the boot
+	.dw	_boot			; lets tests find boot(), to hang each of its stages
 start:	clr	a
 	mov	ie, a
 	mov	psw, a

@@ -41,7 +41,7 @@ void stream_begin(void)
         if (mode == WRITING)
             out_arm();
     }
-    /* Only now is the status stage released, so the next request cannot replace this one. */
+    /* The reply comes last, so that the next request cannot overwrite the operands of this one. */
     control_reply(0);
 }
 
@@ -112,7 +112,7 @@ static void read_packet(void)
 void stream_advance(void)
 {
     if (out_is_full) {
-        /* A packet outside a stream is left where it is: flashers stage their data that way. */
+        /* A packet outside a stream is left alone: flashers fill the SPI buffer that way. */
         out_is_full = false;
         if (mode == WRITING)
             write_packet();

@@ -1,4 +1,7 @@
-/* The field firmware's request F0: single TLPs, and streams over the bulk endpoints. */
+/*
+ * The field firmware's request F0. It sends one TLP, or starts a stream: a run of adjacent dwords
+ * that are written from bulk OUT, or read into bulk IN.
+ */
 #pragma once
 
 /* The jobs of F0 OUT and F0 IN. */

@@ -28,6 +28,7 @@ static uint8_t outcome_so_far(void)
 
 uint8_t tlp_await(void)
 {
+    /* Most completions come within these few looks, which saves starting the timer. */
     for (uint8_t tries = 32; tries && !has_ended(); tries--) {
     }
     if (!has_ended()) {
@@ -44,7 +45,7 @@ uint8_t tlp_await(void)
 
 void tlp_write(uint8_t dwords)
 {
-    /* Only counted: what the flag means after a posted write is unknown. */
+    /* Nobody knows what the error flag means after a posted write, so it is only counted. */
     if (tlp_post(dwords) & TLP_ERROR)
         count(COUNT_FLAGGED_WRITES);
 }
@@ -53,6 +54,7 @@ uint8_t tlp_read(uint8_t dwords)
 {
     do {
         tlp_send();
+        /* tlp_collect() cannot cross a multiple of 256 bytes, and returns early at a slow read. */
         uint8_t run = 64 - (TLP_ADDRESS_LOW_BYTE >> 2);
         if (dwords && dwords < run)
             run = dwords;

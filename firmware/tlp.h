@@ -19,14 +19,21 @@ enum outcome {
     INTERRUPTED,
 };
 
+/* Clears the engine's flags, and sends the TLP that its registers describe. */
 #define tlp_send() (TLP_STATUS = 0x07, TLP_GO = 0x0F)
-/* Waits for the completion of what was sent. */
+/* Waits up to 200 ms for the completion of what was sent, and returns an `enum outcome`. */
 uint8_t tlp_await(void);
 
-/* Quick work is finished, but a card that is slow over each dword must not keep a reset waiting. */
+/*
+ * Whether a list or a stream should stop for a waiting control request. Quick work is finished
+ * first, but a card that is slow over each dword must not keep a reset waiting.
+ */
 extern __bit tlp_was_slow;
 #define tlp_must_yield() (tlp_was_slow && control_job)
 
-/* These move 1 to 256 dwords, where 0 stands for 256, and leave the address behind the last. */
+/*
+ * These write dwords from `source`, or read them to `sink`; a count of 0 stands for 256. They leave
+ * the engine's address just past the last dword.
+ */
 void tlp_write(uint8_t dwords);
 uint8_t tlp_read(uint8_t dwords);

@@ -1,3 +1,11 @@
+/*
+ * Voiding a trial image's copy in flash; trial.h says why. Programming can clear bits without an
+ * erase, so two places are programmed to zero: first the end marker, and then the fuse, which is
+ * then *blown*.
+ *
+ *     0100     0104
+ *     | length | jump, version, fuse, name, code ... | marker | checksums |
+ */
 #include "trial.h"
 
 #include "header.h"
@@ -8,17 +16,17 @@
 #define CODE_IN_FLASH 0x0104
 #define FUSE_IN_FLASH (CODE_IN_FLASH + HEADER_ADDRESS + FUSE_IN_HEADER)
 /* Shorter reads fill the buffer unreliably. */
-#define SOUND_READ 4096
+#define RELIABLE_READ 4096
 #define ATTEMPTS 5
 
 #define STATUS_BUSY 0x01
 #define STATUS_PROTECTION 0x1C
 
-/* What look_at() has read. This RAM holds nothing else until lists run. */
+/* What read_checked() has read. This RAM holds nothing else until lists run. */
 #define SEEN XDATA(0x0000)
 #define SEEN_LENGTH 40
 #define SEEN_HEADER (SEEN + CODE_IN_FLASH - LENGTH_IN_FLASH + HEADER_ADDRESS)
-/* Code before the marker and sums behind it show that a zero came from the flash. */
+/* The marker is read along with the bytes around it, which show that a zero is not stale. */
 #define BEFORE_MARKER 16
 
 __idata uint8_t trial_state;
@@ -38,7 +46,10 @@ static uint8_t settled_status(void)
     return SPI_BUFFER[0];
 }
 
-/* The buffer is filled last, so that no other transaction comes between it and its use. */
+/*
+ * Sends a command that changes the flash, with `length` zeros as its data. The buffer is filled
+ * last, since another transaction could overwrite it.
+ */
 static void write_zeros(uint8_t opcode, uint16_t address, uint8_t length)
 {
     spi_command(FLASH_WRITE_ENABLE);
@@ -49,17 +60,17 @@ static void write_zeros(uint8_t opcode, uint16_t address, uint8_t length)
 }
 
 /*
- * Reads the flash into SEEN, and says whether that can be believed. Filling the buffer first would
- * race with the controller, so stale bytes are told by reading from two offsets: they stay in
- * place, and then agree only if they are all alike.
+ * Reads the flash into SEEN, and returns whether the result can be believed. The controller may
+ * leave stale bytes in its buffer, and clearing that first would race with it. So this reads twice,
+ * one byte apart. Stale bytes do not move, and so agree only if they are all alike.
  */
-static bool look_at(uint16_t address)
+static bool read_checked(uint16_t address)
 {
     bool varies = false;
-    spi_transact(FLASH_READ, address - 1, SOUND_READ);
+    spi_transact(FLASH_READ, address - 1, RELIABLE_READ);
     for (uint8_t i = 0; i < SEEN_LENGTH; i++)
         SEEN[i] = SPI_BUFFER[1 + i];
-    spi_transact(FLASH_READ, address - 2, SOUND_READ);
+    spi_transact(FLASH_READ, address - 2, RELIABLE_READ);
     for (uint8_t i = 0; i < SEEN_LENGTH; i++) {
         if (SEEN[i] != SPI_BUFFER[2 + i])
             return false;
@@ -69,10 +80,10 @@ static bool look_at(uint16_t address)
     return varies;
 }
 
-static bool look_at_header(void)
+static bool read_header(void)
 {
     for (uint8_t attempt = ATTEMPTS; attempt; attempt--)
-        if (look_at(LENGTH_IN_FLASH))
+        if (read_checked(LENGTH_IN_FLASH))
             return true;
     return false;
 }
@@ -92,13 +103,13 @@ static bool saw_blown_fuse(void)
 
 static bool is_marker_spoilt(void)
 {
-    return look_at(marker_in_flash - BEFORE_MARKER) && !SEEN[BEFORE_MARKER];
+    return read_checked(marker_in_flash - BEFORE_MARKER) && !SEEN[BEFORE_MARKER];
 }
 
 static uint8_t void_flash(void)
 {
     for (uint8_t attempt = 0; attempt < ATTEMPTS; attempt++) {
-        /* The ROM and stock firmware may have switched protection on behind the image. */
+        /* The ROM or stock firmware may have switched protection on after writing the image. */
         if (settled_status() & STATUS_PROTECTION || attempt > 1)
             write_zeros(FLASH_WRITE_STATUS, 0, 1);
         /* The marker comes first: with only its fuse blown, a trial would pass for permanent. */
@@ -106,7 +117,7 @@ static uint8_t void_flash(void)
         if (!is_marker_spoilt())
             continue;
         write_zeros(FLASH_PROGRAM, FUSE_IN_FLASH, FUSE_LENGTH);
-        if (look_at_header() && saw_blown_fuse())
+        if (read_header() && saw_blown_fuse())
             return TRIAL_VOIDED;
     }
     /* Erasing needs no buffer, so it may work where programming does not. */
@@ -115,13 +126,14 @@ static uint8_t void_flash(void)
 }
 
 /*
- * After a CPU restart or a load into RAM, the flash may hold anything. One that cannot be read is
- * voided all the same: the ROM is a way back, and a valid image that hangs leaves none.
+ * Voids the image in flash if it is this build. After a CPU restart or a load into RAM, it may be
+ * another. If the flash cannot be read, it is voided all the same: the ROM is a way back, and a
+ * valid image that hangs leaves none.
  */
 static uint8_t void_own_image(void)
 {
     marker_in_flash = CODE_IN_FLASH + (uint16_t)image_end;
-    if (look_at_header()) {
+    if (read_header()) {
         if (!saw_this_build())
             return TRIAL_NOT_VOIDED;
         marker_in_flash = CODE_IN_FLASH + *(volatile __xdata uint16_t *)SEEN;

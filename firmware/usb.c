@@ -11,7 +11,8 @@
 __bit usb_is_super;
 __data uint16_t bulk_packet_size;
 __bit out_is_armed, out_is_full, in_is_full;
-static __bit is_warm, has_fallen_back;
+__bit usb_is_warm;
+static __bit has_fallen_back;
 
 static const __code struct step start_up[] = {
     {0x92C2, 0xBF, 0x00},
@@ -24,7 +25,12 @@ static const __code struct step start_up[] = {
     {0},
 };
 
-/* The warm start of tinygrad's bootstub, whole: nobody knows which of its steps matter. */
+/*
+ * A CPU restart leaves the controller with its old address and state, and the dock may then stay
+ * off USB. The next three tables are the *warm start* by which tinygrad's updater clears that.
+ * Nobody knows which steps matter, so none is left out. src/flash/ram/payload.rs recognises a build
+ * that has a warm start by the first two steps.
+ */
 static const __code struct step stop_endpoints[] = {
     {0xC8D4, 0x00, 0x00}, /* DMA */
     {0x9003, 0x00, 0x00}, {0x9004, 0x00, 0x00}, {0x9006, 0x00, 0x00}, /* endpoint 0 */
@@ -59,17 +65,19 @@ static void forget_connection(void)
 }
 
 /*
- * The host that asked for a restart had given the dock an address. In case the ROM clears that, the
- * other registers that are known to survive count too. A warm start from cold does no harm.
+ * A CPU restart shows in the USB address that the host had given the dock. The ROM may clear that,
+ * so other registers that are known to survive count too. Taking a cold boot for a restart does no
+ * harm.
  */
 void usb_stop_if_warm(void)
 {
-    is_warm = USB_ADDRESS & ~USB_ADDRESS_BULK_ON || USB_CYCLE || !(USB3_ENABLE & 1) ||
-              SLOT_SUPPLY & SLOT_3V3;
-    if (is_warm)
+    usb_is_warm = USB_ADDRESS & ~USB_ADDRESS_BULK_ON || USB_CYCLE || !(USB3_ENABLE & 1) ||
+                  SLOT_SUPPLY & SLOT_3V3;
+    if (usb_is_warm)
         forget_connection();
 }
 
+/* Setting 0 and then 1 makes the host enumerate the dock again. */
 static void set_cycle(uint8_t value)
 {
     USB_CYCLE = value;
@@ -80,14 +88,15 @@ static void set_cycle(uint8_t value)
 
 void usb_start(void)
 {
-    if (is_warm)
+    if (usb_is_warm)
         forget_connection();
     run_steps(start_up);
     IE = 0x80; /* with no source enabled: the state in which polling is known to work */
-    if (!is_warm)
+    if (!usb_is_warm)
         return;
     run_steps(try_super_speed);
     set_cycle(0);
+    SUPER_EVENT = SUPER_FAILED; /* a failure from before the cycle says nothing of the new link */
     set_cycle(1);
 }
 

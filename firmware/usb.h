@@ -5,8 +5,14 @@
 
 extern __bit usb_is_super;
 extern __data uint16_t bulk_packet_size;
-/* Whether OUT is armed, OUT_BUFFER holds a new packet, and IN_BUFFER one that is not yet taken. */
+/*
+ * An endpoint is *armed* for one packet at a time. These say whether OUT is armed, OUT_BUFFER has
+ * a new packet, and IN_BUFFER has one that the host has yet to take.
+ */
 extern __bit out_is_armed, out_is_full, in_is_full;
+
+/* Whether this boot follows a CPU restart. usb_stop_if_warm() finds that out. */
+extern __bit usb_is_warm;
 
 /* After a CPU restart this stops the endpoints, which could keep SPI reads out of their buffer. */
 void usb_stop_if_warm(void);
@@ -21,8 +27,8 @@ void out_arm(void);
 void in_arm(uint16_t length);
 
 /*
- * A flush has only ever been used for the standard requests that reset an endpoint's sequence
- * number, and may well do that. So nothing else here takes an arming back.
+ * These disarm an endpoint, and drop its packet. They may well reset its USB sequence number too:
+ * on hardware they have run only for the standard requests that do so. Nothing else may call them.
  */
 void out_flush(void);
 void in_flush(void);

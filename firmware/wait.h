@@ -1,8 +1,8 @@
-/* What goes on while a job waits. */
+/* There are no interrupts, so every wait must use these, or USB and the slot's power-up stall. */
 #pragma once
 
 #include "registers.h"
 
-/* Keeps endpoint 0 and the slot going. Every wait calls it, and it never waits itself. */
+/* Serves endpoint 0 and advances the slot's power-up. It never waits itself. */
 void keep_alive(void);
 void pause_ms(uint16_t milliseconds);

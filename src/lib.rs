@@ -17,8 +17,31 @@
 //! # Ok::<(), usbpci::Error>(())
 //! ```
 //!
-//! Start at [`device`] to write a driver, and at [`dma`] to move bulk data. [`Target`] lists the
-//! selectors, and [`asm24`] has the bridge itself.
+//! # What a driver needs
+//!
+//! | To | Use |
+//! |---|---|
+//! | Open a card | [`open`]. [`Target`] lists the selectors, and takes options. |
+//! | Reach its config space, reset it, ask what it can do | [`PciDevice`], with the helpers of [`PciDeviceExt`]. |
+//! | Read and write its registers and memory | A [`Region`], which is a BAR mapped with some [`Caching`]. |
+//! | Make many accesses with few USB round trips | A [`Batch`](device::Batch). |
+//! | Share commands and queues with it | A [`DmaBuffer`], allocated from a [`DmaRequest`]. |
+//! | Copy bulk data | A [`Copier`](dma::Copier), given the card's [`CopyEngine`](dma::CopyEngine). |
+//! | Wait for it | [`Interrupts`](device::Interrupts), or polling on its [`Clock`]. |
+//! | Handle a failure | [`Error`], which has an [`ErrorKind`] to match on and advice to show. |
+//!
+//! [`nvme`] is a whole driver that is built from these.
+//!
+//! # The other modules
+//!
+//! - For an unknown card, [`pci`] decodes config space, [`bringup`] shows its link and errors, and
+//!   [`trace`] plays scripts of accesses.
+//! - For the dock itself, [`asm24`] has slot power and the link, [`flash`] its firmware, [`health`]
+//!   diagnosis, and [`bench`](mod@bench) measurements.
+//! - [`native`] reaches cards in this machine, [`remote`] those behind a socket, and [`usb`] is
+//!   what the bridge's driver runs on.
+//! - With the `sim` feature, the module `sim` lets a test look into a simulated dock and make it
+//!   fail.
 //!
 //! None of this has run on a real bridge: it is tested against a simulator and QEMU.
 
@@ -37,6 +60,8 @@ pub mod native;
 pub mod nvme;
 mod os;
 pub mod pci;
+#[doc(hidden)]
+pub mod remedy;
 pub mod remote;
 #[cfg(all(unix, any(feature = "run", feature = "libusb-abi")))]
 pub mod run;
@@ -45,6 +70,7 @@ mod selector;
 pub mod sim;
 mod sync;
 mod target;
+#[doc(hidden)]
 pub mod text;
 pub mod trace;
 pub mod usb;

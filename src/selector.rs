@@ -6,6 +6,7 @@ use std::str::FromStr;
 use crate::asm24::wire::identity::is_nameless_dock;
 use crate::native::Access;
 use crate::pci::Address;
+use crate::remedy::Setting;
 use crate::remote::Locator;
 use crate::text::{parse_id_pair, printable};
 use crate::usb::DeviceInfo;
@@ -106,11 +107,14 @@ impl UsbMatch {
             _ => (ErrorKind::InvalidInput, "several bridges are attached", among(self)),
         };
         let describe = |d: &&DeviceInfo| {
-            format!("the selector {} (serial \"{}\")", d.location, printable(&d.serial))
+            format!("{} (serial \"{}\")", Setting::Selector(&d.location), printable(&d.serial))
         };
         let advice = match choices.iter().map(describe).collect::<Vec<_>>().join(" or ") {
             none if none.is_empty() => {
-                "plug a dock in and run `usbpci doctor`, or try the selector sim:rx7900xtx".into()
+                let simulator = Setting::Selector("sim:rx7900xtx");
+                format!(
+                    "plug a dock in and run `usbpci doctor`, or try the simulator with {simulator}"
+                )
             }
             choices => format!("choose {choices}"),
         };

@@ -1,4 +1,4 @@
-//! Runs the `console` blocks of the README and the manual.
+//! Runs the `console` blocks of the README and the manual, and follows their links.
 //!
 //! A line that starts with `$ ` is a shell command, and the lines up to the next are its standard
 //! output; `...` stands for any lines. A command that fails must show its standard error too,
@@ -6,6 +6,7 @@
 
 #![cfg(all(unix, feature = "cli", feature = "sim"))]
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
@@ -123,4 +124,40 @@ fn only_an_ellipsis_excuses_a_line() {
     for wrong in [&["a", "c"][..], &["a", "b"], &["...", "b"], &["...", "c", "d"], &[]] {
         assert!(!matches(wrong, &found), "{wrong:?}");
     }
+}
+
+/// The anchor that GitHub gives to a heading.
+fn anchor(heading: &str) -> String {
+    let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+    words.chars().filter(|&letter| letter.is_alphanumeric() || "-_".contains(letter)).collect()
+}
+
+fn leads_somewhere(page: &Path, link: &str) -> bool {
+    let (file, wanted) = link.split_once('#').unwrap_or((link, ""));
+    let target = if file.is_empty() { page.into() } else { page.with_file_name(file) };
+    let has_heading =
+        |text: String| text.lines().any(|line| line.starts_with('#') && anchor(line) == wanted);
+    target.exists() && (wanted.is_empty() || fs::read_to_string(target).is_ok_and(has_heading))
+}
+
+#[test]
+fn every_link_leads_somewhere() {
+    let mut pending = Vec::from_iter(pages().into_iter().map(|(path, _)| path));
+    let (mut seen, mut broken) = (HashSet::new(), Vec::new());
+    while let Some(page) = pending.pop() {
+        if !seen.insert(page.canonicalize().unwrap()) {
+            continue;
+        }
+        let text = fs::read_to_string(&page).unwrap();
+        let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+        for link in links.filter(|link| !link.contains("://")) {
+            if !leads_somewhere(&page, link) {
+                broken.push(format!("{}: {link}", page.display()));
+            } else if let Some((stem, _)) = link.split_once(".md") {
+                // The manual also links to pages that lie beside the code.
+                pending.push(page.with_file_name(format!("{stem}.md")));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "\n{}", broken.join("\n"));
 }

@@ -1,21 +1,41 @@
-; The hook: what a hooked dock runs first at every start. If the host has left a ticket, it copies
-; the staged payload over the firmware in code RAM. Then it says what it did, and starts the code.
+; The stub of the hook, which a hooked dock runs first at every start. It lets the host run other
+; firmware, a payload, without writing the flash.
 ;
-; Docks keep these bytes in flash, and src/flash/ram recognises a hook by them: a changed stub is
-; a second stub, beside this one. It uses no stack, and nothing but RAM.
+; The bridge's CPU, an 8051, runs from code RAM, which the boot ROM fills from the flash at
+; power-on. No request of the field firmware can write code RAM. So the host stages the payload in
+; XDATA, leaves a ticket there that asks for the load, and writes to the register that restarts the
+; CPU. XDATA survives that. The stub copies the payload, and leaves a receipt for the host. The host
+; has checked that the payload begins with a long jump. If the payload hangs, a power cycle undoes
+; the load.
+;
+;     XDATA                               code RAM
+;                                         0000  a jump to the stub, which no load changes
+;     1000  the payload  ---- copy ---->  0003  the firmware, up to 4EFF
+;     5F00  the ticket                    5000  the stub, which ends by a jump to the firmware
+;     5F08  the receipt
+;
+;     The stub finds             and                                   Its receipt says
+;     no ticket                  copies nothing                        NO_TICKET
+;     a wrong length or sum      voids the ticket                      REFUSED
+;     a good ticket              voids it, and copies the payload      COPIED
+;
+; In each case it then starts the firmware that is in code RAM.
+;
+; Docks keep these bytes in flash, and src/flash/ram recognises a hook by them. So never change
+; them: add a second stub instead. The stub uses no stack, and no register of a peripheral.
 
 	.module stub
 
-PCON = 0x87
+PCON = 0x87			; a register of the CPU
 CODE_WRITE = 0x10		; while this bit is set, stores go to code RAM
 
 STAGE = 0x1000			; the payload
-MOST_PAGES = 0x4F
+MOST_PAGES = 0x4F		; of 256 bytes; as many fit between STAGE and TICKET
 TICKET = 0x5F00			; "LOAD", pages, sum, sum of sums, origin
-SIGN = 0x5F08			; "HOOK", origin, verdict
+RECEIPT = 0x5F08		; "HOOK", origin, verdict
 
-FROM_FLASH = 0
-NO_TICKET = 0
+FROM_FLASH = 0			; the origin: who supplied the running code; 1 is the host
+NO_TICKET = 0			; the verdicts, which R7 holds
 REFUSED = 1
 COPIED = 2
 
@@ -31,7 +51,7 @@ COPIED = 2
 	inc	dptr
 	.endm
 
-; Loads may follow the bit too, so it is set for the one store.
+; Stores a byte in code RAM. Nobody knows if CODE_WRITE redirects reads too, so it is set briefly.
 	.macro	put_code value
 	mov	a, value
 	orl	PCON, #CODE_WRITE
@@ -40,26 +60,28 @@ COPIED = 2
 	.endm
 
 	.area	STUB (ABS)
-	.org	0x5000			; above all that it writes
+	.org	0x5000			; above the largest payload
 	sjmp	check
-; Hooking fills these in.
-start:	ljmp	0			; the jump that the image had at address 0
-	.dw	0			; the length that it had
+; src/flash/ram/hook.rs fills these in, and reads them to take the hook out again.
+start:	ljmp	0			; the jump that the flashed firmware had at address 0
+	.dw	0			; that firmware's length without the hook
 
 check:	mov	r7, #NO_TICKET
 	mov	dptr, #TICKET
-	expect	0x4C
+	expect	0x4C			; "LOAD"
 	expect	0x4F
 	expect	0x41
 	expect	0x44
 	sjmp	take
 
-leave:	mov	dptr, #SIGN
-	put	#0x48
+; Writes the receipt, and starts the firmware.
+leave:	mov	dptr, #RECEIPT
+	put	#0x48			; "HOOK"
 	put	#0x4F
 	put	#0x4F
 	put	#0x4B
-; A load overwrites the operand, so this stays true whether or not a restart keeps code RAM.
+; A load overwrites this instruction's constant with the ticket's origin. If a restart reloads the
+; flash, the constant comes back with it, so the receipt is true either way.
 origin:	put	#FROM_FLASH
 	put	r7
 	sjmp	start
@@ -77,8 +99,9 @@ take:	mov	r7, #REFUSED
 	mov	r5, a
 	dec	a
 	add	a, #0x100 - MOST_PAGES
-	jc	leave
+	jc	leave			; unless there are 1 to MOST_PAGES pages
 
+; R2 becomes the sum of the staged bytes, and R3 the sum of those sums. R5 and R4 count the bytes.
 	mov	dptr, #STAGE
 sum:	movx	a, @dptr
 	add	a, r2
@@ -97,7 +120,8 @@ sum:	movx	a, @dptr
 	xrl	a, r3
 	jnz	leave
 
-; The first three bytes stay as they are, so that the stub can load the next payload too.
+; Code addresses 0 to 2 keep their jump to the stub, so that it can load the next payload too.
+; DPTR is the address in code RAM, and is moved up by STAGE to read each byte.
 	mov	dptr, #3
 copy:	mov	r5, dph
 	mov	a, r5
@@ -112,6 +136,8 @@ copy:	mov	r5, dph
 	xrl	a, r6
 	jnz	copy
 
+; The stub patches itself: `start` gets the target of the payload's first jump, and `origin` the
+; ticket's origin.
 	mov	dptr, #STAGE + 1
 	movx	a, @dptr
 	mov	r2, a

@@ -1,4 +1,4 @@
-//! The captures that `usbpci decode` reads.
+//! The captures that `usbpci decode` reads: from Linux, Windows and macOS, as text, and gzipped.
 
 #![no_main]
 

@@ -22,7 +22,7 @@ use arbitrary::Unstructured;
 use clock::Clock;
 use error::{Error, ErrorKind, Layer, Result};
 use pci::{Address, ConfigBus, ConfigReply, Layout, Policy};
-use usbpci::TimeSource;
+use usbpci::{TimeSource, remedy};
 use usbpci_fuzz::ModelledTime;
 
 const POLICY: Policy = Policy {

@@ -12,12 +12,14 @@ pub struct Options {
     /// The pause after each TLP request and write stream on the field firmware; none by default.
     ///
     /// Docks take blocking requests back to back. Try 50 µs if one loses a request or a packet.
+    /// With any pause, a stream's data also waits for its request.
     pub gap: Duration,
     /// How long bring-up waits for the link; 15 s by default, since a cold GPU can take 9 s.
     /// With zero it only looks, and does not switch the slot on.
     pub link_timeout: Duration,
-    /// Where bus layouts are remembered, so that a running card need not be disturbed by the
-    /// next open. By default in the user's cache directory.
+    /// The directory that remembers each dock's bus layout, so that the next open need not disturb
+    /// a running card, and the results of its trials of pairing and overlap. By default it lies in
+    /// the user's cache directory.
     pub layout_cache: Option<PathBuf>,
     /// Whether an enclosure in its ROM or stock firmware may be taken from the storage driver,
     /// which gets it back at the end. Without this, opening it fails as busy in the bridge layer.
@@ -34,8 +36,8 @@ pub struct Options {
     /// itself, with the data already queued. It is quicker, but rests on behaviour of the chip
     /// that nobody has seen; `usbpci selftest` checks it. Other firmware ignores this.
     pub self_rearm: bool,
-    /// Whether a [`Relay`](super::Relay) lets each of its program's uploads arrive before it arms
-    /// the next. tinygrad does not, which is quicker but has been reported to lose data.
+    /// Whether `usbpci run` lets each of its program's uploads arrive before it arms the next. By
+    /// default it does so only on a dock that has lost the start of an upload.
     pub safe_uploads: bool,
     /// Whether [`PciDevice::interrupts`](crate::PciDevice::interrupts) works, by aiming the card's
     /// messages at the chip's memory and polling that. Nobody has tried it on a dock;

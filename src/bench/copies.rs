@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::Options;
+use super::options::Options;
 use super::report::{Need, Recorder};
 use crate::dma::{Copier, CopyOptions, SimulatedEngine};
 use crate::nvme::Disk;

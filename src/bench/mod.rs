@@ -31,12 +31,12 @@
 mod baseline;
 mod copies;
 mod direct;
+mod options;
 mod report;
 #[cfg(feature = "sim")]
 mod twin;
 
-use std::ops::RangeInclusive;
-
+pub use options::{Options, SIZES};
 use report::Recorder;
 pub use report::{Check, Need, Report, Skipped, Timing};
 
@@ -45,30 +45,6 @@ use crate::text::Size;
 use crate::{Caching, Error, ErrorKind, Layer, PciDevice, PciDeviceExt, Region, Result, Target};
 
 const DISPLAY_CLASS: u32 = 0x03;
-
-/// What [`Options::size`] may be.
-pub const SIZES: RangeInclusive<u64> = 4 << 10..=1 << 40;
-
-/// Settings for [`run`]. Start from `Options::default()`.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Options {
-    /// How much each DMA test moves; 64 MiB by default. A drive moves 1 GiB at most, and a card
-    /// with less memory is gone over several times.
-    pub size: u64,
-    /// A BAR that is plain memory, of which 256 KiB are read and written.
-    pub scratch_bar: Option<u8>,
-    /// Where they start in that BAR.
-    pub scratch_offset: u64,
-    /// The block of an NVMe drive from which it may be written.
-    pub scratch_lba: Option<u64>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self { size: 64 << 20, scratch_bar: None, scratch_offset: 0, scratch_lba: None }
-    }
-}
 
 /// Runs every test that `device`, which was opened from `target`, allows.
 ///

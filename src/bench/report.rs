@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
+use crate::remedy::Setting;
 use crate::{Clock, Result};
 
 /// What [`run`](super::run) has found. It serializes as `usbpci bench` prints it.
@@ -95,11 +96,11 @@ pub struct Skipped {
 impl Display for Skipped {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.reason)?;
-        f.write_str(match self.needs {
-            Some(Need::ScratchBar) => " with `Options::scratch_bar`",
-            Some(Need::ScratchLba) => " with `Options::scratch_lba`",
-            None => "",
-        })
+        match self.needs {
+            Some(Need::ScratchBar) => write!(f, " with {}", Setting::BenchScratchBar),
+            Some(Need::ScratchLba) => write!(f, " with {}", Setting::BenchScratchLba),
+            None => Ok(()),
+        }
     }
 }
 

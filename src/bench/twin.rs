@@ -38,6 +38,10 @@ pub fn measure(
         upload(name, &pattern(overlap.into(), len), &mut |data| copier.write(0, data))?;
     }
     drop((engine, device));
+    // Closing has stopped the card's DMA, which tinygrad turns on for itself.
+    Bridge::open(dock.connect(), target.options.clone())?
+        .device(target.function)?
+        .set_bus_master(true)?;
 
     let (mut host, data) = (Baseline::open(dock.connect(), registers)?, pattern(2, len));
     upload("baseline-upload-serial", &data, &mut |data| host.upload_serial(data))?;

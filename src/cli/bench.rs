@@ -6,7 +6,7 @@ use usbpci::bench::{self, Report};
 use usbpci::text::Size;
 
 use crate::context::{Context, UsageError, number};
-use crate::{advice, output};
+use crate::output;
 
 /// Measure register latency, and direct and DMA throughput
 #[derive(clap::Args)]
@@ -45,7 +45,7 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
     options.scratch_offset = args.scratch_offset.unwrap_or(0);
     options.scratch_lba = args.scratch_lba;
     let report = bench::run(context.target()?, device, &options)?;
-    context.print(&advice::in_json(json!(report)), to_table(&report))?;
+    context.print(&json!(report), to_table(&report))?;
     for skipped in report.skipped.iter().filter(|_| !context.args.json) {
         output::note(format_args!("Left out {}: {skipped}", skipped.names.join(", ")));
     }

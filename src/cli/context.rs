@@ -19,7 +19,8 @@ use crate::output;
 #[command(next_help_heading = "Global options")]
 pub struct GlobalArgs {
     /// The device: usb[:SERIAL|:BUS-PORT|:VID:PID], sim:CARD[,KEY=VALUE...], redir:SOCKET,
-    /// pci:ADDRESS, vfio:ADDRESS, tcp:HOST:PORT[/INDEX] or unix:PATH[,INDEX] [default: the only bridge]
+    /// pci:ADDRESS, vfio:ADDRESS, tcp:HOST:PORT[/INDEX] or unix:PATH[,INDEX] [default: the only
+    /// bridge]
     #[arg(short, long, global = true, env = "USBPCI_DEVICE", value_name = "SELECTOR")]
     pub device: Option<String>,
     /// The function, as BB:DD.F [default: the card's main one]
@@ -34,7 +35,7 @@ pub struct GlobalArgs {
     /// Say more; repeat for more still
     #[arg(short, long, global = true, action = clap::ArgAction::Count)]
     pub verbose: u8,
-    /// The USB library: nusb, or libusb if it was built in
+    /// The way to USB: usbfs on Linux, nusb, or libusb if it was built in
     #[arg(long, global = true, env = "USBPCI_USB_STACK", value_name = "STACK", default_value_t)]
     pub usb_stack: usb::Stack,
     /// Microseconds to pause after a TLP request or write stream on the field firmware [default: 0]
@@ -55,6 +56,9 @@ pub struct GlobalArgs {
     /// Seconds to wait for the PCIe link; 0 only looks [default: 15]
     #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
     pub link_timeout: Option<Duration>,
+    /// Wait this long, such as 30s, for a dock that is absent, busy or without its 12 V
+    #[arg(long, global = true, env = "USBPCI_WAIT", value_name = "DURATION", value_parser = seconds)]
+    pub wait: Option<Duration>,
 }
 
 /// Reads a number for clap, in any form that [`parse_number`] takes.
@@ -104,6 +108,19 @@ impl Context {
         Ok(self.target.get_or_init(|| target))
     }
 
+    /// Does the waiting that `--wait` asks for, by `wait`. If that runs out, the command goes on
+    /// and finds the fault by itself, so that `doctor` can still explain it.
+    pub fn await_dock(&self, wait: fn(&Target) -> usbpci::Result<()>) -> Result<()> {
+        if self.args.wait.is_some() {
+            let mut target = self.resolve(self.selector())?;
+            if wait(&target).is_err_and(|error| error.kind() != ErrorKind::Unsupported) {
+                target.wait = Duration::ZERO;
+            }
+            self.target.get_or_init(|| target);
+        }
+        Ok(())
+    }
+
     pub fn selector(&self) -> &str {
         self.args.device.as_deref().filter(|text| !text.trim().is_empty()).unwrap_or("usb")
     }
@@ -117,6 +134,7 @@ impl Context {
         let GlobalArgs { function, usb_stack, capture, gap_us, link_timeout, .. } = &self.args;
         target.function = *function;
         target.usb_stack = *usb_stack;
+        target.wait = self.args.wait.unwrap_or_default();
         target.capture.clone_from(capture);
         if capture.is_some() && !target.is_bridge() {
             output::note(format_args!("warning: {selector} has no USB traffic here to capture"));
@@ -152,7 +170,8 @@ impl Context {
         self.claim(false, |transport, options| Bridge::open(transport, options.clone()))
     }
 
-    /// Opens the selected bridge with `open`. If the storage driver has it, asks first unless `yes`.
+    /// Opens the selected bridge with `open`. If the storage driver has it, asks first unless
+    /// `yes`.
     pub fn claim<T>(
         &self,
         yes: bool,

@@ -1,6 +1,7 @@
 //! `usbpci decode`
 
 use std::fs::File;
+use std::io::{self, Read};
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
@@ -16,9 +17,12 @@ use crate::output;
   usbpci --capture run.pcap run -- python model.py
   usbpci decode run.pcap
   usbpci decode run.pcap -o run.trace
+  sudo cat /sys/kernel/debug/usb/usbmon/2u | usbpci decode -
 
-It reads pcap and pcapng files of Linux's usbmon. --json prints one object a line.")]
+It reads pcap and pcapng files from Linux, Windows (USBPcap) and macOS, and usbmon's text.
+Each may be gzipped. --json prints one object a line.")]
 pub struct Args {
+    /// The capture, or - for stdin
     #[arg(value_name = "FILE.pcap")]
     file: PathBuf,
     /// Write a trace for `replay` instead; - is stdout
@@ -49,22 +53,50 @@ fn usb_device(text: &str) -> Result<(u16, u8), String> {
 pub fn run(context: &Context, args: Args) -> Result<()> {
     let name = args.file.display();
     let in_file = |error: usbpci::Error| error.context(&name);
-    let file = File::open(&args.file).with_context(|| format!("input: opening {name}"))?;
+    let file: Box<dyn Read> = match args.file.as_os_str() == "-" {
+        true => Box::new(io::stdin()),
+        false => {
+            Box::new(File::open(&args.file).with_context(|| format!("input: opening {name}"))?)
+        }
+    };
     let mut options = DecodeOptions::default();
     (options.device, options.bars) = (args.usb_device, args.bar);
     let mut decoder = Decoder::new(file, options).map_err(in_file)?;
-    let mut trace = args.output.as_deref().map(Output::create).transpose()?;
-    let mut writer = TraceWriter::new(args.expect);
+    let create = |path| Output::create_like(path, "a trace", starts_like_trace);
+    let mut trace = args.output.as_deref().map(create).transpose()?;
+    let (mut writer, mut written, mut ending) = (TraceWriter::new(args.expect), 0, Ok(()));
     for event in &mut decoder {
-        let event = event.map_err(in_file)?;
-        match &mut trace {
-            Some(trace) => trace.append(writer.lines(&event).map_err(in_file)?.as_bytes())?,
-            None if context.args.json => output::line(serde_json::to_string(&event)?)?,
-            None => output::line(event)?,
+        match (event, &mut trace) {
+            (Err(error), _) => ending = Err(in_file(error)),
+            (Ok(event), Some(trace)) => {
+                let lines = writer.lines(&event).map_err(in_file)?;
+                trace.append(lines.as_bytes())?;
+                written += lines.len();
+            }
+            (Ok(event), None) if context.args.json => output::line(serde_json::to_string(&event)?)?,
+            (Ok(event), None) => output::line(event)?,
         }
     }
     for (bus, address) in decoder.other_docks() {
         output::note(format_args!("there is another dock; pass --usb-device {bus}.{address}"));
     }
-    trace.map_or(Ok(()), Output::finish)
+    match trace {
+        // A capture that ends early still gives a trace of all that it holds.
+        Some(trace) if written > 0 => trace.finish()?,
+        Some(trace) if ending.is_ok() => {
+            output::note("warning: the trace is empty, since the capture has no access to a BAR");
+            trace.finish()?;
+        }
+        Some(_) => output::note("No trace was written."),
+        None => {}
+    }
+    Ok(ending?)
+}
+
+fn starts_like_trace(start: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(start).to_ascii_lowercase();
+    let mut lines = text.trim_start_matches('\u{feff}').split(['\n', '\r']).map(str::trim);
+    let step = lines.find(|line| !line.is_empty() && !line.starts_with('#'));
+    let verb = step.and_then(|step| step.split_whitespace().next());
+    matches!(verb, None | Some("read" | "write" | "wait" | "delay"))
 }

@@ -8,7 +8,7 @@ use usbpci::health::{self, Finding};
 
 use crate::context::Context;
 use crate::files::Output;
-use crate::{advice, output};
+use crate::output;
 
 const NOT_IN_LSPCI: &str = "\
 The card will not appear in this system's own lspci or device manager, and no kernel driver will
@@ -31,16 +31,16 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
     let report = args.report.as_deref().map(Output::create).transpose()?;
     let diagnosis = health::doctor(target, |finding| {
         if !context.args.json {
-            output::result(advice::for_tool(&finding.to_string()));
+            output::result(finding);
         }
     });
     if context.args.json || diagnosis.ok {
         let json = json!({ "ok": diagnosis.ok, "findings": diagnosis.findings });
         let remark = if target.is_bridge() { NOT_IN_LSPCI } else { ONLY_SERVED };
-        context.print(&advice::in_json(json), format_args!("\n{remark}"))?;
+        context.print(&json, format_args!("\n{remark}"))?;
     }
     if let Some(mut report) = report {
-        report.append(format!("{:#}\n", advice::in_json(json!(diagnosis))).as_bytes())?;
+        report.append(format!("{:#}\n", json!(diagnosis)).as_bytes())?;
         report.finish()?;
     }
     match diagnosis.broken() {

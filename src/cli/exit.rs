@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use usbpci::Layer;
 
 use crate::context::{Context, UsageError};
-use crate::{advice, output};
+use crate::output;
 
 const FAILURE: u8 = 1;
 const BAD_USAGE: u8 = 2;
@@ -61,7 +61,7 @@ fn in_full(error: &Error) -> String {
 }
 
 fn describe(kind: &str, message: &str) -> Value {
-    json!({ "kind": kind, "message": advice::for_tool(message) })
+    json!({ "kind": kind, "message": message })
 }
 
 /// The library's kind, as `link-down` for `LinkDown`, or else `usage` or `failed`.

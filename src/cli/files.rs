@@ -1,10 +1,13 @@
 //! The files of `-i` and `-o`, where `-` is the standard stream.
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use usbpci::flash::Backup;
+use usbpci::text::Size;
 
 use crate::output;
 
@@ -18,15 +21,16 @@ pub struct Input {
 }
 
 impl Input {
-    /// Opens `path`. A pipe is read ahead into a temporary file, up to the device's `room`.
-    pub fn open(path: &Path, room: u64) -> Result<Self> {
+    /// Opens `path`. A pipe is read ahead into a temporary file, if it fits in the `room` that
+    /// its `destination` has. Whether a plain file fits is for the caller to check.
+    pub fn open(path: &Path, room: u64, destination: impl Display) -> Result<Self> {
+        let is_stdin = path == Path::new("-");
         let spool = |source: &mut dyn Read| {
             let mut file = tempfile::tempfile()?;
             io::copy(&mut source.take(room.saturating_add(1)), &mut file).map(|_| file)
         };
         let open = || -> io::Result<Self> {
-            let mut file =
-                if path == Path::new("-") { spool(&mut io::stdin())? } else { File::open(path)? };
+            let mut file = if is_stdin { spool(&mut io::stdin())? } else { File::open(path)? };
             if !file.metadata()?.is_file() {
                 file = spool(&mut file)?;
             }
@@ -35,6 +39,11 @@ impl Input {
         };
         let input = open().with_context(|| format!("input: reading {}", path.display()))?;
         ensure!(input.len > 0, "input: {} is empty; there is nothing to write", path.display());
+        ensure!(
+            input.len <= room || !is_stdin && path.is_file(),
+            "input: the input is larger than {destination}, which has {}; nothing was written",
+            Size(room)
+        );
         Ok(input)
     }
 
@@ -72,7 +81,29 @@ enum Sink {
 }
 
 impl Output {
+    /// As [`create`](Self::create), but replaces only a file of the same `kind`, such as "a trace".
+    /// `is_of_kind` judges that by its first bytes.
+    pub fn create_like(path: &Path, kind: &str, is_of_kind: fn(&[u8]) -> bool) -> Result<Self> {
+        let mut start = Vec::new();
+        if is_plain_file(path) {
+            let old = File::open(path).and_then(|old| old.take(PIECE).read_to_end(&mut start));
+            old.with_context(|| format!("input: reading {}", path.display()))?;
+        }
+        ensure!(
+            start.is_empty() || is_of_kind(&start),
+            "input: {} exists and is not {kind}; choose another name",
+            path.display()
+        );
+        Self::create(path)
+    }
+
+    /// Never replaces a backup of a dock's flash, which may be the only way back for that dock.
     pub fn create(path: &Path) -> Result<Self> {
+        ensure!(
+            !(is_plain_file(path) && is_backup(path)),
+            "input: {} is a backup of a dock's flash, and is never overwritten; choose another name",
+            path.display()
+        );
         let stream =
             |stream: Box<dyn Write>| Self { sink: Sink::Stream(stream), path: path.into() };
         let create = || -> io::Result<Self> {
@@ -91,12 +122,32 @@ impl Output {
         create().with_context(|| format!("input: creating {}", path.display()))
     }
 
+    pub fn is_stream(&self) -> bool {
+        matches!(self.sink, Sink::Stream(_))
+    }
+
     pub fn append(&mut self, data: &[u8]) -> Result<()> {
         match &mut self.sink {
             Sink::Replacing(file) => file.write_all(data),
             Sink::Stream(stream) => stream.write_all(data),
         }
         .with_context(|| format!("input: writing {}", self.path.display()))
+    }
+
+    /// Saves the first `len` bytes of a file that could not be completed, and says where, unless
+    /// it is a stream. An older file may be whole, so the part then goes beside it.
+    pub fn keep_part(mut self, len: u64) -> Result<Option<PathBuf>> {
+        let Sink::Replacing(file) = &self.sink else { return self.finish().map(|()| None) };
+        let wanted = self.path.clone();
+        file.set_len(len).with_context(|| format!("input: saving {}", wanted.display()))?;
+        let mut endings =
+            (1..).map(|count| if count == 1 { ".part".into() } else { format!(".part{count}") });
+        while fs::metadata(&self.path).is_ok_and(|old| old.len() > 0) {
+            self.path = wanted.clone();
+            self.path.as_mut_os_string().push(endings.next().unwrap_or_default());
+        }
+        let path = self.path.clone();
+        self.finish().map(|()| Some(path))
     }
 
     /// Puts the finished file in its place.
@@ -107,6 +158,16 @@ impl Output {
         }
         .with_context(|| format!("input: saving {}", self.path.display()))
     }
+}
+
+fn is_plain_file(path: &Path) -> bool {
+    path != Path::new("-") && path.is_file()
+}
+
+/// Blank memory of a flash's size also loads as a backup, but holds nothing to lose.
+fn is_backup(path: &Path) -> bool {
+    Backup::load(path)
+        .is_ok_and(|backup| backup.image().is_ok() || backup.config().identity().is_some())
 }
 
 fn put_in_place(mut file: File, path: &Path) -> io::Result<()> {

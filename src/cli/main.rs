@@ -1,14 +1,15 @@
 //! The `usbpci` tool.
 
-mod advice;
 mod bench;
 mod bind;
 mod context;
+mod ctrl_c;
 mod decode;
 mod doctor;
 mod errors;
 mod exit;
 mod files;
+mod filters;
 mod firmware;
 mod inspect;
 mod link;
@@ -105,7 +106,26 @@ impl Command {
     }
 }
 
+/// Under `--wait`, waits for as much of the dock as `command` needs. A claim waits by itself.
+fn await_dock(context: &Context, command: &Command) -> anyhow::Result<()> {
+    use Command::*;
+    match command {
+        Bind(_) | Unbind(_) | Decode(_) | Udev(_) | Completions(_) | ManPages(_) => Ok(()),
+        #[cfg(unix)]
+        Run(_) => Ok(()),
+        #[cfg(all(unix, feature = "sim"))]
+        Sim(_) => Ok(()),
+        // Its subcommands that open a dock wait as they do so, and none needs the card.
+        Firmware(_) => Ok(()),
+        List(_) | Status(_) | Power(_) | Xdata(_) | Sram(_) => {
+            context.await_dock(|dock| dock.info().map(drop))
+        }
+        _ => context.await_dock(usbpci::Target::wait_for_supply),
+    }
+}
+
 fn run(context: &Context, command: Command) -> anyhow::Result<()> {
+    await_dock(context, &command)?;
     match command {
         Command::List(args) => list::run(context, args),
         Command::Doctor(args) => doctor::run(context, args),
@@ -143,7 +163,9 @@ fn run(context: &Context, command: Command) -> anyhow::Result<()> {
 }
 
 fn main() -> ExitCode {
-    let Cli { global, command } = match Cli::try_parse_from(lspci::spell_out(std::env::args_os())) {
+    usbpci::remedy::word_with(shell::remedy_words);
+    let Cli { global, command } = match Cli::try_parse_from(filters::spell_out(std::env::args_os()))
+    {
         Ok(cli) => cli,
         Err(error) => return exit::unparsed(&error),
     };

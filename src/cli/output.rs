@@ -11,8 +11,6 @@ use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use crate::advice;
-
 static LOST_OUTPUT: OnceLock<io::Error> = OnceLock::new();
 
 /// Prints a line for a command whose only job is to print, and which may stop if that fails.
@@ -43,7 +41,7 @@ struct Stderr;
 
 impl Write for Stderr {
     fn write(&mut self, message: &[u8]) -> io::Result<usize> {
-        _ = io::stderr().write_all(advice::for_tool(&String::from_utf8_lossy(message)).as_bytes());
+        _ = io::stderr().write_all(message);
         Ok(message.len())
     }
 

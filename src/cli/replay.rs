@@ -7,6 +7,7 @@ use serde_json::json;
 use usbpci::trace::Trace;
 
 use crate::context::Context;
+use crate::output;
 
 /// Run a script or a driver's trace of accesses, and count the USB traffic
 #[derive(clap::Args)]
@@ -28,6 +29,9 @@ pub struct Args {
 
 pub fn run(context: &Context, args: Args) -> Result<()> {
     let trace = Trace::load(&args.trace)?;
+    if trace.access_count() == 0 {
+        output::note(format_args!("warning: {} has no accesses", args.trace.display()));
+    }
     let in_file = |error: usbpci::Error| error.context(args.trace.display());
     let target = context.target()?;
     let bridge = target.is_bridge().then(|| context.bridge()).transpose()?;

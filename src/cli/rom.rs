@@ -1,7 +1,6 @@
 //! `usbpci rom`
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::Result;
 use serde_json::json;
@@ -12,7 +11,7 @@ use usbpci::text::Size;
 use crate::context::Context;
 use crate::files::Output;
 use crate::inspect::AsIs;
-use crate::output;
+use crate::{ctrl_c, output};
 
 /// Read a function's expansion ROM, such as a GPU's video BIOS
 #[derive(clap::Args)]
@@ -33,15 +32,15 @@ enum Action {
 }
 
 pub fn run(context: &Context, Args { action: Action::Read { output: path } }: Args) -> Result<()> {
-    let file = path.as_deref().map(Output::create).transpose()?;
+    let create = |path| Output::create_like(path, "an expansion ROM", starts_like_rom);
+    let file = path.as_deref().map(create).transpose()?;
     // sysfs reads it beside a kernel driver, and VFIO without root.
     let as_is = matches!(context.target()?.native(), Some((_, Access::Sysfs)));
     let device = AsIs { as_is }.open(context)?;
 
     // Ctrl-C lets the read put back the windows that it has borrowed.
-    static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-    ctrlc::set_handler(|| INTERRUPTED.store(true, Relaxed))?;
-    let rom = usbpci::interruptible(|| INTERRUPTED.load(Relaxed), || device.read_rom())?;
+    ctrl_c::catch()?;
+    let rom = usbpci::interruptible(ctrl_c::was_pressed, || device.read_rom())?;
 
     let images = pci::rom_images(&rom);
     match images.last() {
@@ -63,6 +62,14 @@ pub fn run(context: &Context, Args { action: Action::Read { output: path } }: Ar
     let address = device.identity().address;
     let text = format!("{address} has a ROM of {}\n{table}", Size(rom.len() as u64));
     context.print(&json!({ "address": address, "size": rom.len(), "images": images }), text)
+}
+
+/// The signature may follow a header of the vendor's, on a boundary of 512 bytes. A ROM that is
+/// blank or shut off gives one byte throughout.
+fn starts_like_rom(start: &[u8]) -> bool {
+    start.starts_with(&[0x55, 0xaa])
+        || (0..start.len()).step_by(512).any(|at| !pci::rom_images(&start[at..]).is_empty())
+        || [0x00, 0xff].iter().any(|blank| start.iter().all(|byte| byte == blank))
 }
 
 fn row(image: &RomImage) -> [String; 6] {

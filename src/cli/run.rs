@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::Result;
-use usbpci::run::{Settings, exit_like};
+use anyhow::{Result, bail};
+use usbpci::run::{Route, Settings, exit_like};
 use usbpci::{ErrorKind, usb};
 
 use crate::context::{Context, UsageError};
 use crate::{doctor, output};
 
-/// Run tinygrad, or any other libusb program, with usbpci in libusb's place
+/// Run tinygrad, or another libusb program, with usbpci driving the dock
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   DEV=USB+AMD usbpci run -- python model.py
@@ -20,7 +20,7 @@ use crate::{doctor, output};
 
 The program's exit status and signals are passed on. Our own lines go to stderr.")]
 pub struct Args {
-    /// At the end, print the requests asked for, the transfers made and the errors recovered
+    /// At the end, print the libusb requests, the transfers made, the errors and the route
     #[arg(long)]
     stats: bool,
     /// First run the usbpci firmware from RAM, on a dock that `firmware hook` has prepared
@@ -35,6 +35,10 @@ pub struct Args {
     /// Write the program's requests to a text file
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
+    /// Force a route: `library`, in libusb's place, or `adapter`, inside tinygrad 0.14.0
+    /// [default: the adapter where it is installed and fits]
+    #[arg(long)]
+    route: Option<Route>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -42,8 +46,8 @@ pub struct Args {
 
 pub fn run(context: &Context, args: Args) -> Result<()> {
     let global = &context.args;
-    if global.usb_stack != usb::Stack::Nusb {
-        let problem = "`run` takes libusb's place, so it cannot use it; pass --usb-stack nusb";
+    if global.usb_stack == usb::Stack::Libusb {
+        let problem = "`run` takes libusb's place, so it cannot use it; leave --usb-stack out";
         return Err(UsageError(problem.into()).into());
     }
     let mut settings = Settings::new(context.selector());
@@ -51,6 +55,8 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
     (settings.record, settings.capture) = (args.record, global.capture.clone());
     (settings.fast, settings.field_requests) = (args.fast, global.field_requests);
     settings.gap = Duration::from_micros(global.gap_us.unwrap_or(0).into());
+    settings.route = args.route;
+    (settings.link_timeout, settings.wait) = (global.link_timeout, global.wait.unwrap_or_default());
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]);
     let running = settings.launch(command).map_err(|error| match error.kind() {
@@ -68,12 +74,23 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
         let mut dock = context.target()?.clone();
         // It would take the place of the run's own.
         dock.capture = None;
+        dock.wait = Duration::ZERO;
         doctor::explain(&dock);
     }
     match (args.stats, global.json) {
         (true, true) => output::note(serde_json::to_string(&report)?),
-        (true, false) => output::note(format_args!("usbpci: {}", report.tally)),
+        (true, false) => {
+            let route = match (report.route, &report.route_reason) {
+                (Some(Route::Library), Some(reason)) => format!("library, since {reason}"),
+                (Some(route), _) => route.to_string(),
+                (None, _) => "none".into(),
+            };
+            output::note(format_args!("usbpci: {}; route: {route}", report.tally));
+        }
         (false, _) => {}
+    }
+    if status.success() && args.route == Some(Route::Adapter) && report.route != args.route {
+        bail!("the program succeeded, but not by the route that was asked for");
     }
     exit_like(status, &report)
 }

@@ -1,8 +1,6 @@
 //! `usbpci selftest`
 
-use std::ops::ControlFlow;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
@@ -11,7 +9,7 @@ use usbpci::health::{self, Permission, SelftestOptions, SelftestReport};
 
 use crate::context::{Context, UsageError, number};
 use crate::files::Output;
-use crate::{advice, output};
+use crate::{ctrl_c, output};
 
 /// Check that a dock behaves as the driver assumes, and write a report to send us
 #[derive(clap::Args)]
@@ -75,15 +73,14 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
     (options.scratch_bar, options.only) = (args.scratch_bar, args.only);
 
     // Ctrl-C lets the running check put back what it has changed.
-    static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-    ctrlc::set_handler(|| INTERRUPTED.store(true, Relaxed))?;
+    ctrl_c::catch()?;
     let report = health::selftest(&target, &options, |check| {
         if !context.args.json {
-            output::result(advice::for_tool(&check.to_string()));
+            output::result(check);
         }
-        if INTERRUPTED.load(Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        ctrl_c::control_flow()
     })?;
-    let json = advice::in_json(json!(report));
+    let json = json!(report);
     file.append(format!("{json:#}\n").as_bytes())?;
     file.finish()?;
 

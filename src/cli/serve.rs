@@ -1,7 +1,6 @@
 //! `usbpci serve`: offers cards to other processes and machines.
 
 use std::path::PathBuf;
-use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,7 +9,7 @@ use usbpci::remote::{Dialect, Listener, ServedCard, Server, ServerOptions};
 use usbpci::{ErrorKind, PciDevice, Target};
 
 use crate::context::{Context, UsageError, number, seconds};
-use crate::output;
+use crate::{ctrl_c, output};
 
 /// Offer cards to other processes, or to tinygrad, until Ctrl-C
 #[derive(clap::Args)]
@@ -61,8 +60,7 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
     let listener = listen(&args)?;
     let devices = open_devices(context, &args.selectors)?;
     let identities: Vec<_> = devices.iter().map(|(_, device)| device.identity().clone()).collect();
-    let (stop, stopped) = mpsc::channel();
-    ctrlc::set_handler(move || stop.send(()).unwrap_or_default())?;
+    ctrl_c::catch()?;
     let server = Server::start_with(devices.into_iter().map(served).collect(), listener, options)?;
 
     let (mut entries, mut lines) = (Vec::new(), Vec::new());
@@ -80,7 +78,8 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
     }
     context.print(&json!({ "devices": entries }), lines.join("\n"))?;
     output::note("serving; Ctrl-C stops the clients' DMA and exits");
-    Ok(stopped.recv()?)
+    ctrl_c::wait();
+    Ok(())
 }
 
 fn listen(args: &Args) -> Result<Listener> {

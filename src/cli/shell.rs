@@ -3,7 +3,16 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
+use usbpci::remedy::{Remedy, shell};
 use usbpci::text::printable;
+
+/// A remedy of the library's as a command or flag of this tool.
+pub fn remedy_words(remedy: Remedy<'_>) -> String {
+    match remedy {
+        Remedy::RunAsRoot(arguments) => sudo(arguments),
+        _ => shell::words(remedy),
+    }
+}
 
 /// This tool under sudo. Its path is given in full, since sudo does not search `~/.cargo/bin`.
 pub fn sudo(arguments: &str) -> String {

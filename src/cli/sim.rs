@@ -1,7 +1,6 @@
 //! `usbpci sim`
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Result, bail};
 use serde_json::json;
@@ -9,7 +8,7 @@ use usbpci::sim::{Server, Simulator};
 use usbpci::usb::set_redir_plugged;
 
 use crate::context::{Context, UsageError};
-use crate::output;
+use crate::{ctrl_c, output};
 
 /// Serve the simulated bridge to QEMU or to other usbpci commands
 #[derive(clap::Args)]
@@ -61,14 +60,13 @@ fn simulator(context: &Context) -> Result<Simulator> {
 }
 
 fn serve(context: &Context, socket: &Path) -> Result<()> {
-    static STOP: AtomicBool = AtomicBool::new(false);
     let dock = simulator(context)?;
-    ctrlc::set_handler(|| STOP.store(true, Relaxed))?;
+    ctrl_c::catch()?;
     let mut server = Server::bind(dock.clone(), socket)?;
     output::note(format_args!("serving on redir:{}; Ctrl-C stops", socket.display()));
 
     let (mut violations, mut shown) = (0, 0);
-    while !STOP.load(Relaxed) {
+    while !ctrl_c::was_pressed() {
         server.step()?;
         if dock.stats().violations > violations {
             violations = dock.stats().violations;

@@ -1,7 +1,5 @@
 //! `usbpci soak`
 
-use std::ops::ControlFlow;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -9,6 +7,7 @@ use serde_json::json;
 use usbpci::health::{self, ErrorCounts, SoakLength, SoakOptions, SoakReport};
 
 use crate::context::{Context, number, seconds};
+use crate::ctrl_c;
 
 /// Run mixed operations for long, check their data, and count errors and recoveries
 #[derive(clap::Args)]
@@ -44,12 +43,9 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
     options.scratch = args.scratch_bar.map(|bar| (bar, args.scratch_offset.unwrap_or(0)));
     options.seed = args.seed;
 
-    static INTERRUPTED: AtomicBool = AtomicBool::new(false);
     let bridge = context.bridge()?;
-    ctrlc::set_handler(|| INTERRUPTED.store(true, Relaxed))?;
-    let report = health::soak(context.target()?, &bridge, &options, |_| {
-        if INTERRUPTED.load(Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    })?;
+    ctrl_c::catch()?;
+    let report = health::soak(context.target()?, &bridge, &options, |_| ctrl_c::control_flow())?;
     let mut json = json!(report);
     json["warning"] = json!(report.errors.warning());
     context.print(&json, describe(&report))?;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{CONFIG_SIZE, Caching, PciDevice, PciDeviceExt, Region, check_range};
+use super::{CONFIG_SIZE, check_range};
 use crate::{Error, ErrorKind, Layer, Result};
 
 /// Where a step of a batch goes.
@@ -71,7 +71,7 @@ impl Step {
     }
 }
 
-fn dword(data: &[u8]) -> u32 {
+pub(super) fn dword(data: &[u8]) -> u32 {
     data.first_chunk().copied().map_or(0, u32::from_le_bytes)
 }
 
@@ -79,9 +79,9 @@ fn dword(data: &[u8]) -> u32 {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Token(usize);
 
-/// Writes, reads and polls that [`PciDevice::run`] carries out in order, with as few round trips
-/// as the back end can manage. A batch can be run again. After a failure it holds the results
-/// of the steps that completed.
+/// Writes, reads and polls that [`PciDevice::run`](super::PciDevice::run) carries out in order,
+/// with as few round trips as the back end can manage. A batch can be run again. After a failure it
+/// holds the results of the steps that completed.
 ///
 /// ```
 /// use std::time::Duration;
@@ -150,15 +150,14 @@ impl Batch {
         self.bytes(token)?.try_into().ok().map(u32::from_le_bytes)
     }
 
-    /// For back ends: checks every step against `device`, so that a bad batch writes nothing,
-    /// then lets `run` carry them out. `run` counts the finished steps in its second argument.
-    pub fn run_with<D: PciDevice + ?Sized>(
+    /// [`run_with`](Self::run_with), for a device whose BARs have the sizes that `bar_size` gives.
+    pub(super) fn check_and_run(
         &mut self,
-        device: &D,
+        bar_size: impl Fn(u8) -> Result<u64>,
         run: impl FnOnce(&mut [Step], &mut usize) -> Result<()>,
     ) -> Result<()> {
         self.completed = 0;
-        self.validate(device)?;
+        self.validate(bar_size)?;
         let outcome = run(&mut self.steps, &mut self.completed);
         self.completed = self.completed.min(self.steps.len());
         outcome.map_err(|error| error.context(format_args!("batch step {}", self.completed)))
@@ -169,7 +168,7 @@ impl Batch {
         Token(self.steps.len() - 1)
     }
 
-    fn validate<D: PciDevice + ?Sized>(&self, device: &D) -> Result<()> {
+    fn validate(&self, bar_size: impl Fn(u8) -> Result<u64>) -> Result<()> {
         let mut sizes = [None; 256];
         for (index, Step { space, offset, action, data }) in self.steps.iter().enumerate() {
             let mut check = || {
@@ -188,7 +187,7 @@ impl Batch {
                 };
                 let size = match sizes[usize::from(bar)] {
                     Some(size) => size,
-                    None => *sizes[usize::from(bar)].insert(device.memory_bar(bar)?.size),
+                    None => *sizes[usize::from(bar)].insert(bar_size(bar)?),
                 };
                 check_range(Layer::Pcie, space, *offset, data.len() as u64, size)
             };
@@ -196,37 +195,4 @@ impl Batch {
         }
         Ok(())
     }
-}
-
-/// The default of [`PciDevice::run`]: one call for each step.
-pub(crate) fn run_one_by_one<D: PciDevice + ?Sized>(device: &D, batch: &mut Batch) -> Result<()> {
-    let mut regions: Vec<(u8, Region)> = Vec::new();
-    let mut access = |space: Space, offset: u64, is_write: bool, data: &mut [u8]| match space {
-        Space::Config if is_write => device.write_config(offset as u16, data),
-        Space::Config => device.read_config(offset as u16, data),
-        Space::Bar(bar) => {
-            let known = regions.iter().position(|(index, _)| *index == bar);
-            if known.is_none() {
-                regions.push((bar, device.map_bar(bar, Caching::Uncached)?));
-            }
-            let (_, region) = &regions[known.unwrap_or(regions.len() - 1)];
-            if is_write { region.write(offset, data) } else { region.read(offset, data) }
-        }
-    };
-    batch.run_with(device, |steps, completed| {
-        for step in steps {
-            let Step { space, offset, action, data } = step;
-            if let Action::Poll { mask, value, timeout } = *action {
-                let matched = device.clock().poll(timeout, || {
-                    access(*space, *offset, false, data)?;
-                    Ok((dword(data) & mask == value).then_some(()))
-                })?;
-                matched.ok_or_else(|| step.poll_timed_out())?;
-            } else {
-                access(*space, *offset, *action == Action::Write, data)?;
-            }
-            *completed += 1;
-        }
-        Ok(())
-    })
 }

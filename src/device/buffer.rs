@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Lane, Lanes, check_range};
-use crate::{Error, Layer, Result};
+use super::{StreamMemory, TransferQueue, check_range};
+use crate::{Error, ErrorKind, Layer, Result};
 
 const PAGE: usize = 4096;
 
@@ -18,9 +18,11 @@ pub enum DmaUse {
     ToCard,
     /// The card writes, and the host reads after [`DmaBuffer::prepare_read`].
     FromCard,
-    /// Both of the above.
+    /// Both of the above, in turns; see [`Features::dma_write_block`](super::Features).
     Bidirectional,
     /// Small and readable at any time, for fences and queues that the host polls. Starts zeroed.
+    /// Both sides may write to it at once. Behind a bridge the host's bytes go one at a time, so
+    /// keep an index that the card watches in a `ToCard` buffer.
     Polled,
     /// As `Polled`, and a write by the card releases a prepared read. One per bridge.
     Completion,
@@ -38,18 +40,35 @@ pub struct DmaRequest {
     pub align: usize,
     /// Whether the bus addresses must form one run.
     pub contiguous: bool,
+    /// Whether the caller has left the alignment of a polled buffer to us.
+    may_pack: bool,
 }
 
 impl DmaRequest {
     /// A contiguous buffer that starts on a 4 KiB page.
+    ///
+    /// A bridge has only one page for [`DmaUse::Polled`] buffers to start on. It aligns the others
+    /// to their size, rounded up to a power of two, unless [`aligned`](Self::aligned) is called.
     pub fn new(len: usize, usage: DmaUse) -> Self {
-        Self { len, usage, align: PAGE, contiguous: true }
+        Self { len, usage, align: PAGE, contiguous: true, may_pack: usage == DmaUse::Polled }
     }
 
     /// Asks for another alignment. Polled memory is scarce, so ask for no more than is needed.
     #[must_use]
     pub fn aligned(self, align: usize) -> Self {
-        Self { align, ..self }
+        Self { align, may_pack: false, ..self }
+    }
+
+    /// Calls `allocate` with this request. If a small polled buffer finds no room on a page
+    /// boundary, calls it again with the least alignment that will do.
+    pub(crate) fn or_packed<T>(self, mut allocate: impl FnMut(Self) -> Result<T>) -> Result<T> {
+        let may_pack = self.may_pack && self.align == PAGE && self.len < PAGE;
+        match allocate(self) {
+            Err(error) if may_pack && error.kind() == ErrorKind::OutOfMemory => {
+                allocate(self.aligned(self.len.next_power_of_two().max(size_of::<u64>())))
+            }
+            outcome => outcome,
+        }
     }
 
     /// Accepts pages that are scattered over the bus.
@@ -84,11 +103,19 @@ pub trait DmaMemory: Send + Sync {
     /// Stores `data` where the card will see it.
     fn write(&self, offset: usize, data: &[u8]) -> Result<()>;
 
+    /// Stores each slice at its offset, none before an earlier one.
+    fn write_batch(&self, writes: &[(usize, &[u8])]) -> Result<()> {
+        writes.iter().try_for_each(|&(offset, data)| self.write(offset, data))
+    }
+
     /// Announces a read of what the card is about to write.
     fn prepare_read(&self, offset: usize, len: usize) -> Result<()> {
         let _ = (offset, len);
         Ok(())
     }
+
+    /// Gives up the announced read, if there is one.
+    fn cancel_read(&self) {}
 
     /// Fetches what the card has written.
     fn read(&self, offset: usize, data: &mut [u8]) -> Result<()>;
@@ -110,7 +137,8 @@ pub trait DmaMemory: Send + Sync {
 /// ```
 pub struct DmaBuffer {
     memory: Arc<dyn DmaMemory>,
-    lanes: Option<Arc<dyn Lanes>>,
+    /// The same memory again, if its back end has quicker ways for DMA streams.
+    streams: Option<Arc<dyn StreamMemory>>,
     /// Where a view starts in `memory`.
     start: usize,
     segments: Vec<Segment>,
@@ -124,7 +152,10 @@ impl DmaBuffer {
         Self::from_parts(segments, memory.into(), None, 0)
     }
 
-    pub(crate) fn with_lanes(segment: Segment, memory: impl DmaMemory + Lanes + 'static) -> Self {
+    pub(crate) fn with_streams(
+        segment: Segment,
+        memory: impl DmaMemory + StreamMemory + 'static,
+    ) -> Self {
         let memory = Arc::new(memory);
         Self::from_parts(vec![segment], memory.clone(), Some(memory), 0)
     }
@@ -132,7 +163,7 @@ impl DmaBuffer {
     fn from_parts(
         segments: Vec<Segment>,
         memory: Arc<dyn DmaMemory>,
-        lanes: Option<Arc<dyn Lanes>>,
+        streams: Option<Arc<dyn StreamMemory>>,
         start: usize,
     ) -> Self {
         let running_total = |end: &mut usize, segment: &Segment| {
@@ -140,7 +171,7 @@ impl DmaBuffer {
             Some(*end)
         };
         let ends = segments.iter().scan(0, running_total).collect();
-        Self { memory, lanes, start, segments, ends }
+        Self { memory, streams, start, segments, ends }
     }
 
     /// The `len` bytes at `offset`, as a buffer of their own. The memory is shared, and is freed
@@ -156,23 +187,38 @@ impl DmaBuffer {
             })
         };
         let segments = self.segments.iter().zip(&self.ends).filter_map(cut).collect();
-        Ok(Self::from_parts(segments, self.memory.clone(), self.lanes.clone(), self.start + offset))
+        Ok(Self::from_parts(
+            segments,
+            self.memory.clone(),
+            self.streams.clone(),
+            self.start + offset,
+        ))
     }
 
-    /// The back end's own queue to this buffer, if it has one.
-    pub(crate) fn open_lane(&self) -> Result<Option<Box<dyn Lane>>> {
-        self.lanes.as_ref().map(|lanes| lanes.open(self.start)).transpose()
+    /// The back end's own transfer queue to this buffer, if it has one.
+    pub(crate) fn open_queue(&self) -> Result<Option<Box<dyn TransferQueue>>> {
+        self.streams.as_ref().map(|streams| streams.open(self.start)).transpose()
     }
 
-    /// Reads the first byte, which counts modulo 256. A back end that can watch it without a round
-    /// trip for each look first gives it some of `patience` to reach `wanted`.
+    /// Reads the first byte, in which the card counts modulo 256. If the firmware can watch that
+    /// byte itself, it first waits up to `patience` for the count to reach `wanted`.
     pub(crate) fn read_count(&self, wanted: u8, patience: Duration) -> Result<u8> {
         self.check(0, 1)?;
-        if let Some(lanes) = &self.lanes {
-            return lanes.read_count(self.start, wanted, patience);
+        if let Some(streams) = &self.streams {
+            return streams.read_count(self.start, wanted, patience);
         }
         let mut count = [0];
         self.read(0, &mut count).map(|()| count[0])
+    }
+
+    /// Zeroes a byte of polled memory. Unlike a plain write, this is repeated after a USB error,
+    /// and so may erase what the card has written since. Use it only where that does no harm.
+    pub(crate) fn zero_byte(&self, offset: usize) -> Result<()> {
+        self.check(offset, 1)?;
+        match &self.streams {
+            Some(streams) => streams.zero_byte(self.start + offset),
+            None => self.write(offset, &[0]),
+        }
     }
 
     /// The size in bytes.
@@ -209,6 +255,17 @@ impl DmaBuffer {
         if data.is_empty() { Ok(()) } else { self.memory.write(self.start + offset, data) }
     }
 
+    /// Stores each slice at its offset. The card sees none of them before an earlier one, so
+    /// the last may be an index that announces the others.
+    ///
+    /// Behind a bridge, slices whose offsets rise share their USB transfers.
+    pub fn write_batch(&self, writes: &[(usize, &[u8])]) -> Result<()> {
+        writes.iter().try_for_each(|(offset, data)| self.check(*offset, data.len()))?;
+        let writes = writes.iter().filter(|(_, data)| !data.is_empty());
+        let writes = Vec::from_iter(writes.map(|&(offset, data)| (self.start + offset, data)));
+        if writes.is_empty() { Ok(()) } else { self.memory.write_batch(&writes) }
+    }
+
     /// Announces that the card is about to write `len` bytes at `offset` for the host to read.
     ///
     /// A driver that keeps to this order works on every back end:
@@ -218,10 +275,17 @@ impl DmaBuffer {
     /// 3. Have the card write the data, and then write to a [`DmaUse::Completion`] buffer.
     /// 4. Poll that buffer, and [`read`](Self::read) within the prepared range.
     ///
-    /// Polled and completion buffers need none of this.
+    /// Each time that the card writes again, start again. Polled and completion buffers need none
+    /// of this. For a card that writes unasked, see
+    /// [`Interrupts::fetch`](super::Interrupts::fetch).
     pub fn prepare_read(&self, offset: usize, len: usize) -> Result<()> {
         self.check(offset, len)?;
         if len == 0 { Ok(()) } else { self.memory.prepare_read(self.start + offset, len) }
+    }
+
+    /// Gives up the prepared read, if there is one, so that another buffer can prepare one.
+    pub fn cancel_read(&self) {
+        self.memory.cancel_read();
     }
 
     /// Fetches what the card has written. See [`prepare_read`](Self::prepare_read).

@@ -33,7 +33,7 @@ impl Identity {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Features {
-    /// Whether [`interrupts`](super::PciDevice::interrupts) works.
+    /// Whether [`interrupts`](super::PciDevice::interrupts) can deliver MSI and MSI-X.
     pub interrupts: bool,
     /// The size of the largest DMA buffer, where DMA memory is scarce. `Some(0)` means no DMA.
     pub dma_capacity: Option<usize>,
@@ -77,6 +77,9 @@ pub enum InterruptKind {
     Msi,
     /// Message-signalled interrupts with a vector table.
     MsiX,
+    /// The interrupt pin, which is one vector. The host polls the card's status register for it,
+    /// so it works on every back end. It counts as 1 until the driver has the card lower it.
+    Intx,
 }
 
 impl fmt::Display for InterruptKind {
@@ -84,6 +87,7 @@ impl fmt::Display for InterruptKind {
         f.pad(match self {
             Self::Msi => "MSI",
             Self::MsiX => "MSI-X",
+            Self::Intx => "INTx",
         })
     }
 }

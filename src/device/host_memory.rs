@@ -6,11 +6,11 @@ use std::sync::Weak;
 
 use memmap2::MmapMut;
 
-use super::{DmaBuffer, DmaRequest, DmaUse, PciDevice, Segment, check_range};
+use super::{DmaBuffer, DmaRequest, DmaUse, Segment, check_range};
 use crate::{Error, ErrorKind, Layer, Result};
 
 const PAGE: usize = 4096;
-const LARGEST_STAGE: usize = 1 << 20;
+const LARGEST_STAGING: usize = 1 << 20;
 
 /// The way that data travels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +27,8 @@ pub(crate) trait PinHolder: Send + Sync {
     fn invalidate(&self, addresses: Range<usize>);
 }
 
-/// Ordinary, page-aligned memory that is used as a `[u8]` and lent to [`PciDevice::transfer`].
+/// Ordinary, page-aligned memory that is used as a `[u8]` and lent to
+/// [`PciDevice::transfer`](super::PciDevice::transfer).
 ///
 /// It belongs to no device. It owns its pages and cannot move or resize them, and dropping it
 /// first takes them from every card, so no cached mapping outlives the memory behind it.
@@ -93,7 +94,7 @@ impl fmt::Debug for HostMemory {
     }
 }
 
-/// The part of a [`PciDevice::transfer`] that the card can reach right now.
+/// The bytes of a [`transfer`](super::PciDevice::transfer) that the card can reach right now.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Piece<'a> {
@@ -101,25 +102,27 @@ pub struct Piece<'a> {
     pub range: Range<usize>,
     /// Where the card finds them, in order.
     pub segments: &'a [Segment],
-    inbound_stage: Option<&'a DmaBuffer>,
+    inbound_staging: Option<&'a DmaBuffer>,
 }
 
 impl<'a> Piece<'a> {
     /// For back ends: bytes that the card reaches in place.
     pub fn new(range: Range<usize>, segments: &'a [Segment]) -> Self {
-        Self { range, segments, inbound_stage: None }
+        Self { range, segments, inbound_staging: None }
     }
 
     /// Call this after writing the card's commands and before starting it, as
     /// [`DmaBuffer::prepare_read`] describes. It does nothing for [`Direction::ToCard`].
     pub fn prepare_read(&self) -> Result<()> {
-        self.inbound_stage.map_or(Ok(()), |stage| stage.prepare_read(0, self.range.len()))
+        self.inbound_staging.map_or(Ok(()), |staging| staging.prepare_read(0, self.range.len()))
     }
 }
 
-/// The default of [`PciDevice::transfer`]: copies each piece through one DMA buffer.
-pub(super) fn stage<D: PciDevice + ?Sized>(
-    device: &D,
+/// The default of `PciDevice::transfer`: copies each piece through one DMA buffer. `capacity` and
+/// `allocate` are the device's `dma_capacity` and `alloc_dma`.
+pub(super) fn transfer_through_buffer(
+    capacity: Option<usize>,
+    allocate: impl Fn(DmaRequest) -> Result<DmaBuffer>,
     memory: &mut HostMemory,
     range: Range<usize>,
     direction: Direction,
@@ -131,31 +134,33 @@ pub(super) fn stage<D: PciDevice + ?Sized>(
     }
     let inbound = direction == Direction::FromCard;
     let usage = if inbound { DmaUse::FromCard } else { DmaUse::ToCard };
-    let stage = largest_stage(device, range.len(), usage)?;
-    for start in range.clone().step_by(stage.len()) {
-        let range = start..range.end.min(start + stage.len());
-        let segments = leading(stage.segments(), range.len());
+    let staging = largest_staging(capacity, allocate, range.len(), usage)?;
+    for start in range.clone().step_by(staging.len()) {
+        let range = start..range.end.min(start + staging.len());
+        let segments = leading(staging.segments(), range.len());
         let bytes = &mut memory[range.clone()];
         if !inbound {
-            stage.write(0, bytes)?;
+            staging.write(0, bytes)?;
         }
-        run(&Piece { range, segments: &segments, inbound_stage: inbound.then_some(&stage) })?;
+        run(&Piece { range, segments: &segments, inbound_staging: inbound.then_some(&staging) })?;
         if inbound {
-            stage.read(0, bytes)?;
+            staging.read(0, bytes)?;
         }
     }
     Ok(())
 }
 
-fn largest_stage<D: PciDevice + ?Sized>(
-    device: &D,
+/// A buffer of `wanted` bytes, or as large a one as there is room for.
+fn largest_staging(
+    capacity: Option<usize>,
+    allocate: impl Fn(DmaRequest) -> Result<DmaBuffer>,
     wanted: usize,
     usage: DmaUse,
 ) -> Result<DmaBuffer> {
-    let capacity = device.features().dma_capacity.unwrap_or(usize::MAX);
-    let mut len = wanted.min(capacity.clamp(PAGE, LARGEST_STAGE) / PAGE * PAGE);
+    let capacity = capacity.unwrap_or(usize::MAX);
+    let mut len = wanted.min(capacity.clamp(PAGE, LARGEST_STAGING) / PAGE * PAGE);
     loop {
-        match device.alloc_dma(DmaRequest::new(len, usage).scattered()) {
+        match allocate(DmaRequest::new(len, usage).scattered()) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory && len > PAGE => {
                 len = len.next_power_of_two() / 2;
             }

@@ -1,4 +1,9 @@
-//! A bump allocator for long-lived buffers.
+//! A bump allocator with two ends, for long-lived buffers.
+//!
+//! ```text
+//!  | block | block | -->      free      <-- | block |
+//!    low end                               high end
+//! ```
 
 use std::fmt;
 use std::ops::Range;
@@ -19,8 +24,8 @@ struct Block {
 
 /// Hands out address ranges from both ends of a span.
 ///
-/// There is no reset that could strand a buffer: an end moves back by itself, past the blocks
-/// that have been released, and never past one that has not.
+/// An end moves back once its newest block is released. So the space of an older block returns only
+/// when the newer ones at that end have been released too.
 pub(crate) struct Bump {
     span: Range<u64>,
     stacks: [Vec<Block>; 2],

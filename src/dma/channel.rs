@@ -1,18 +1,24 @@
-//! Messages to a queue on the card.
+//! Sending messages to a FIFO in a card's BAR, without ever reading that BAR.
+//!
+//! A read over USB costs a round trip, and writes need none. So the host keeps its own account of
+//! what is in the FIFO. Only when that looks full does it read the card's count of the messages
+//! that it has taken, the *credits*, which the card keeps in polled DMA memory. A large message is
+//! quicker by DMA, so it goes to the *spill* buffer, and the FIFO gets its address.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::blocking_lane::open_lane;
+use super::blocking_queue::open_queue;
 use super::{Grant, Ring};
 use crate::{
     Clock, DmaBuffer, DmaRequest, DmaUse, Error, ErrorKind, Layer, PciDevice, Region, Result,
 };
 
+/// Set in the length of a message that lies in the spill buffer.
 const BY_REFERENCE: u32 = 1 << 31;
 const HEADER: usize = 4;
 const REFERENCE: usize = HEADER + 8;
-/// What one byte of credit can tell apart.
+/// The host reads only one byte of the card's count of messages, so no more may be outstanding.
 const MOST_UNANSWERED: usize = 255;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -34,9 +40,12 @@ pub struct Channel {
     /// Bytes written to the FIFO, and how many of them the doorbell has announced.
     written: u64,
     announced: u64,
-    /// Where each message that the card may not have taken starts, and its place in `spill`.
+    /// For each message that the card may not have taken yet: its start in the FIFO, and its place
+    /// in `spill`.
     unanswered: VecDeque<(u64, Option<Grant>)>,
+    /// The credits as they were last read.
     answered: u8,
+    /// Scratch space for what goes into the FIFO.
     entry: Vec<u8>,
     clock: Clock,
 }
@@ -59,7 +68,7 @@ impl Channel {
         }
         let clock = device.clock();
         let longest_inline = match &spill {
-            Some(spill) => open_lane(spill, None, clock.clone())?.crossover().write,
+            Some(spill) => open_queue(spill, None, clock.clone())?.crossover().write,
             None => usize::MAX,
         };
         Ok(Self {
@@ -123,7 +132,7 @@ impl Channel {
         (self.written, self.announced, self.answered) = (0, 0, 0);
         self.unanswered.clear();
         self.spill_ring.clear();
-        self.credits.write(0, &[0])
+        self.credits.zero_byte(0)
     }
 
     fn write_entry(&mut self, message: &[u8], spilled: Option<usize>, len: usize) -> Result<()> {
@@ -143,6 +152,8 @@ impl Channel {
         self.fifo.write(0, wrapped)
     }
 
+    /// Waits until the FIFO has room for `entry_len` bytes, and the spill buffer for `spilled`.
+    /// Gives the place in the spill buffer.
     fn wait_for_room(&mut self, entry_len: u64, spilled: Option<usize>) -> Result<Option<Grant>> {
         if let Some(room) = self.try_for_room(entry_len, spilled) {
             return Ok(room);
@@ -159,6 +170,7 @@ impl Channel {
         })
     }
 
+    /// As `wait_for_room`, but gives `None` at once if there is no room.
     fn try_for_room(&mut self, entry_len: u64, spilled: Option<usize>) -> Option<Option<Grant>> {
         let used = self.unanswered.front().map_or(0, |(start, _)| self.written - start);
         if used + entry_len > self.fifo.len() || self.unanswered.len() == MOST_UNANSWERED {
@@ -167,9 +179,11 @@ impl Channel {
         spilled.map_or(Some(None), |len| self.spill_ring.take(len).map(Some))
     }
 
-    /// Reads one byte of the count, since more could tear.
+    /// Frees the room of the messages that the card has taken. It reads one byte of the card's
+    /// count, since a longer value could change in the middle of the read.
     fn take_credits(&mut self) -> Result<()> {
-        // A wait for the next credit cannot tell a count that is 128 or more ahead from one behind.
+        // The firmware's wait compares modulo 256, and would take a count that is 128 or more ahead
+        // for one that is behind. So with that many outstanding, the count is only read.
         let patience = if self.unanswered.len() < 128 { TIMEOUT } else { Duration::ZERO };
         let count = self.credits.read_count(self.answered.wrapping_add(1), patience)?;
         let taken = usize::from(count.wrapping_sub(self.answered));

@@ -10,7 +10,8 @@ use crate::{PciDevice, Region, Result};
 ///
 /// Allocate the driver's other DMA buffers first: on a bridge this takes all that is left.
 pub struct Copier<E> {
-    /// First, so that it stops before the staging memory is freed.
+    /// Declared first, so that it is dropped, and its DMA stops, before the staging memory is
+    /// freed.
     engine: E,
     stage: Stage,
     aperture: Option<Region>,
@@ -22,7 +23,7 @@ impl<E: CopyEngine> Copier<E> {
     pub fn new(device: &dyn PciDevice, engine: E, mut options: CopyOptions) -> Result<Self> {
         let (aperture, crossover) = (options.aperture.take(), options.crossover);
         let mut stage = Stage::new(device, engine.limits(), options)?;
-        let crossover = crossover.unwrap_or_else(|| stage.lane.crossover());
+        let crossover = crossover.unwrap_or_else(|| stage.transfers.crossover());
         Ok(Self { engine, stage, aperture, crossover })
     }
 
@@ -84,11 +85,13 @@ impl<E: CopyEngine> Copier<E> {
         CopyCounters { ring: self.stage.ring.counters(), ..self.stage.counters }
     }
 
-    /// The engine, which has no copy to do between streams.
+    /// The engine. It is idle whenever no stream or queue is open.
     pub fn engine(&mut self) -> &mut E {
         &mut self.engine
     }
 
+    /// The aperture, if this copy is small enough for it and lies within it. Counts the copy's
+    /// bytes.
     fn direct(&mut self, card: u64, len: usize, crossover: usize) -> Option<&Region> {
         let end = card.checked_add(len as u64).filter(|&end| end <= self.stage.limits.card_end)?;
         let aperture = self.aperture.as_ref().filter(|bar| len < crossover && end <= bar.len())?;

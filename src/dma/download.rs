@@ -1,36 +1,62 @@
-//! The fill and completion queue from the card.
+//! The queue that copies data from the card's memory.
 //!
-//! Where reads need a completion, only the start of the staging memory can be fetched, so copies
-//! take turns there. An engine that polls markers still gets many at once, each held back by
-//! [gates](super::gates) that the host opens with one byte.
+//! The data is cut into *pieces*. The card's copy engine writes each to the *staging memory*, and
+//! the host fetches it from there into a [`Frame`]. The card must not overwrite a piece that the
+//! host has yet to fetch, and there are two ways to see to that:
+//!
+//! - **Round the ring**, where the host can read any part of the staging memory at any time. Each
+//!   piece gets its own place, and the card runs ahead as far as there is room.
+//! - **In turns**, on a bridge. That sends only from the start of its SRAM, only after the host has
+//!   armed it, and only once the card has then written to the *completion page*. So all pieces use
+//!   the same place, one after the other.
+//!
+//! Giving the card one turn at a time would leave USB idle in between. So an engine that can poll
+//! memory gets the commands for many turns at once. Before each it waits at a *gate*, a byte that
+//! the host writes when the place is free:
+//!
+//! ```text
+//!  host   arm, open gate 1 | receive piece 1      | arm, open gate 2 | receive piece 2 ...
+//!  card   await gate 1, copy, write the completion; await gate 2, copy, write the completion ...
+//! ```
+//!
+//! A large piece comes in up to three *parts* with a gate each, as [`gates`](super::gates) shows.
+//!
+//! A piece moves from `wanted` to `commanded` when the card gets its commands, and to `incoming`
+//! when its transfers start. It is then handed out. After a USB error the queue stops the card, and
+//! puts every piece that it has not handed out back into `wanted`.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::gates::Openings;
+use super::retries::Retries;
 use super::stage::Stage;
 use super::{Command, CopyEngine, Frame, Grant};
-use crate::device::{Direction, Part};
+use crate::device::{Direction, InTransfer};
 use crate::usb::Buffer;
 use crate::{Error, Result};
 
-/// The dword of the completion page that is known to release a read.
+/// The offset of the dword in the completion page whose write is known to release a read.
 const TRIGGER: u64 = 12;
-/// The most pieces that the card is given ahead. A download that is dropped must sit them out.
+/// The most pieces that the card is given ahead. A download that is dropped early must still fetch
+/// them all, or the card would wait for ever.
 const LOOK_AHEAD: usize = 64;
 
-/// What is left to do before a piece that the card knows of can be fetched.
+/// What the host must do before it can fetch a piece that the card has commands for.
 enum Step {
-    Open(Openings),
-    /// Wait until this many copies are over.
-    Drain(u64, Grant),
+    /// In turns: open these gates, if there are any.
+    OpenGates(Openings),
+    /// Round the ring: wait until the card has finished this many copies. The piece is then at this
+    /// place.
+    WaitForCopy(u64, Grant),
 }
 
-/// A piece that the lane has been asked for.
-struct Fetch {
+/// A piece whose transfers have been started.
+struct Incoming {
     len: usize,
+    /// How many transfers it comes in.
     parts: usize,
-    /// The frame's own buffer, and then those of the later parts, as far as they have come.
+    /// The parts that have arrived. The first is in the frame's own buffer.
     received: [Option<Buffer>; 3],
 }
 
@@ -41,14 +67,23 @@ struct Fetch {
 pub struct DownloadQueue<'a> {
     engine: &'a mut dyn CopyEngine,
     pub(super) stage: &'a mut Stage,
-    /// What the card has yet to hear of. A range may take many frames.
+    /// The addresses in the card's memory that the card has no commands for yet. One range may make
+    /// many pieces.
     pub(super) wanted: VecDeque<Range<u64>>,
-    /// The lengths of the pieces that it has heard of.
+    /// The pieces that the card has commands for and whose transfers have not started, with their
+    /// lengths.
     commanded: VecDeque<(usize, Step)>,
+    /// The card's addresses of all pieces that have left `wanted` and have not been handed out.
+    undelivered: VecDeque<Range<u64>>,
+    /// The frames that are waiting to be filled.
     pub(super) empty: VecDeque<Frame>,
-    fetching: Option<Fetch>,
-    /// The next fetch's transfers.
-    parts: VecDeque<Part>,
+    /// How many frames have gone from `empty` to the transfer queue. A failure loses them, so as
+    /// many new ones are made.
+    lent: usize,
+    incoming: Option<Incoming>,
+    /// The transfers of the piece that is being started. It is a field only to save an allocation.
+    parts: VecDeque<InTransfer>,
+    /// The error that has ended this queue, which every later call returns.
     failure: Option<Error>,
 }
 
@@ -60,8 +95,10 @@ impl<'a> DownloadQueue<'a> {
             stage,
             wanted: VecDeque::new(),
             commanded: VecDeque::new(),
+            undelivered: VecDeque::new(),
             empty: VecDeque::new(),
-            fetching: None,
+            lent: 0,
+            incoming: None,
             parts: VecDeque::new(),
             failure: None,
         })
@@ -95,39 +132,66 @@ impl<'a> DownloadQueue<'a> {
         self.stage.frame_sizes[Direction::FromCard as usize]
     }
 
+    /// The next filled frame, or `None` if nothing is wanted or no frame is empty.
     pub(super) fn next(&mut self) -> Result<Option<Frame>> {
         self.failure.clone().map_or(Ok(()), Err)?;
-        self.advance().inspect_err(|error| self.failure = Some(error.clone()))
+        loop {
+            let error = match self.advance() {
+                Err(error) => error,
+                outcome => return outcome,
+            };
+            self.restart(error).inspect_err(|error| self.failure = Some(error.clone()))?;
+        }
     }
 
+    /// Stops the card after `error`, and goes back to the first piece that has not been handed out.
+    /// Fails if the error is not one that a copy may go on after.
+    fn restart(&mut self, error: Error) -> Result<()> {
+        self.stage.stop_after(self.engine, error)?;
+        self.stage.count_from_zero()?;
+        self.commanded.clear();
+        self.parts.clear();
+        self.incoming = None;
+        self.undelivered.drain(..).rev().for_each(|piece| self.wanted.push_front(piece));
+        let lost = std::mem::take(&mut self.lent);
+        self.empty.extend((0..lost).map(|_| self.stage.new_frame(Direction::FromCard)));
+        Ok(())
+    }
+
+    /// Receives one piece. It starts the next one first, so that USB is busy while the caller works
+    /// on this one.
     fn advance(&mut self) -> Result<Option<Frame>> {
         crate::clock::check_stop()?;
-        if self.fetching.is_none() {
+        if self.incoming.is_none() {
             self.start_fetch(None)?;
         }
-        let Some(mut fetch) = self.fetching.take() else { return Ok(None) };
-        self.start_fetch(Some(&mut fetch))?;
-        self.receive(Some(&mut fetch), usize::MAX)?;
-        self.stage.counters.downloaded += fetch.len as u64;
-        let [Some(mut bytes), later @ ..] = fetch.received else { return Ok(None) };
+        let Some(mut piece) = self.incoming.take() else { return Ok(None) };
+        self.start_fetch(Some(&mut piece))?;
+        self.receive(Some(&mut piece), usize::MAX)?;
+        self.stage.counters.downloaded += piece.len as u64;
+        self.stage.retries = Retries::default();
+        self.undelivered.pop_front();
+        self.lent -= 1;
+        let [Some(mut bytes), later @ ..] = piece.received else { return Ok(None) };
         for part in later.into_iter().flatten() {
             bytes.extend_from_slice(&part);
             self.stage.spare_parts.push(part);
         }
-        Ok(Some(Frame::new(bytes, self.stage.lane.lead(), fetch.len, self.frame_size())))
+        Ok(Some(Frame::new(bytes, self.stage.transfers.lead(), piece.len, self.frame_size())))
     }
 
-    /// Waits for the first `count` parts of `fetch`.
-    fn receive(&mut self, fetch: Option<&mut Fetch>, count: usize) -> Result<()> {
-        let Some(Fetch { parts, received, .. }) = fetch else { return Ok(()) };
+    /// Waits for the first `count` parts of `piece`.
+    fn receive(&mut self, piece: Option<&mut Incoming>, count: usize) -> Result<()> {
+        let Some(Incoming { parts, received, .. }) = piece else { return Ok(()) };
         for place in received.iter_mut().take(count.min(*parts)).filter(|place| place.is_none()) {
-            *place = self.stage.lane.collect(true)?;
+            *place = self.stage.transfers.collect(true)?;
         }
         Ok(())
     }
 
-    /// Starts the next piece, as early as the one `before` allows.
-    fn start_fetch(&mut self, mut before: Option<&mut Fetch>) -> Result<()> {
+    /// Starts the transfers of the next piece. `before` is the piece that is on its way. This waits
+    /// for as much of that as must have arrived before the card may go on.
+    fn start_fetch(&mut self, mut before: Option<&mut Incoming>) -> Result<()> {
         if self.empty.is_empty() {
             return Ok(());
         }
@@ -140,30 +204,33 @@ impl<'a> DownloadQueue<'a> {
         }
         let Some((len, step)) = self.commanded.pop_front() else { return Ok(()) };
         let (offset, last_gate) = match step {
-            Step::Open(Openings { early, last }) => {
+            Step::OpenGates(Openings { early, last }) => {
                 for (index, gate) in early.into_iter().flatten().enumerate() {
                     self.receive(before.as_deref_mut(), index + 1)?;
-                    self.stage.lane.open_gate(gate)?;
+                    self.stage.transfers.open_gate(gate)?;
                 }
                 (0, last)
             }
-            Step::Drain(count, grant) => {
+            Step::WaitForCopy(count, grant) => {
                 self.stage.wait_for(self.engine, count)?;
                 let offset = grant.offset();
-                // Such a fetch is over when it returns, so the place is not reused too soon.
+                // Releasing the place before it is read is safe: on these back ends `fetch` blocks,
+                // and the card gets no further command until it has returned.
                 self.stage.ring.release(grant);
                 (offset, None)
             }
         };
         let mut first = self.empty.pop_front().map(|frame| frame.bytes);
+        self.lent += 1;
         for part in self.stage.gates.parts(len).into_iter().filter(|part| !part.is_empty()) {
             let spare = first.take().or_else(|| self.stage.spare_parts.pop());
-            let into = spare.unwrap_or_else(|| self.stage.lane.allocate(self.frame_size() / 4));
-            self.parts.push_back(Part { len: part.len(), into });
+            let into =
+                spare.unwrap_or_else(|| self.stage.transfers.allocate(self.frame_size() / 4));
+            self.parts.push_back(InTransfer { len: part.len(), into });
         }
-        let parts = self.parts.len();
-        self.stage.lane.fetch(offset, &mut self.parts, last_gate, self.stage.timeout)?;
-        self.fetching = Some(Fetch { len, parts, received: Default::default() });
+        let (parts, timeout) = (self.parts.len(), self.stage.retries.shorten(self.stage.timeout));
+        self.stage.transfers.fetch(offset, &mut self.parts, last_gate, timeout)?;
+        self.incoming = Some(Incoming { len, parts, received: Default::default() });
         Ok(())
     }
 
@@ -173,45 +240,58 @@ impl<'a> DownloadQueue<'a> {
         Some((range.end - range.start).min(self.frame_size() as u64) as usize)
     }
 
-    fn push_copy(&mut self, offset: usize, len: usize) -> Result<()> {
+    /// Takes the next piece, of `len` bytes, from what is wanted. Returns its address on the card.
+    fn take(&mut self, len: usize) -> u64 {
         let card = self.wanted[0].start;
         self.wanted[0].start += len as u64;
         if self.wanted[0].is_empty() {
             self.wanted.pop_front();
         }
-        self.stage.push_copy(Direction::FromCard, offset, card, len)
+        self.undelivered.push_back(card..card + len as u64);
+        card
     }
 
-    /// Fills whatever room the ring and the engine have.
+    fn push_copy(&mut self, card: u64, place: Range<usize>) -> Result<()> {
+        self.stage.push_copy(Direction::FromCard, place.start, card, place.len())
+    }
+
+    /// Gives the card as many pieces as the ring and its engine have room for.
     fn command_round_the_ring(&mut self) -> Result<()> {
         while self.commanded.len() < self.stage.limits.depth.min(LOOK_AHEAD)
             && let Some(len) = self.peek()
             && let Some(grant) = self.stage.ring.take(len)
         {
-            self.push_copy(grant.offset(), len)?;
+            let (card, offset) = (self.take(len), grant.offset());
+            self.push_copy(card, offset..offset + len)?;
             self.stage.push_fence();
-            let offset = grant.offset();
-            self.commanded.push_back((len, Step::Drain(self.stage.issued, grant)));
-            self.stage.submit(self.engine, |lane| lane.prepare(offset, len))?;
+            self.commanded.push_back((len, Step::WaitForCopy(self.stage.issued, grant)));
+            self.stage.submit(self.engine, |transfers| transfers.prepare(offset, len))?;
         }
         Ok(())
     }
 
-    /// The first piece is copied at once. Those that follow it wait at their gates.
+    /// Gives the card a run of pieces that take turns. The staging memory is free now, so the card
+    /// copies the first at once. It waits at gates before each later one.
     fn command_in_turns(&mut self) -> Result<()> {
         let Some(first) = self.peek() else { return Ok(()) };
-        self.push_copy(0, first)?;
+        let card = self.take(first);
+        self.push_copy(card, 0..first)?;
+        // Only an engine that polls has a completion buffer here. Any other gets one piece at a
+        // time, and writes the completion by itself.
         let Some(completion) = self.stage.completion.as_ref().map(|it| it.bus_address()) else {
-            self.commanded.push_back((first, Step::Open(Openings::default())));
-            self.stage.submit(self.engine, |lane| lane.prepare(0, first))?;
+            self.commanded.push_back((first, Step::OpenGates(Openings::default())));
             self.stage.push_fence();
+            self.stage.submit(self.engine, |transfers| transfers.prepare(0, first))?;
             return self.stage.wait_for(self.engine, self.stage.issued);
         };
         let trigger = Command::Store { bus: completion + TRIGGER, value: 0 };
-        let is_gated = self.stage.lane.abilities().prefers_gates;
+        // The bridge must be armed before the card writes the first completion. Either the card
+        // waits at a gate for that, or the host arms the bridge before it starts the card.
+        let is_gated = self.stage.transfers.abilities().prefers_gates;
         let (last, wait) = is_gated.then(|| self.stage.gates.next_last()).unzip();
         self.stage.commands.extend(wait.into_iter().chain([trigger]));
-        self.commanded.push_back((first, Step::Open(Openings { last, ..Openings::default() })));
+        self.commanded
+            .push_back((first, Step::OpenGates(Openings { last, ..Openings::default() })));
         let mut copies = 1;
         while self.commanded.len() < LOOK_AHEAD
             && let Some(len) = self.peek()
@@ -221,26 +301,35 @@ impl<'a> DownloadQueue<'a> {
             if copies > self.stage.limits.depth {
                 break;
             }
-            let openings = self.push_gated_copies(parts)?;
+            let card = self.take(len);
+            let openings = self.push_gated_copies(card, parts)?;
             self.stage.commands.push(trigger);
-            self.commanded.push_back((len, Step::Open(openings)));
+            self.commanded.push_back((len, Step::OpenGates(openings)));
         }
-        self.stage
-            .submit(self.engine, |lane| if is_gated { Ok(()) } else { lane.prepare(0, first) })
+        self.stage.submit(
+            self.engine,
+            |transfers| if is_gated { Ok(()) } else { transfers.prepare(0, first) },
+        )
     }
 
-    fn push_gated_copies(&mut self, [first, second, last]: [Range<usize>; 3]) -> Result<Openings> {
+    /// Adds the commands that copy one piece part by part, each behind its gate. The last gate is
+    /// there even if the last part is empty, since it also holds back the completion.
+    fn push_gated_copies(
+        &mut self,
+        card: u64,
+        [first, second, last]: [Range<usize>; 3],
+    ) -> Result<Openings> {
         let mut openings = Openings::default();
         for (index, part) in [first, second].into_iter().filter(|it| !it.is_empty()).enumerate() {
             let (gate, wait) = self.stage.gates.next_early(index);
             openings.early[index] = Some(gate);
             self.stage.commands.push(wait);
-            self.push_copy(part.start, part.len())?;
+            self.push_copy(card + part.start as u64, part)?;
         }
         let (gate, wait) = self.stage.gates.next_last();
         self.stage.commands.push(wait);
         if !last.is_empty() {
-            self.push_copy(last.start, last.len())?;
+            self.push_copy(card + last.start as u64, last)?;
         }
         Ok(Openings { last: Some(gate), ..openings })
     }
@@ -249,13 +338,18 @@ impl<'a> DownloadQueue<'a> {
 impl Drop for DownloadQueue<'_> {
     fn drop(&mut self) {
         self.wanted.clear();
-        while self.failure.is_none() && (self.fetching.is_some() || !self.commanded.is_empty()) {
-            if self.empty.is_empty() && self.fetching.is_none() {
+        // The card waits at the gates of the pieces that it has commands for, so fetch those.
+        while self.failure.is_none() && (self.incoming.is_some() || !self.commanded.is_empty()) {
+            if self.empty.is_empty() && self.incoming.is_none() {
                 self.empty.push_back(self.stage.new_frame(Direction::FromCard));
             }
-            match self.next() {
+            // Nobody wants these pieces, so they are not fetched again after an error.
+            match self.advance() {
                 Ok(frame) => self.empty.extend(frame),
-                Err(error) => tracing::warn!("the end of a dropped download has failed: {error}"),
+                Err(error) => {
+                    tracing::warn!("the end of a dropped download has failed: {error}");
+                    self.failure = Some(error);
+                }
             }
         }
         let spare = &mut self.stage.spare[Direction::FromCard as usize];

@@ -1,4 +1,4 @@
-//! What a driver tells the stack about its card's copy engine.
+//! What a driver tells usbpci about its card's copy engine.
 
 use crate::device::Direction;
 use crate::{Error, Layer, Result};
@@ -44,8 +44,9 @@ pub enum Command {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct EngineLimits {
-    /// Whether it runs [`Command::Await`] and [`Command::Store`], as a GPU's does. It is then
-    /// given copies long before their data, and the stack follows its progress by itself.
+    /// Whether it runs [`Command::Await`] and [`Command::Store`], as a GPU's does. It is then given
+    /// its commands long before their data. It waits for a *marker* at the end of each piece, and
+    /// stores a count of its copies, the *fence*, which the host reads.
     pub polls_markers: bool,
     /// The most copies that may be unfinished at once. Each brings up to three other commands.
     pub depth: usize,
@@ -97,8 +98,11 @@ pub trait CopyEngine {
             .advise("implement `CopyEngine::wait`, or set `EngineLimits::polls_markers`"))
     }
 
-    /// For engines that poll markers: drops all commands, after a stream has failed and left
-    /// some waiting. Unless this succeeds, the [`Copier`](super::Copier) refuses further work.
+    /// For engines that poll markers: drops all commands, after a failure has left some waiting.
+    /// Unless this succeeds, the [`Copier`](super::Copier) refuses further work.
+    ///
+    /// After a USB error the copy then goes on, and its caller sees no error. So this should fail
+    /// if it has had to drop other work of the driver's.
     fn abort(&mut self) -> Result<()> {
         Err(Error::unsupported(Layer::Dma, "the copy engine cannot drop its commands"))
     }

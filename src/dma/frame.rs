@@ -1,17 +1,21 @@
-//! The buffers that go back and forth between a caller and a queue.
+//! The host's buffers, each for one piece of a copy, that go back and forth between a caller and
+//! an upload or download queue.
 
 use std::ops::{Deref, DerefMut};
 
 use crate::usb::Buffer;
 
-/// Host memory for one copy, which is used as a `[u8]`. Get frames from a queue once, and reuse
-/// them: on Linux the USB controller then works on them in place.
+/// Host memory for one piece of a copy, which is used as a `[u8]`. Get frames from a queue once,
+/// and reuse them: on Linux the USB controller then works on them in place.
 #[derive(Debug)]
 pub struct Frame {
-    /// The data, with what the transfer carries before and after it.
+    /// All that goes over USB. In an upload the data has markers and padding around it. In a
+    /// download it may have unwanted bytes on either side.
     pub(super) bytes: Buffer,
+    /// Where the data starts in `bytes`.
     start: usize,
-    /// Where new data starts: behind the room for an upload's head marker.
+    /// Where the data will start when the frame is next filled: behind the room for an upload's
+    /// head marker.
     head: usize,
     len: usize,
     capacity: usize,
@@ -53,7 +57,7 @@ impl Frame {
         rest
     }
 
-    /// The data `head` bytes into a buffer of `len` bytes.
+    /// Gives up the buffer, resized to `len` bytes and with the data at offset `head`.
     pub(super) fn into_padded(mut self, head: usize, len: usize) -> Buffer {
         if self.start != head {
             self.bytes.resize(len.max(self.bytes.len()));

@@ -1,11 +1,13 @@
 //! Bulk copies between the host and a card's own memory, on any back end.
 //!
-//! A driver describes its card's [`CopyEngine`], and a [`Copier`] does the staging, the overlap,
-//! the arrival markers and the drain fences. It has three levels:
+//! A driver describes its card's [`CopyEngine`]. A [`Copier`] then cuts each copy into pieces,
+//! passes them through *staging memory* that the card can reach, keeps host and card in step, and
+//! goes on after USB errors. It has three levels:
 //!
 //! - [`Copier::write`] and [`Copier::read`] copy a slice, through a BAR if it is small.
 //! - [`Upload`] and [`Download`] are streams that implement [`std::io`]'s traits.
-//! - [`UploadQueue`] and [`DownloadQueue`] pass [`Frame`]s back and forth without copying them.
+//! - [`UploadQueue`] and [`DownloadQueue`] pass [`Frame`]s, the buffers that hold one piece each,
+//!   back and forth without copying them.
 //!
 //! ```
 //! # #[cfg(feature = "sim")] {
@@ -22,7 +24,8 @@
 //! # Ok::<(), usbpci::Error>(())
 //! ```
 
-mod blocking_lane;
+// To read the code, start at upload.rs and download.rs. Both work on the state in stage.rs.
+mod blocking_queue;
 mod bump;
 mod channel;
 mod copier;
@@ -31,14 +34,18 @@ mod engine;
 mod frame;
 mod gates;
 mod options;
+mod outbox;
 #[cfg(target_os = "linux")]
 pub(crate) mod pin_cache;
 #[cfg(all(test, target_os = "linux"))]
 mod pin_cache_tests;
 mod resend;
+mod restart;
+mod retries;
 mod ring;
 mod simulated_engine;
 mod stage;
+mod staging;
 mod stream;
 mod upload;
 mod upload_plan;
@@ -50,9 +57,10 @@ pub use download::DownloadQueue;
 pub use engine::{Command, CopyEngine, EngineLimits, Transfer};
 pub use frame::Frame;
 pub use options::{CopyCounters, CopyOptions};
+pub use outbox::Outbox;
 pub use ring::{Grant, Ring, RingCounters};
 pub use simulated_engine::SimulatedEngine;
-pub(crate) use stage::allocate_staging;
+pub(crate) use staging::allocate_staging;
 pub use stream::{Download, Upload};
 pub use upload::UploadQueue;
 

@@ -12,10 +12,12 @@ use crate::{DmaBuffer, Region};
 #[non_exhaustive]
 pub struct CopyOptions {
     /// [`Bidirectional`](crate::DmaUse::Bidirectional) memory for data to pass through. Copies
-    /// leave its contents unspecified. By default all that is free on a bridge, and 2 MiB elsewhere.
+    /// leave its contents unspecified. By default all that is free on a bridge, and 2 MiB
+    /// elsewhere.
     pub staging: Option<DmaBuffer>,
-    /// For an engine that polls markers: 16 bytes of [`Polled`](crate::DmaUse::Polled) memory,
-    /// the first four being the drain fence. With 12, downloads are slower. Allocated by default.
+    /// For an engine that polls markers: 16 bytes of [`Polled`](crate::DmaUse::Polled) memory, by
+    /// which host and card keep in step. The card counts its copies in the first four. With only 12
+    /// bytes, downloads are slower. Allocated by default.
     pub signals: Option<DmaBuffer>,
     /// For an engine that polls markers: 16 bytes of the [`Completion`](crate::DmaUse::Completion)
     /// buffer. Allocated by default, where the back end needs one.
@@ -26,13 +28,13 @@ pub struct CopyOptions {
     pub crossover: Option<Crossover>,
     /// The most staging memory that one frame of an upload takes. By default half on a bridge.
     pub frame_size: Option<usize>,
-    /// Whether the bridge's engine is armed again while the last transfer is still in flight, which
-    /// keeps the wire busy. That has been reported to lose the start of a transfer, so the card
-    /// checks a marker there too, and a piece without it is sent again. On by default, for an
+    /// Whether the bridge's SRAM engine is armed for the next piece while the last is still in
+    /// flight, which keeps USB busy. That has been reported to lose the start of a piece, so the
+    /// card checks a marker there too, and a piece without it is sent again. On by default, for an
     /// engine that polls markers, until a bridge has lost a start.
     ///
-    /// The engine needs a depth of at least 4, and a block size that divides 128. It is then given
-    /// four fifths of its depth in copies, which leaves room for the extra `Await`.
+    /// The copy engine needs a depth of at least 4, and a granule that divides 128. It is then
+    /// given four fifths of its depth in copies, which leaves room for the extra `Await`.
     pub overlap: bool,
     /// How long the card may go without progress; 10 s by default.
     pub timeout: Duration,
@@ -69,9 +71,11 @@ pub struct CopyCounters {
     pub submissions: u64,
     /// Pieces of uploads that were sent again, because the card seemed to wait for them.
     pub resent: u64,
-    /// Times that it did wait: the bridge had lost the start of a piece. Uploads to that bridge
-    /// no longer [overlap](CopyOptions::overlap).
+    /// Times that sending again set the card going, so the bridge had lost the start of a piece.
+    /// Uploads to that bridge then no longer [overlap](CopyOptions::overlap).
     pub lost_starts: u64,
+    /// Times that the engine was stopped after a USB error, and a copy went on from there.
+    pub restarts: u64,
     /// The use of the staging memory.
     pub ring: RingCounters,
 }

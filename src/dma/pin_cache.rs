@@ -1,4 +1,8 @@
-//! Which ranges of memory are mapped for DMA, who uses them, and which to give up first.
+//! Which ranges of host memory are *pinned*: locked in RAM and mapped for a card in this machine.
+//!
+//! Pinning is slow, so a range stays pinned after its last user has gone, and is then *idle*. The
+//! system limits how much may be locked. When a new pin fails for that reason, the entries that
+//! have been idle longest are unpinned, and the pin is tried again.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

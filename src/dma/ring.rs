@@ -1,8 +1,15 @@
 //! A ring allocator for data that is passing through.
+//!
+//! It deals only in offsets. A card needs each run of data in one place, so a grant never wraps:
+//! if it does not fit before the ring's end, the rest of that lap is skipped.
+//!
+//! ```text
+//!  | newest grant |    free    | oldest grant | grant | skipped |
+//! ```
 
 use std::collections::VecDeque;
 
-/// What a [`Ring`] has done.
+/// How the ring of staging memory has been used. A grant is the place of one piece in it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RingCounters {
@@ -16,7 +23,8 @@ pub struct RingCounters {
     pub skipped: u64,
 }
 
-/// A contiguous part of a [`Ring`], until it is given to that ring's [`release`](Ring::release).
+/// A place in a ring of DMA memory. It stays taken until it is given back, as to
+/// [`Outbox::release`](super::Outbox::release).
 #[derive(Debug)]
 #[must_use = "a grant holds its place until it is released"]
 pub struct Grant {
@@ -38,6 +46,7 @@ struct Held {
 }
 
 /// Hands out contiguous ranges of offsets in order, and takes them back in order.
+#[doc(hidden)]
 pub struct Ring {
     capacity: u64,
     align: usize,
@@ -78,6 +87,7 @@ impl Ring {
             return None;
         }
         let to_end = self.capacity - self.head % self.capacity;
+        // An empty ring starts again at offset 0, so that as much as possible fits.
         let wraps = len > to_end || self.is_empty() && to_end < self.capacity;
         let position = self.head + if wraps { to_end } else { 0 };
         if let Some(oldest) = self.held.front() {

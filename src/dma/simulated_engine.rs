@@ -1,4 +1,7 @@
 //! The driver of the copy engine that the simulator's cards have.
+//!
+//! It also shows how to write a [`CopyEngine`] that polls markers. A vendor-specific capability
+//! says where in a BAR the engine's registers are, and the commands go to it through a [`Channel`].
 
 use super::{Channel, Command, CopyEngine, EngineLimits, Transfer};
 use crate::device::Direction;
@@ -9,9 +12,11 @@ const VENDOR_SPECIFIC: CapabilityId = CapabilityId::Standard(0x09);
 /// The upper half of the capability's header: its length and version.
 const SHAPE: u32 = 0x0114;
 const SIGNATURE: &[u8; 8] = b"usbpciCE";
+// Offsets in the capability.
 const LOCATION: u16 = 0x0c;
 const ENABLE: u16 = 0x10;
 
+// Offsets from the start of the engine's registers.
 const DOORBELL: u64 = 0x00;
 const CREDIT_ADDRESS: u64 = 0x08;
 const STOP: u64 = 0x10;
@@ -22,6 +27,7 @@ const FIFO_SIZE: u64 = 0x1_0000;
 const SPILL_SIZE: usize = 16 << 10;
 const DEPTH: usize = 224;
 
+// The opcodes of the engine's commands.
 const AWAIT: u32 = 1;
 const COPY_IN: u32 = 2;
 const COPY_OUT: u32 = 3;
@@ -59,8 +65,8 @@ impl SimulatedEngine {
         Ok(Some(engine))
     }
 
-    /// Gives `work` the engine, if there is one, and then puts back what its registers and its
-    /// FIFO have displaced in the BAR.
+    /// Gives `work` the engine, if there is one. Its registers and its FIFO overwrite part of the
+    /// BAR's memory, which is put back afterwards.
     pub(crate) fn borrow<T>(
         device: &dyn PciDevice,
         work: impl FnOnce(Self) -> Result<T>,
@@ -79,7 +85,8 @@ impl SimulatedEngine {
         outcome.and_then(|value| restored.map(|()| value))
     }
 
-    /// The card's memory, mapped write-combining: a fit [aperture](super::CopyOptions::aperture).
+    /// The card's memory, mapped write-combining. It can be the
+    /// [aperture](super::CopyOptions::aperture).
     pub fn memory(&self) -> Region {
         self.memory.clone()
     }

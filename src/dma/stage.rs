@@ -1,96 +1,93 @@
-//! The memory that copies pass through, and how far the engine has come.
+//! What uploads and downloads share: the staging memory, and the state of the card's copy engine.
+//!
+//! A long copy is cut into *pieces*, which pass through the *staging memory*. The host needs to
+//! know which of them the card has dealt with, and that knowledge must outlive each upload or
+//! download queue. A [`Stage`] keeps it, and is lent to one queue at a time. The queue pushes
+//! commands, submits them to the engine, and waits for its copies by their count:
+//!
+//! ```text
+//!  0 ......... finished ................ issued
+//!    known to be over     given to the engine, and perhaps still running
+//! ```
+//!
+//! An engine that cannot poll memory is asked to wait for each copy. One that can has 16 bytes of
+//! polled memory, the *signals*:
+//!
+//! ```text
+//!  | fence | early gate 1 | last gate | early gate 2 |      four bytes each
+//! ```
+//!
+//! The card stores its count of finished copies in the *fence*, which the host reads. The host
+//! writes the [gates](super::gates), at which the card waits during a download.
+//!
+//! `staging.rs` chooses the sizes, and `restart.rs` stops the engine after a failure.
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
-use super::blocking_lane::open_lane;
+use super::blocking_queue::open_queue;
 use super::gates::{Gates, PAGE, SIGNALS};
+use super::retries::Retries;
+use super::staging::{MARKER_ROOM, USUAL_STAGING, allocate_staging, lay_out};
 use super::{Command, CopyCounters, CopyEngine, CopyOptions, EngineLimits, Frame, Ring, Transfer};
-use crate::device::{Direction, Fence, Lane, check_range};
+use crate::device::{Direction, Fence, TransferQueue, check_range};
 use crate::usb::Buffer;
-use crate::{Clock, DmaBuffer, DmaRequest, DmaUse, Error, ErrorKind, Layer, PciDevice, Result};
+use crate::{Clock, DmaBuffer, DmaRequest, DmaUse, Error, Layer, PciDevice, Result};
 
-/// One huge page, where DMA memory is plentiful.
-const USUAL_STAGING: usize = 2 << 20;
-/// What a frame gives up for its markers. More than they need, so that copies stay aligned.
-const MARKER_ROOM: usize = 256;
-/// The part of that room which lies before the data, if uploads may overlap.
+/// The share of `MARKER_ROOM` that lies before the data and holds the head marker, if uploads may
+/// overlap.
 const HEAD_ROOM: usize = 128;
-/// The least depth that has room for two pieces, of up to three copies each.
+/// The least depth of an engine for overlapped uploads, and for downloads in parts. A download's
+/// first piece is one copy, and the second up to three.
 const PIPELINING_DEPTH: usize = 4;
+/// The size of the completion buffer.
 const COMPLETION: usize = 16;
 
-/// What the staging memory is divided into, given the write block that a back end states.
-fn staging_block(stated: Option<usize>) -> Result<usize> {
-    match stated.unwrap_or(PAGE) {
-        block if block.is_power_of_two() && block <= USUAL_STAGING => Ok(block.max(PAGE)),
-        block => {
-            let message = format!("the device's DMA memory is written in blocks of {block} bytes");
-            Err(Error::unsupported(Layer::Dma, message)
-                .advise("copies need a back end whose block is a power of two, up to 2 MiB"))
-        }
-    }
-}
-
-/// As much staging memory as can be had, up to `most` bytes.
-pub(crate) fn allocate_staging(
-    device: &dyn PciDevice,
-    most: usize,
-    contiguous: bool,
-) -> Result<DmaBuffer> {
-    let features = device.features();
-    let block = staging_block(features.dma_write_block)?;
-    let mut len = features.dma_capacity.unwrap_or(most).min(most).max(block) / block * block;
-    loop {
-        let request = DmaRequest::new(len, DmaUse::Bidirectional);
-        match device.alloc_dma(if contiguous { request } else { request.scattered() }) {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory && len >= 2 * block => {
-                let is_scarce = features.dma_capacity.is_some();
-                len = if is_scarce { len - block } else { len / 2 / block * block };
-            }
-            outcome => return outcome,
-        }
-    }
-}
-
 pub(super) struct Stage {
-    /// First, so that its transfers end before the memory is freed.
-    pub lane: Box<dyn Lane>,
+    /// Declared first, so that it is dropped, and its transfers end, before the memory is freed.
+    pub transfers: Box<dyn TransferQueue>,
+    /// The staging memory.
     pub memory: DmaBuffer,
-    /// There if the engine polls markers.
+    /// `None` for an engine that cannot poll.
     pub signals: Option<DmaBuffer>,
-    /// There if the engine polls markers and reads need a completion.
+    /// Where a polling engine writes to release a download, on a back end that needs that.
     pub completion: Option<DmaBuffer>,
     pub limits: EngineLimits,
     pub read_needs_completion: bool,
+    /// Hands out the places of pieces in `memory`.
     pub ring: Ring,
     /// The most data in a frame of an upload, and of a download.
     pub frame_sizes: [usize; 2],
-    /// Copies given to the engine. The fence counts in step with this.
+    /// The copies that the engine has been given. The fence reaches this value when all are done. A
+    /// polling engine's downloads through a bridge are not counted, since their arrival shows that
+    /// they are over.
     pub issued: u64,
     /// How many of them are known to be over.
     pub finished: u64,
     pub gates: Gates,
     /// The bytes before the data of an upload's frame. Zero if uploads never overlap.
     pub head: usize,
-    /// Random, so that no marker equals one that an earlier owner left behind.
+    /// Added to a piece's number to make its marker. It is random, so that no marker equals one
+    /// that an earlier program left in the memory.
     pub marker_base: u64,
-    /// The next submission.
+    /// The commands that the next [`submit`](Self::submit) gives to the engine.
     pub commands: Vec<Command>,
     pub counters: CopyCounters,
     pub timeout: Duration,
-    /// The streams' frames for each direction, kept from one stream to the next.
+    /// The frames of the last `Upload` and `Download`, kept for the next.
     pub spare: [Vec<Frame>; 2],
-    /// The buffers for the later parts of downloads, likewise.
+    /// Buffers for the second and third part of a download's pieces, kept likewise.
     pub spare_parts: Vec<Buffer>,
-    /// Whether a queue has been opened and not closed in good order.
-    in_disorder: bool,
-    clock: Clock,
+    pub retries: Retries,
+    /// Whether the engine may still hold commands of an earlier queue, which must be dropped first.
+    pub needs_stopping: bool,
+    pub clock: Clock,
 }
 
 impl Stage {
     pub fn new(device: &dyn PciDevice, limits: EngineLimits, options: CopyOptions) -> Result<Self> {
         let (features, clock) = (device.features(), device.clock());
+        // The buffer that the driver has lent, or else a new one.
         let small = |lent: Option<DmaBuffer>, len, usage| match lent {
             Some(buffer) => buffer.view(0, len),
             None => device.alloc_dma(DmaRequest::new(len, usage).aligned(16)),
@@ -107,31 +104,11 @@ impl Stage {
             Some(memory) => memory,
             None => allocate_staging(device, USUAL_STAGING, !limits.gathers)?,
         };
-        let block = staging_block(features.dma_write_block)?;
-        let ring = Ring::new(memory.len(), block);
-        let frames_in_ring = if features.dma_capacity.is_some() { 2 } else { 4 };
-        let place = options.frame_size.unwrap_or(ring.capacity() / frames_in_ring);
-        let place = (place / block * block).max(block).min(ring.capacity());
-        let frame_sizes = [
-            place.saturating_sub(if limits.polls_markers { MARKER_ROOM } else { 0 }),
-            if features.read_needs_completion { ring.capacity() } else { place },
-        ]
-        .map(|room| room.min(limits.largest_copy))
-        .map(|room| room - room.checked_rem(limits.granule).unwrap_or(room));
-        let problem = if !memory.bus_address().is_multiple_of(block as u64) {
-            Some(format!("does not start on a multiple of {block:#x}"))
-        } else if memory.segments().len() > 1 && !limits.gathers {
-            Some("is scattered, and the engine does not gather".into())
-        } else {
-            let is_unusable = frame_sizes.contains(&0) || limits.depth == 0;
-            is_unusable.then(|| format!("has no room for a copy within {limits:?}"))
-        };
-        if let Some(problem) = problem {
-            return Err(Error::invalid(Layer::Dma, format!("{memory} {problem}"))
-                .advise(format!("lend one run of whole {block}-byte blocks, or none")));
-        }
-        let mut lane = open_lane(&memory, signals.as_ref(), clock.clone())?;
-        let abilities = lane.abilities();
+        let (ring, frame_sizes) = lay_out(&memory, features, limits, options.frame_size)?;
+        let mut transfers = open_queue(&memory, signals.as_ref(), clock.clone())?;
+        let abilities = transfers.abilities();
+        // Overlap, and downloads in parts, both cut pieces at multiples of a `boundary`, which must
+        // suit the engine's granule.
         let pipelines_at = |boundary: usize| {
             limits.polls_markers
                 && limits.depth >= PIPELINING_DEPTH
@@ -142,7 +119,7 @@ impl Stage {
             abilities.fetches_in_parts && signals_len == *SIGNALS.end() && pipelines_at(PAGE);
         let cut_piece = cuts.then_some(frame_sizes[Direction::FromCard as usize]);
         let mut stage = Self {
-            lane,
+            transfers,
             gates: Gates::new(signals.as_ref().map_or(0, DmaBuffer::bus_address), cut_piece),
             head: if overlaps { HEAD_ROOM } else { 0 },
             memory,
@@ -160,56 +137,23 @@ impl Stage {
             timeout: options.timeout,
             spare: Default::default(),
             spare_parts: Vec::new(),
-            in_disorder: false,
+            retries: Retries::default(),
+            needs_stopping: false,
             clock,
         };
         stage.zero_signals()?;
         Ok(stage)
     }
 
-    /// A write costs a transfer for each byte, so only the bytes that need it are written.
-    fn zero_signals(&mut self) -> Result<()> {
+    /// Zeroes the signals and the counts. Each byte that is written costs a transfer, so bytes that
+    /// are zero already are skipped.
+    pub fn zero_signals(&mut self) -> Result<()> {
         (self.issued, self.finished) = (0, 0);
         self.gates.reset();
         let Some(signals) = &self.signals else { return Ok(()) };
         let mut old = vec![0; signals.len()];
         signals.read(0, &mut old)?;
-        (0..old.len()).filter(|&at| old[at] != 0).try_for_each(|at| signals.write(at, &[0]))
-    }
-
-    pub fn open(&mut self, engine: &mut dyn CopyEngine) -> Result<()> {
-        if self.in_disorder {
-            self.recover(engine).map_err(|error| {
-                error
-                    .context("an earlier copy failed")
-                    .with_kind(ErrorKind::Stale)
-                    .advise("reset the card's copy engine, and make a new `Copier`")
-            })?;
-        }
-        self.in_disorder = true;
-        Ok(())
-    }
-
-    /// After a failure, stops the card at once if it can be stopped.
-    pub fn close(&mut self, engine: &mut dyn CopyEngine, in_good_order: bool) {
-        self.ring.clear();
-        self.in_disorder = !in_good_order && self.recover(engine).is_err();
-    }
-
-    fn recover(&mut self, engine: &mut dyn CopyEngine) -> Result<()> {
-        self.commands.clear();
-        self.ring.clear();
-        if !self.limits.polls_markers {
-            // Whether these fail makes no difference now, only that they end.
-            (self.finished..self.issued).for_each(|_| drop(engine.wait()));
-        }
-        self.lane.cancel();
-        if self.limits.polls_markers {
-            engine.abort()?;
-        }
-        // The count starts again, and its markers must not.
-        self.marker_base = self.marker_base.wrapping_add(self.issued);
-        self.zero_signals()
+        (0..old.len()).filter(|&at| old[at] != 0).try_for_each(|at| signals.zero_byte(at))
     }
 
     /// Refuses a copy that the engine cannot make.
@@ -233,13 +177,16 @@ impl Stage {
             .advise(format!("this queue takes 1 to {most} bytes at a time")))
     }
 
+    /// An empty frame, with room for an upload's markers or a download's unwanted first bytes.
     pub fn new_frame(&mut self, direction: Direction) -> Frame {
         let size = self.frame_sizes[direction as usize];
-        let extra = if direction == Direction::ToCard { MARKER_ROOM } else { self.lane.lead() };
+        let extra =
+            if direction == Direction::ToCard { MARKER_ROOM } else { self.transfers.lead() };
         let head = if direction == Direction::ToCard { self.head } else { 0 };
-        Frame::empty(self.lane.allocate((size + extra).next_multiple_of(PAGE)), head, size)
+        Frame::empty(self.transfers.allocate((size + extra).next_multiple_of(PAGE)), head, size)
     }
 
+    /// Adds a copy between `offset` of the staging memory and the address `card`.
     pub fn push_copy(
         &mut self,
         direction: Direction,
@@ -253,7 +200,8 @@ impl Stage {
         Ok(())
     }
 
-    /// Counts the copy that was pushed last, and has an engine that can do so report it.
+    /// Counts the copy that was pushed last. A polling engine is also told to store that count in
+    /// the fence.
     pub fn push_fence(&mut self) {
         self.issued += 1;
         if let Some(signals) = &self.signals {
@@ -262,19 +210,30 @@ impl Stage {
         }
     }
 
-    /// Hands the pushed commands over, and runs `meanwhile` before the card starts on them.
+    /// Queues the pushed commands in the engine, runs `meanwhile`, and starts the card.
     pub fn submit(
         &mut self,
         engine: &mut dyn CopyEngine,
-        meanwhile: impl FnOnce(&mut dyn Lane) -> Result<()>,
+        meanwhile: impl FnOnce(&mut dyn TransferQueue) -> Result<()>,
     ) -> Result<()> {
-        engine.queue(&self.commands)?;
+        let is_waited_for = !self.limits.polls_markers;
+        if let Err(error) = engine.queue(&self.commands) {
+            // The recovery must not wait for copies that the engine never took.
+            self.issued -= if is_waited_for { self.commands.len() as u64 } else { 0 };
+            return Err(error);
+        }
         self.commands.clear();
-        meanwhile(&mut *self.lane)?;
-        self.counters.submissions += 1;
-        engine.start()
+        let prepared = meanwhile(&mut *self.transfers);
+        // An engine that cannot poll has no way to drop a queued copy. It is started even after a
+        // failure, or that copy would run together with a later one.
+        if prepared.is_ok() || is_waited_for {
+            self.counters.submissions += 1;
+            engine.start()?;
+        }
+        prepared
     }
 
+    /// The fence as the host last knew it. `None` for an engine that cannot poll.
     pub fn fence(&self) -> Option<Fence> {
         let Self { finished, timeout, .. } = *self;
         let address = self.signals.as_ref()?.bus_address();
@@ -287,6 +246,8 @@ impl Stage {
             let (mut fence, wanted) = (Fence { timeout: patience, ..fence }, count as u8);
             if self.finished < count {
                 fence.reaches(&self.clock, wanted, || signals.read_count(wanted, patience))?;
+                // Only the fence's lowest byte is read. A gain of 128 or more means that it is
+                // behind `finished`.
                 let gained = u64::from(fence.reached.wrapping_sub(self.finished as u8));
                 self.finished +=
                     if gained < 128 { gained.min(self.issued - self.finished) } else { 0 };
@@ -299,27 +260,12 @@ impl Stage {
     pub fn wait_for(&mut self, engine: &mut dyn CopyEngine, count: u64) -> Result<()> {
         if !self.limits.polls_markers {
             while self.finished < count {
+                // A copy that has failed is neither finished, nor to be waited for again.
+                engine.wait().inspect_err(|_| self.issued -= 1)?;
                 self.finished += 1;
-                engine.wait()?;
             }
         }
         let is_over = self.fence_reaches(count, self.timeout)?;
         self.fence().filter(|_| !is_over).map_or(Ok(()), |fence| Err(fence.stuck(count as u8)))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// A server states the block, and frames are padded to sectors within it.
-    #[test]
-    fn blocks_are_whole_pages_or_refused() {
-        for (stated, block) in [(None, PAGE), (Some(64), PAGE), (Some(16 << 10), 16 << 10)] {
-            assert_eq!(staging_block(stated).unwrap(), block);
-        }
-        for stated in [0, 100, 3 * PAGE, 1 << 31] {
-            assert_eq!(staging_block(Some(stated)).unwrap_err().kind(), ErrorKind::Unsupported);
-        }
     }
 }

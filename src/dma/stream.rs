@@ -1,4 +1,4 @@
-//! The queues as `std::io` streams.
+//! The upload and download queues as `std::io` streams, which fill and empty the queues' frames.
 
 use std::io;
 
@@ -6,10 +6,11 @@ use super::{DownloadQueue, Frame, UploadQueue};
 use crate::device::{Direction, check_range};
 use crate::{Layer, Result};
 
-/// The frames that an upload fills before it sends any. They share one command to the card,
-/// which is what makes many small writes nearly as quick as one large one.
+/// How many frames an upload fills before it sends any. The card gets the commands for all of them
+/// at once, which makes many small writes nearly as quick as one large one.
 const BACKLOG: usize = 16;
-/// Enough to keep the wire busy when the card is told of frames before they are filled.
+/// The backlog within one large write. The card then gets the commands for frames before they are
+/// filled, so a few filled ones are enough to keep USB busy.
 const SHORT_BACKLOG: usize = 6;
 
 /// A stream into the card's memory.
@@ -18,7 +19,7 @@ const SHORT_BACKLOG: usize = 6;
 /// Dropping the stream flushes it, but reports no failure.
 pub struct Upload<'a> {
     queue: UploadQueue<'a>,
-    /// Where `filling` goes.
+    /// The card's address for the frame that is being filled.
     card: u64,
     filling: Option<Frame>,
     free: Vec<Frame>,
@@ -35,7 +36,8 @@ impl<'a> Upload<'a> {
         self.card + self.filling.as_ref().map_or(0, |frame| frame.len() as u64)
     }
 
-    /// With `is_last`, [`finish`](Self::finish) must follow.
+    /// Adds `data` to the stream. `is_last` promises that [`finish`](Self::finish) comes next, so
+    /// the card can be told early of the last, partly filled frame too.
     pub(super) fn put(&mut self, mut data: &[u8], is_last: bool) -> Result<()> {
         self.queue.require_unfailed()?;
         let (len, end) = (data.len() as u64, self.queue.stage.limits.card_end);
@@ -68,6 +70,7 @@ impl<'a> Upload<'a> {
         self.queue.submit(self.card, frame).map(|()| self.card += len)
     }
 
+    /// An empty frame. If the backlog is full, it first sends frames until one is free.
     fn free_frame(&mut self) -> Result<Frame> {
         let is_foreseen = self.queue.coming >= BACKLOG * self.queue.frame_size();
         if self.queue.in_use() >= if is_foreseen { SHORT_BACKLOG } else { BACKLOG } {
@@ -110,7 +113,7 @@ pub struct Download<'a> {
 impl<'a> Download<'a> {
     pub(super) fn new(mut queue: DownloadQueue<'a>, card: u64, len: u64) -> Self {
         queue.wanted.extend((len > 0).then_some(card..card + len));
-        // One is read while the other is on its way.
+        // Two frames are enough: the caller reads one while the other is on its way.
         for _ in 0..len.div_ceil(queue.frame_size() as u64).min(2) {
             let spare = queue.stage.spare[Direction::FromCard as usize].pop();
             let frame = spare.unwrap_or_else(|| queue.stage.new_frame(Direction::FromCard));
@@ -119,7 +122,8 @@ impl<'a> Download<'a> {
         Self { queue, frame: None, consumed: 0 }
     }
 
-    /// Copies what is at hand, which is nothing only at the end.
+    /// Copies from the current frame, fetching the next if that is used up. Returns 0 only at the
+    /// end.
     pub(super) fn get(&mut self, data: &mut [u8]) -> Result<usize> {
         let at_hand = self.at_hand()?;
         let len = at_hand.len().min(data.len());
@@ -128,6 +132,7 @@ impl<'a> Download<'a> {
         Ok(len)
     }
 
+    /// The unread bytes of the current frame, or of the next if there are none.
     fn at_hand(&mut self) -> Result<&[u8]> {
         if self.frame.as_ref().is_none_or(|frame| self.consumed >= frame.len()) {
             self.queue.empty.extend(self.frame.take());

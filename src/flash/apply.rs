@@ -1,4 +1,19 @@
-//! Carrying a plan out: the backup and its record first, and then the write.
+//! Carrying a plan out, in an order that lets a rerun complete it after a power cut.
+//!
+//! The first erase can destroy the only copy of the dock's configuration blocks, and with them all
+//! that tells which dock it is. So what a rerun needs is on the disk before that:
+//!
+//! ```text
+//!  1. save the backup
+//!  2. save a record: this dock, its configuration, its write protection, "unfinished"
+//!  3. lift the write protection
+//!  4. write and verify                        sectors.rs, or vendor.rs over SCSI
+//!  5. restore the write protection            also after a failure
+//!  6. mark the record as finished, and those of earlier attempts
+//! ```
+//!
+//! Over SCSI, the device sees to steps 3 and 5. A trial image must be able to change the flash, so
+//! its write leaves the protection off and the record unfinished.
 
 use std::path::Path;
 
@@ -11,6 +26,7 @@ use super::store::Record;
 use super::{Assurance, ConfigSource, Flasher, Image, Plan, Route, sectors, vendor};
 use crate::{Error, ErrorKind, Layer, Result};
 
+/// How often the whole image is sent again over SCSI, if it reads back wrong.
 const WHOLE_REWRITES: u32 = 2;
 
 /// How a write ended. The new image runs from the next power cycle or pin reset.
@@ -34,13 +50,14 @@ impl Flasher {
             self.require_passed_trial(&plan.image)?;
         }
         let mut records = plan.resumes.clone();
+        // A broken-off write has left the protection off, so only its record knows the original.
         let mut status = records.iter().find_map(|record| record.status);
         if !plan.sectors.is_empty() {
             checkpoint(observer, Phase::Writing, 0, plan.sectors.len() * SECTOR)?;
             if let (None, Channel::Registers(field)) = (status, &mut self.channel) {
                 status = Some(Spi::with(field, |spi| spi.wait_until_ready())?);
             }
-            records.extend(self.safeguard(&plan, status, observer)?);
+            records.extend(self.save_backup_and_record(&plan, status, observer)?);
             self.leave_note(None);
         }
         self.write(&plan, status, observer).map_err(|error| self.explain(error))?;
@@ -63,7 +80,8 @@ impl Flasher {
             .advise("call `Trial::self_test` first"))
     }
 
-    /// Leaves word in the chip's RAM of what the flash holds, for a [`super::FirmwareState`].
+    /// Notes in the chip's RAM which image the flash holds, so that [`super::FirmwareState`] need
+    /// not read the flash.
     fn leave_note(&mut self, image: Option<&Image>) {
         let Channel::Registers(field) = &mut self.channel else { return };
         let (is_hooked, name) = (image.is_some_and(Image::is_hooked), image.and_then(Image::name));
@@ -72,8 +90,9 @@ impl Flasher {
         }
     }
 
-    /// Puts on the disk all that a rerun needs after a power cut.
-    fn safeguard(
+    /// Puts on the disk all that a rerun needs after a power cut. Returns the record, if it made
+    /// one.
+    fn save_backup_and_record(
         &self,
         plan: &Plan,
         status: Option<u8>,
@@ -101,8 +120,8 @@ impl Flasher {
             ..Record::new(&self.device, config)
         };
         match plan.store.add(record) {
-            // The same command names the file again, and needs no record to find it.
-            Err(error) if plan.is_named => {
+            // A rerun of the same command names the backup again, so it needs no record to find it.
+            Err(error) if plan.has_named_backup => {
                 tracing::warn!("a rerun must name the same backup: {error}");
                 Ok(None)
             }
@@ -110,7 +129,8 @@ impl Flasher {
         }
     }
 
-    /// `status` is what the flash's status register held before any of this job.
+    /// Writes the flash, and then restores its write protection from `status`: the value of the
+    /// status register before this job, or a broken-off attempt at it, began.
     fn write(&mut self, plan: &Plan, status: Option<u8>, observer: Observer) -> Result<()> {
         match (&mut self.channel, status) {
             (Channel::Registers(field), Some(status)) => Spi::with(field, |spi| {
@@ -118,7 +138,7 @@ impl Flasher {
                 let written = match plan.sectors.is_empty() {
                     true => Ok(()),
                     false => retry(observer, 0, |_| spi.set_status(open)).and_then(|()| {
-                        sectors::write(spi, &plan.target, (&plan.sectors, plan.gate), observer)
+                        sectors::write(spi, &plan.target, (&plan.sectors, plan.seal), observer)
                     }),
                 };
                 let last = if plan.leave_unprotected && written.is_ok() { open } else { status };
@@ -141,6 +161,7 @@ impl Flasher {
         }
     }
 
+    /// Adds the advice to run the command again.
     fn explain(&self, error: Error) -> Error {
         // The flash itself refuses, so running again as it is would not help.
         if (error.layer(), error.kind()) == (Layer::Flash, ErrorKind::Device)

@@ -4,9 +4,9 @@ use std::fmt;
 use std::path::Path;
 
 use super::config::{BLOCK, Config};
+use super::durable;
 use super::image::{Chip, Image, damaged};
 use super::layout::{IMAGE_END, IMAGE_START, LARGEST_FLASH};
-use super::{FirmwareFile, durable};
 use crate::Result;
 
 /// A copy of the flash, as an external programmer would read it: the whole chip, or the first
@@ -18,16 +18,6 @@ pub struct Backup {
 }
 
 impl Backup {
-    /// Reads a backup file.
-    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        match FirmwareFile::load(path)? {
-            FirmwareFile::Backup(backup) => Ok(backup),
-            other => Err(damaged(format!("{} is {}, not a backup", path.display(), other.kind()))
-                .advise("`usbpci firmware backup` makes backups, and `flash` writes images")),
-        }
-    }
-
     /// Writes a new file and waits until it is on the disk. An existing file is never replaced.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         durable::create(path.as_ref(), &self.bytes)

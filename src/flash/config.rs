@@ -24,8 +24,8 @@ pub enum BlockState {
     Damaged,
 }
 
-/// The USB identity in block 0, under which the ROM and stock firmware enumerate. Pass the
-/// strings through [`printable`](crate::text::printable) before showing them.
+/// The USB identity in block 0, under which the ROM and stock firmware enumerate. The strings may
+/// hold control characters, so escape them before showing them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct UsbIdentity {
@@ -115,7 +115,8 @@ impl Config {
         })
     }
 
-    /// Whether these blocks could be what an interrupted write has left of `original`.
+    /// Whether these blocks could be what an interrupted write has left of `original`: each is
+    /// either the same, or no longer valid.
     pub(super) fn could_be_left_of(&self, original: &Self) -> bool {
         let same = |index| self.block(index)[SUMMED] == original.block(index)[SUMMED];
         (0..2).all(|index| !self.is_valid(index) || same(index))

@@ -1,4 +1,7 @@
-//! The dock's debug port: an FT230X whose CBUS pins drive the reset line and the boot strap.
+//! The dock's debug port: an FT230X serial chip, two of whose spare (CBUS) pins lead to the bridge.
+//!
+//! One resets the bridge. The other is the *boot strap*: while it is high, a bridge that leaves
+//! reset stays in its ROM, and does not start the image in its flash.
 
 use std::time::Duration;
 
@@ -18,7 +21,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 const RESET_PULSE: Duration = Duration::from_millis(500);
 const STRAP_HOLD: Duration = Duration::from_secs(1);
 
-/// The way back from an image that hangs.
+/// A dock's debug port, which can reset the bridge into its ROM even if its image hangs.
 pub struct DebugPort(Port);
 
 impl DebugPort {
@@ -63,6 +66,7 @@ impl DebugPort {
     }
 
     fn drive(&mut self, high: u8) -> Result<()> {
+        // The low byte's upper half makes pins outputs, and its lower half gives their levels.
         let value = u16::from_be_bytes([CBUS_BIT_BANG, (RESET | BOOT_STRAP) << 4 | high]);
         let setup = Setup { request_type: 0x40, request: SET_BIT_MODE, value, index: 1, length: 0 };
         self.0.control_out(setup, &[], REQUEST_TIMEOUT)

@@ -6,6 +6,7 @@ use std::{fs, path};
 
 use tempfile::NamedTempFile;
 
+use crate::remedy::Setting;
 use crate::{Error, ErrorKind, Layer, Result};
 
 /// Writes a file that must not exist yet.
@@ -26,7 +27,11 @@ pub(super) fn create_directory(directory: &Path) -> Result<()> {
     };
     create().map_err(|cause| {
         Error::io(Layer::Flash, format_args!("creating {}", directory.display()), cause).advise(
-            "name another place for the backup in `Options::backup` or in `Options::directory`",
+            format!(
+                "name another place for the backup with {} or with {}",
+                Setting::Backup,
+                Setting::BackupDirectory
+            ),
         )
     })
 }

@@ -115,7 +115,20 @@ impl FirmwareFile {
     }
 }
 
-/// Bare code has no checksum, so a failed download would pack into a valid image that hangs.
+impl Backup {
+    /// Reads a backup file.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        match FirmwareFile::load(path)? {
+            FirmwareFile::Backup(backup) => Ok(backup),
+            other => Err(damaged(format!("{} is {}, not a backup", path.display(), other.kind()))
+                .advise("`usbpci firmware backup` makes backups, and `flash` writes images")),
+        }
+    }
+}
+
+/// Recognises common files that are not firmware. Bare code has no checksum, so a failed download
+/// would otherwise be packed into a valid image that hangs.
 fn lookalike(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
     let is_text = str::from_utf8(bytes).is_ok_and(|text| {
         text.contains(char::is_whitespace)
@@ -136,13 +149,15 @@ fn ends_like_asm236x(bytes: &[u8]) -> bool {
     (total..total + 16).contains(&bytes.len())
 }
 
-/// A jump can look like a length, but then no second jump follows it as the first instruction.
+/// Whether `bytes` start with an image's length field. Bare code starts with a jump, which can look
+/// like a length, but in an image a jump also follows that field.
 fn starts_like_asm2464(bytes: &[u8]) -> bool {
     image::stated_length(bytes).is_some_and(|length| {
         bytes[0] != LONG_JUMP || bytes.get(4) == Some(&LONG_JUMP) || bytes.len() == length + 10
     })
 }
 
+/// `None` if `bytes` do not look like a copy of a flash, and an error if they are a truncated one.
 fn as_backup(bytes: &[u8]) -> Option<Result<Backup>> {
     let has_image = Image::parse(bytes.get(IMAGE_START..)?).is_ok();
     let config = Config::new(bytes);

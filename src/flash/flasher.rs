@@ -1,44 +1,24 @@
-//! The public handle: reading and planning, by whichever route the dock offers.
+//! [`Flasher`]: reading the flash and planning a write, by whichever [`Route`] the dock offers.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::guards::choose_config;
+use super::config_choice::choose_config;
 use super::layout::{ERASED, IMAGE_START};
 use super::lookup::{self, Evidence};
 use super::progress::{Observer, require_equal};
 use super::ram::restart::{self, Connect};
 use super::spi::Spi;
 use super::store::{Record, Store};
-use super::{Backup, Chip, Config, Image, Job, Options, Plan, Trial, sectors, vendor};
+use super::{Backup, Chip, Config, Image, Job, Options, Plan, Route, Trial, sectors, vendor};
 use crate::asm24::protocol::scsi::Scsi;
 use crate::asm24::protocol::{self, Connection, Field};
 use crate::asm24::{self, Firmware};
+use crate::remedy::Remedy;
 use crate::usb::{DeviceInfo, Port, Transport};
 use crate::{Error, Layer, Result};
 
-/// How the flash is reached.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Route {
-    /// The ROM's SCSI commands, which write but do not read.
-    Rom,
-    /// Stock firmware's SCSI commands.
-    Stock,
-    /// The SPI controller's registers, under custom firmware.
-    Registers,
-}
-
-impl fmt::Display for Route {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Rom => "the boot ROM",
-            Self::Stock => "stock firmware",
-            Self::Registers => "the SPI registers under custom firmware",
-        })
-    }
-}
-
+#[allow(clippy::large_enum_variant, reason = "a flasher has only one")]
 pub(super) enum Channel {
     Registers(Field),
     Scsi(Scsi),
@@ -70,13 +50,15 @@ impl Flasher {
         let device = port.info().clone();
         let (channel, route) = match protocol::firmware_at(&port)? {
             Firmware::Field | Firmware::Usbpci | Firmware::Outdated => {
-                (Channel::Registers(Field::claim(port, options.gap)?), Route::Registers)
+                (Channel::Registers(Field::claim(port, options)?), Route::Registers)
             }
             Firmware::Bootstub => {
                 let message =
                     format!("{} runs a bootstub, which is not supported", device.location);
-                return Err(Error::unsupported(Layer::Flash, message)
-                    .advise("reach the ROM through the debug port: call `DebugPort::enter_rom`"));
+                return Err(Error::unsupported(Layer::Flash, message).advise(format!(
+                    "reach the ROM through the debug port: {}",
+                    Remedy::EnterRom
+                )));
             }
             _ => match protocol::claim_storage(port, options)? {
                 (scsi, Firmware::Stock) => (Channel::Scsi(scsi), Route::Stock),
@@ -101,7 +83,7 @@ impl Flasher {
         self.read_from(0, observer)
     }
 
-    /// Fails unless everything from `address` on can be read.
+    /// Reads the whole flash, and fails unless the route could read all of it from `address` on.
     fn read_from(&mut self, address: usize, observer: Observer) -> Result<Backup> {
         let location = self.device.location.clone();
         let error = match self.survey(observer)? {
@@ -184,7 +166,8 @@ impl Flasher {
         let (current, seen) = self.survey(observer)?;
         let evidence = Evidence { device: &self.device, seen: seen.as_ref(), records: &records };
         let mut told = None;
-        // No ROM is known to read its configuration out, but with no other source it is asked.
+        // The ROM is not known to have the command that reads the configuration. So it is tried
+        // only if no backup has one, and its answer counts only if it fits the dock's USB identity.
         if let Channel::Scsi(scsi) = &mut self.channel
             && self.route == Route::Rom
             && !evidence.is_bare_rom()

@@ -1,14 +1,19 @@
-//! Which image a job comes down to on this dock, and why that may be written.
+//! Working out which image a job writes to this dock, and why that is safe enough.
+//!
+//! A valid image that hangs bricks a dock without a debug port. So every image needs an
+//! [`Assurance`]: it is known to run, it has been tried in simulation or by a trial boot, or the
+//! caller accepts the risk.
 
 use super::lookup::Evidence;
 use super::ram::{hook, rehearsal};
 use super::{Assurance, Backup, Image, Job, Options, Trial};
+use crate::remedy::{Remedy, Setting};
 use crate::{Error, ErrorKind, Layer, Result};
 
 pub(super) struct Goal {
     pub image: Image,
     pub assurance: Assurance,
-    /// Whether the image is the trial of the one that was asked for.
+    /// Whether `image` is the [`Trial`] form of the one that was asked for, which boots only once.
     pub is_trial: bool,
 }
 
@@ -49,6 +54,8 @@ impl Goal {
         if let Some(assurance) = proof(job, &image, current, evidence) {
             return Ok(Self { image, assurance, is_trial: false });
         }
+        // A permanent image of our firmware is written only while its trial runs. Until then the
+        // trial image takes its place, and needs an assurance of its own.
         let trial = Trial::of(&image).filter(|trial| *trial.permanent_image() == image);
         match trial.filter(|_| matches!(job, Job::Flash(_))) {
             Some(trial) if trial.is_running(evidence.device) => {
@@ -66,6 +73,7 @@ impl Goal {
     }
 }
 
+/// What shows that `image` runs: others have published that it does, or this dock has had it.
 fn proof(
     job: Job,
     image: &Image,
@@ -89,14 +97,16 @@ fn accepted_risk(options: &Options) -> Result<Assurance> {
     let message = "this image is neither the dock's own nor known to run on hardware, and a valid \
                    image that hangs bricks a dock that has no debug port";
     options.accept_brick_risk.then_some(Assurance::RiskAccepted).ok_or_else(|| {
-        Error::invalid(Layer::Flash, message).advise(
-            "attach the debug port and set `Options::debug_port`, or set \
-             `Options::accept_brick_risk`",
-        )
+        Error::invalid(Layer::Flash, message).advise(format!(
+            "attach the debug port and {}, or {}",
+            Remedy::Set(Setting::DebugPort),
+            Remedy::Set(Setting::AcceptBrickRisk)
+        ))
     })
 }
 
-/// The dock's image and the flash around it: as they are, or were before a write was broken off.
+/// The dock's image, and the flash that holds it. After a write was broken off, both come from the
+/// backup that was made before it.
 fn last_whole_flash(
     options: &Options,
     current: Option<&Backup>,
@@ -109,7 +119,9 @@ fn last_whole_flash(
     flashes.find_map(|flash| Some((Job::Restore(&flash).image().ok()?, flash))).ok_or_else(|| {
         let location = &evidence.device.location;
         let message = format!("{location} has no whole image that could be read or found");
-        Error::new(Layer::Flash, ErrorKind::NotFound, message)
-            .advise("run `usbpci firmware restore` first, or name its backup in `Options::backup`")
+        Error::new(Layer::Flash, ErrorKind::NotFound, message).advise(format!(
+            "run `usbpci firmware restore` first, or name its backup with {}",
+            Setting::Backup
+        ))
     })
 }

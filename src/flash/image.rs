@@ -18,6 +18,8 @@ pub(super) const LONG_JUMP: u8 = 0x02;
 const VERSION_OFFSET: usize = 0x200;
 pub(super) const LONGEST_BODY: usize = IMAGE_END - IMAGE_START - HEADER - FOOTER;
 
+const BUILT_IN: &[u8] = include_bytes!("../../firmware/usbpci.bin");
+
 /// Whole-file MD5s that tinygrad's `extra/usbgpu/patch.py` checks and produces. The first is
 /// ASMedia's release and the second is what tinygrad ran its GPUs on.
 const RUN_ON_HARDWARE: [(&str, &str); 2] = [
@@ -51,6 +53,12 @@ pub struct Image {
 }
 
 impl Image {
+    /// This release's usbpci firmware. It has run only in simulation: [`load`](super::load) it
+    /// into RAM, or install it by a [`Trial`](super::Trial).
+    pub fn builtin() -> Self {
+        Self::pack(BUILT_IN).expect("the built-in firmware fits an image")
+    }
+
     /// Wraps 8051 code, linked at address 0, as an ASM2464 image.
     ///
     /// ```

@@ -1,4 +1,4 @@
-//! What a caller asks of the flasher, and the terms in which a plan answers.
+//! What a caller asks of the flasher, and the reasons and warnings that a plan gives.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -91,7 +91,8 @@ pub enum Assurance {
     RiskAccepted,
     /// It is the dock's own with the hook, and has booted and loaded a payload in simulation.
     Rehearsed,
-    /// Its trial is running. The write needs a pass of [`Trial::self_test`](super::Trial::self_test).
+    /// Its trial is running. The write needs a pass of
+    /// [`Trial::self_test`](super::Trial::self_test).
     PassedTrial,
 }
 

@@ -5,7 +5,7 @@
 pub(super) const SECTOR: usize = 0x1000;
 /// Two configuration blocks come before the image.
 pub(super) const IMAGE_START: usize = 0x100;
-/// What lies beyond is a second copy that the ROM is not known to use.
+/// The end of the image area. Beyond it lies a second copy, which the ROM is not known to use.
 pub(super) const IMAGE_END: usize = 0x2_0000;
 /// The controller sends three address bytes.
 pub(super) const LARGEST_FLASH: usize = 1 << 24;

@@ -1,4 +1,11 @@
-//! Deciding which configuration is this dock's own, without guessing between docks.
+//! Finding the backups and the configuration that belong to the dock at hand.
+//!
+//! A write that is cut short can erase the configuration, and with it the dock's USB identity. So
+//! each write and each backup leaves a [`Record`] in the backup directory. That may hold records of
+//! several docks, and one must never get another's configuration. So [`Evidence`] compares each
+//! record with what the dock still shows: its board serial number, its USB identity, what is left
+//! of its configuration, or else its port. If several records fit and disagree, the answer is an
+//! error that lists them.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -6,19 +13,22 @@ use std::path::PathBuf;
 use super::store::Record;
 use super::{Backup, Config, Image, Route};
 use crate::asm24::Firmware;
+use crate::remedy::{Remedy, Setting};
 use crate::text::printable;
 use crate::usb::DeviceInfo;
 use crate::{Error, ErrorKind, Layer, Result};
 
 /// The most backups that an error lists.
 const LISTED: usize = 8;
-pub(super) const NAME_BACKUP: &str =
-    "name its backup in `Options::backup`, or set `Options::without_config`";
 
-/// What there is to go by.
+pub(super) fn name_backup_advice() -> String {
+    format!("name its backup with {}, or {}", Setting::Backup, Remedy::Set(Setting::WithoutConfig))
+}
+
+/// All that is known about which dock this is.
 pub(super) struct Evidence<'a> {
     pub device: &'a DeviceInfo,
-    /// The blocks as read from the flash just now, where it can be read.
+    /// The configuration as read from the flash just now. `None` if the firmware cannot read it.
     pub seen: Option<&'a Config>,
     pub records: &'a [Record],
 }
@@ -41,7 +51,8 @@ impl<'a> Evidence<'a> {
 
     /// The records that are about this dock, or about one that cannot be told from it.
     pub fn related(&self) -> impl Iterator<Item = &'a Record> {
-        // A dock with no identity has that of the writes that were broken off on it.
+        // A dock that has lost its configuration is taken for the one whose write was broken off
+        // with the same board serial number, or else on the same port.
         let presumed = Vec::from_iter(self.unfinished().map(|record| &record.config));
         self.records.iter().filter(move |record| match self.has_identity() {
             _ if record.cannot_be(self.device) => false,
@@ -55,9 +66,9 @@ impl<'a> Evidence<'a> {
         self.seen.map_or(!self.is_bare_rom(), |seen| seen.is_valid(0))
     }
 
-    /// The record that holds this dock's configuration, where the flash cannot be trusted to.
-    /// With `None`, what was `seen` stands, or the configuration is unknown.
-    pub fn record(&self) -> Result<Option<&'a Record>> {
+    /// The record from which to take this dock's configuration, if a write was broken off or the
+    /// flash cannot be read. With `None`, the configuration is the one in `seen`, or is unknown.
+    pub fn config_record(&self) -> Result<Option<&'a Record>> {
         let mut candidates: Vec<_> = self.unfinished().collect();
         if candidates.is_empty() && self.seen.is_none() {
             candidates = self.related().collect();
@@ -69,7 +80,8 @@ impl<'a> Evidence<'a> {
         Ok(candidates.iter().find(|record| record.backup.is_some()).or(candidates.first()).copied())
     }
 
-    /// Fails if a dock whose configuration was not found may have it in some backup after all.
+    /// For a dock whose configuration was not found: fails, and lists them, if there are records
+    /// that could be its own all the same.
     pub fn require_no_doubt(&self) -> Result<()> {
         let suspects = Vec::from_iter(self.records.iter().filter(|record| {
             self.is_bare_rom() || record.unfinished && record.could_be(self.device)
@@ -80,16 +92,16 @@ impl<'a> Evidence<'a> {
         Err(self.undecided("nothing shows which backup, if any, is this dock's", suspects))
     }
 
-    /// Whether a backup shows that this dock has run `image`. One that was written on trust may
-    /// have been backed up before it ever booted.
+    /// Whether a backup shows that this dock has run `image`. For an unproven image a backup alone
+    /// is not enough, since it may have been made before that image ever booted.
     pub fn has_run(&self, image: &Image) -> bool {
         let md5 = Some(image.md5());
-        let is_on_trust = self.related().any(|record| record.unproven_image == md5);
-        self.related().any(|it| it.backed_up_image == md5 && (it.has_booted || !is_on_trust))
+        let was_unproven = self.related().any(|record| record.unproven_image == md5);
+        self.related().any(|it| it.backed_up_image == md5 && (it.has_booted || !was_unproven))
     }
 
-    /// Whether the dock has booted `image`, which was written on trust and is in its flash: it
-    /// runs such firmware now, and ran other firmware then.
+    /// Whether the dock has booted `image`, which is in its flash and was unproven when it was
+    /// written. That is so if it runs such firmware now, and ran other firmware during the write.
     pub fn has_booted(&self, image: &Image, route: Route) -> bool {
         let (md5, running) = (Some(image.md5()), &self.device.product);
         let is_running = match route {
@@ -107,7 +119,8 @@ impl<'a> Evidence<'a> {
         matches!(ids, (0x174c, 0x2461..=0x2464) | (0xadd1 | 0x3801, 0x0001))
     }
 
-    /// Whether this is the ROM under its own name, which it uses when block 0 is not valid.
+    /// Whether the dock runs its ROM and shows ASMedia's default identity, as it does when
+    /// configuration block 0 is not valid. All such docks look alike.
     pub fn is_bare_rom(&self) -> bool {
         self.device.vendor_id == 0x174c && self.device.product.starts_with("AS2462")
     }
@@ -116,7 +129,7 @@ impl<'a> Evidence<'a> {
         let location = &self.device.location;
         let message = format!("{location} cannot give its configuration, and {why}");
         Error::new(Layer::Flash, ErrorKind::NotFound, message + &list(records))
-            .advise(format!("{NAME_BACKUP} if it has none"))
+            .advise(format!("{} if it has none", name_backup_advice()))
     }
 }
 

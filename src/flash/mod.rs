@@ -10,17 +10,17 @@
 //! | Stock firmware | the first 128 KiB | the write, if nothing differs | image and configuration | left to the device |
 //! | The field firmware or ours | the whole chip | each unchanged sector | each chunk, then all | lifted, then restored |
 //!
-//! After one such write, [`Job::Hook`], [`load`] runs other firmware from RAM and writes no flash.
+//! Once [`Job::Hook`] has been written, [`load`] runs other firmware from RAM and writes no flash.
 
 mod apply;
 mod backup;
 mod config;
+mod config_choice;
 mod debug_port;
 mod durable;
 mod file;
 mod flasher;
 mod goal;
-mod guards;
 mod image;
 mod intel_hex;
 mod job;
@@ -29,6 +29,7 @@ mod lookup;
 mod plan;
 mod progress;
 mod ram;
+mod route;
 mod sectors;
 mod spi;
 mod store;
@@ -40,10 +41,11 @@ pub use backup::Backup;
 pub use config::{BlockState, Config, UsbIdentity};
 pub use debug_port::DebugPort;
 pub use file::FirmwareFile;
-pub use flasher::{Flasher, Route};
+pub use flasher::Flasher;
 pub use image::{Chip, Image};
 pub use job::{Assurance, ConfigSource, Job, Options, Warning};
 pub use plan::Plan;
 pub use progress::{Event, Observer, Phase};
 pub use ram::{Connect, FirmwareState, Payload, load, unload};
+pub use route::Route;
 pub use trial::Trial;

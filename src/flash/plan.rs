@@ -1,9 +1,24 @@
-//! Everything that is decided, and every refusal, before the first erase.
+//! Planning a write. Everything is decided here, and every refusal is made, before the first erase.
+//!
+//! ```text
+//!  0        0x100                              0x2_0000
+//!  | config | length, code, marker, checksums  | beyond the image area: only a restore writes here
+//!  |<- sector 0, 4 KiB ->|
+//! ```
+//!
+//! The configuration blocks hold the board's identity, and share a sector with the image. So a plan
+//! is the whole flash as it should end, its *target*, and is made in these steps:
+//!
+//! 1. Choose the configuration (`config_choice.rs`) and the image (`goal.rs`).
+//! 2. Lay both over the present contents, which gives the target.
+//! 3. List the sectors that differ, in an order that is safe at every power cut (`sectors.rs`). The
+//!    ROM and stock firmware cannot write single sectors, so they get all or nothing.
+//! 4. Choose a file for the backup, and gather the warnings.
 
 use std::path::{Path, PathBuf};
 
+use super::config_choice::choose_config;
 use super::goal::Goal;
-use super::guards::choose_config;
 use super::layout::{ERASED, IMAGE_END, IMAGE_START, SECTOR, used_length};
 use super::lookup::Evidence;
 use super::ram::hook;
@@ -13,7 +28,8 @@ use super::{
 };
 use crate::Result;
 
-/// The one body length beyond the 64 KiB of code whose banks the ROM is known to load.
+/// The length of stock firmware's code. It is the only length over 64 KiB that the ROM is known to
+/// load.
 const STOCK_BODY: usize = 98_006;
 
 /// What a write will do. Making one changes nothing, on the dock or on the disk.
@@ -31,17 +47,21 @@ pub struct Plan {
     warnings: Vec<Warning>,
     pub(super) current: Option<Backup>,
     backup: Option<PathBuf>,
-    /// The flash as it should end, as far as it is of concern.
+    /// What the flash should hold in the end, from address 0.
     pub(super) target: Vec<u8>,
-    /// Where the bytes end that a device doing its own erasing is sent.
+    /// For the ROM and stock firmware, which do their own erasing: how much of `target` they are
+    /// sent.
     pub(super) end: usize,
+    /// The addresses of the sectors to write, in order.
     pub(super) sectors: Vec<usize>,
-    pub(super) gate: usize,
+    /// The address of the chunk that is programmed last, and so makes the image valid.
+    pub(super) seal: usize,
     pub(super) store: Store,
+    /// The records of the broken-off writes that this one completes.
     pub(super) resumes: Vec<Record>,
     pub(super) leave_unprotected: bool,
     /// Whether the caller named a backup file that will hold the configuration.
-    pub(super) is_named: bool,
+    pub(super) has_named_backup: bool,
     pub(super) location: String,
     pub(super) route: Route,
 }
@@ -104,13 +124,14 @@ impl Plan {
         }
         let present = current.as_ref().map(|current| &current.bytes()[..target.len()]);
         let used = |flash: &[u8]| used_length(&flash[..IMAGE_END]);
+        // A restore also covers what follows the image, in the backup or in the flash.
         let end = match job {
             Job::Restore(_) => used(&target).max(present.map_or(0, used)),
             _ => 0,
         };
         let end = end.max(IMAGE_START + image.bytes().len());
         let marker = IMAGE_START + image.marker_offset();
-        let (sectors, gate) = match present.map(|present| sectors::order(present, &target, marker))
+        let (sectors, seal) = match present.map(|present| sectors::order(present, &target, marker))
         {
             Some(order) if route == Route::Registers || order.0.is_empty() => order,
             _ => ((0..end).step_by(SECTOR).collect(), IMAGE_START),
@@ -122,7 +143,7 @@ impl Plan {
             has_booted: in_flash.is_some_and(|image| evidence.has_booted(&image, route)),
             resumes: evidence.unfinished().cloned().collect(),
             leave_unprotected: options.leave_unprotected || is_trial,
-            is_named: options
+            has_named_backup: options
                 .backup
                 .as_ref()
                 .is_some_and(|path| current.is_some() || path.exists()),
@@ -138,7 +159,7 @@ impl Plan {
             target,
             end,
             sectors,
-            gate,
+            seal,
             store,
         };
         plan.resumes.retain(|record| Some(record.config()) == plan.config);
@@ -151,16 +172,18 @@ impl Plan {
 
     fn place_backup(&mut self, options: &Options, evidence: &Evidence) {
         let Some(mut current) = self.current.take() else { return };
-        // A rerun will trust this file, so it must not hold blocks that an erase has spoilt.
+        // A rerun after a power cut takes the configuration from this backup. So it gets the right
+        // one, and not what an earlier, broken-off write has left in the flash.
         if let Some(config) = self.config.as_ref().filter(|config| evidence.allows(config))
             && self.config_source != ConfigSource::DamageErased
         {
             current = current.with_config(config);
         }
-        let is_debris = current.image().is_err() && !self.resumes.is_empty();
+        // What a broken-off write has left is not worth a backup: that write made one before.
+        let is_half_written = current.image().is_err() && !self.resumes.is_empty();
         self.backup = match &options.backup {
             Some(path) if !path.exists() || holds(path, &current) => Some(path.clone()),
-            _ if is_debris => None,
+            _ if is_half_written => None,
             _ => Some(self.store.place_for(&current)),
         };
         self.current = Some(current);
@@ -198,6 +221,7 @@ fn lay_out(job: Job, image: &Image, current: Option<&Backup>) -> Vec<u8> {
     let end = IMAGE_START + image.bytes().len();
     if flash[IMAGE_START..end] != *image.bytes() {
         flash[IMAGE_START..end].copy_from_slice(image.bytes());
+        // A new image erases the rest of its last sector, and an unhook erases the stub.
         let leftovers = match job {
             Job::Hook => 0..0,
             Job::Unhook => hook::ADDED,

@@ -1,4 +1,4 @@
-//! Progress reports, and the caller's way to stop.
+//! Progress reports, the caller's way to stop, and repeating a step that has failed.
 
 use std::ops::ControlFlow;
 use std::path::PathBuf;
@@ -62,8 +62,8 @@ pub(super) fn announce(observer: Observer, event: Event) {
     let _ = observer(event);
 }
 
-/// Does `step` until it works. Data that reads back wrong (a device error) may do so
-/// `mismatches` times; a link that keeps failing is given up sooner.
+/// Does `step` until it works. Data may read back wrong (a device error) up to `mismatches` times.
+/// USB errors have an allowance of their own: four, plus half of `mismatches`.
 pub(super) fn retry<T>(
     observer: Observer,
     mut mismatches: u32,

@@ -1,10 +1,20 @@
 //! Reading and rewriting the flash by sectors, in an order that is safe at every power cut.
 //!
-//! The ROM may check no more than an 8-bit sum, which one half-written image in 256 would pass,
-//! and such an image would hang. So one chunk is the gate: it is erased before any other
-//! part of the old image, and programmed last, once all else has read back right.
-//! The gate holds the image's length if sector 0 changes, and its end marker otherwise.
-//! Without either, the ROM stays in its own USB mode.
+//! The boot ROM may check no more than an 8-bit sum. One half-written image in 256 would pass that,
+//! and then hang. So one chunk of the image, the *seal*, is kept erased for as long as the image is
+//! incomplete. It holds the image's length if sector 0 changes, and the end marker otherwise.
+//! Without either, the ROM does not start the image, and waits on USB for a new one.
+//!
+//! ```text
+//!  1. write the sectors beyond the old image     the old image boots
+//!  2. write the seal's sector, except the seal   the ROM waits on USB
+//!  3. write the other sectors, and check all     the ROM waits on USB
+//!  4. program the seal                           the new image boots
+//! ```
+//!
+//! The right column says what a power cut after that step leads to. A *chunk* is the 64 or 128
+//! bytes that are programmed at once. Programming an erased chunk needs no further erase, so step 4
+//! is one short operation.
 
 use super::image::{self, FOOTER, HEADER, Image};
 use super::layout::{ERASED, IMAGE_START, SECTOR, is_erased};
@@ -12,12 +22,14 @@ use super::progress::{Event, Observer, Phase, announce, checkpoint, require_equa
 use super::spi::{Spi, USABLE_READ};
 use crate::{ErrorKind, Result};
 
-/// With 1.3 % of chunks corrupted, a sector comes out wrong 57 times in 100 at USB 2.
+/// How often a sector may be written again. Docks have been seen to corrupt 1.3 % of chunks, and at
+/// USB 2 a sector has 64 of them, so it comes out wrong 57 times in 100.
 const REWRITES: u32 = 40;
 const REREADS: u32 = 8;
 
-/// Reads the whole flash, accepting each piece only when two reads of it agree. The reads are
-/// a pass apart, so that a buffer which was not refilled cannot agree with itself.
+/// Reads the whole flash twice, and accepts each part only when two reads of it agree. It makes two
+/// passes because the controller may fail to refill its buffer: a read that is repeated at once
+/// could agree on stale bytes.
 pub(super) fn read(spi: &mut Spi, observer: Observer) -> Result<Vec<u8>> {
     let size = spi.size();
     let mut flash = Vec::with_capacity(size);
@@ -53,43 +65,43 @@ pub(super) fn read_image(spi: &mut Spi) -> Result<Option<Image>> {
 }
 
 /// The addresses of the sectors that turn `current` into `target`, in the order of writing,
-/// and the address of the gate. `marker` is where the new image has its end marker.
+/// and the address of the seal. `marker` is where the new image has its end marker.
 pub(super) fn order(current: &[u8], target: &[u8], marker: usize) -> (Vec<usize>, usize) {
     let mut sectors: Vec<usize> = (0..target.len())
         .step_by(SECTOR)
         .filter(|&sector| current[sector..][..SECTOR] != target[sector..][..SECTOR])
         .collect();
-    let gate = match sectors.first() {
+    let seal = match sectors.first() {
         Some(0) => IMAGE_START,
         Some(_) => marker,
         None => return (sectors, marker),
     };
-    let gate_sector = gate - gate % SECTOR;
-    sectors.retain(|&sector| sector != gate_sector);
-    sectors.insert(0, gate_sector);
+    let seal_sector = seal - seal % SECTOR;
+    sectors.retain(|&sector| sector != seal_sector);
+    sectors.insert(0, seal_sector);
     // What lies beyond a whole image can be written while that image still boots.
     if let Ok(present) = Image::parse(&current[IMAGE_START..]) {
         let end = IMAGE_START + present.bytes().len();
         sectors.sort_by_key(|&sector| sector < end);
     }
-    (sectors, gate)
+    (sectors, seal)
 }
 
 /// Writes the `sectors` of `target` that [`order`] chose. Protection must be off.
 pub(super) fn write(
     spi: &mut Spi,
     target: &[u8],
-    (sectors, gate): (&[usize], usize),
+    (sectors, seal): (&[usize], usize),
     observer: Observer,
 ) -> Result<()> {
-    let gate = gate - gate % spi.chunk();
-    let gate_bytes = &target[gate..][..spi.chunk()];
-    let mut gated = target.to_vec();
-    gated[gate..][..spi.chunk()].fill(ERASED);
+    let seal = seal - seal % spi.chunk();
+    let seal_bytes = &target[seal..][..spi.chunk()];
+    let mut unsealed = target.to_vec();
+    unsealed[seal..][..spi.chunk()].fill(ERASED);
 
     let total = sectors.len() * SECTOR;
     for (&sector, done) in sectors.iter().zip((SECTOR..).step_by(SECTOR)) {
-        retry(observer, REWRITES, |_| rewrite(spi, &gated, sector))?;
+        retry(observer, REWRITES, |_| rewrite(spi, &unsealed, sector))?;
         if done < total {
             checkpoint(observer, Phase::Writing, done, total)?;
         }
@@ -97,28 +109,30 @@ pub(super) fn write(
     // From here on, finishing is safer than stopping.
     announce(observer, Event::Progress { phase: Phase::Writing, done: total, total });
     // Sectors that were not meant to change are checked too: an address can be corrupted.
-    for sector in (0..gated.len()).step_by(SECTOR) {
-        match retry(observer, 1, |_| check(spi, sector, &gated[sector..][..SECTOR])) {
+    for sector in (0..unsealed.len()).step_by(SECTOR) {
+        match retry(observer, 1, |_| check(spi, sector, &unsealed[sector..][..SECTOR])) {
             Err(error) if error.kind() == ErrorKind::Device => {
-                retry(observer, REWRITES, |_| rewrite(spi, &gated, sector))?;
+                retry(observer, REWRITES, |_| rewrite(spi, &unsealed, sector))?;
             }
             checked => checked?,
         }
-        let (done, total) = (sector + SECTOR, gated.len());
+        let (done, total) = (sector + SECTOR, unsealed.len());
         announce(observer, Event::Progress { phase: Phase::Verifying, done, total });
     }
-    let gate_sector = gate - gate % SECTOR;
-    let mut spoilt = false;
+    let seal_sector = seal - seal % SECTOR;
+    // A chunk that was programmed wrong can be mended only by erasing its sector.
+    let mut is_retry = false;
     retry(observer, REWRITES, |_| {
-        if std::mem::replace(&mut spoilt, true) {
-            rewrite(spi, &gated, gate_sector)?;
+        if std::mem::replace(&mut is_retry, true) {
+            rewrite(spi, &unsealed, seal_sector)?;
         }
-        program(spi, gate, gate_bytes)?;
-        check(spi, gate_sector, &target[gate_sector..][..SECTOR])
+        program(spi, seal, seal_bytes)?;
+        check(spi, seal_sector, &target[seal_sector..][..SECTOR])
     })
 }
 
-/// Goes up from the sector's start, so the configuration is back within four chunks.
+/// Erases and programs one sector. It starts at the lowest address, so that sector 0 is without its
+/// configuration for as short a time as possible.
 fn rewrite(spi: &mut Spi, flash: &[u8], sector: usize) -> Result<()> {
     let wanted = &flash[sector..][..SECTOR];
     spi.wait_until_ready()?;

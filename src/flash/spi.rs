@@ -1,5 +1,7 @@
 //! The flash chip, driven through the bridge's SPI controller under custom firmware.
 //!
+//! The host pokes the controller's registers, one USB request for each byte. Data passes through a
+//! 4 KiB buffer in XDATA: a read fills it, and bytes to program are first put, or *staged*, there.
 //! This route allows for each fault that has been reported from hardware:
 //!
 //! | Fault | Remedy |
@@ -19,6 +21,7 @@ use crate::asm24::Bank;
 use crate::asm24::protocol::{Protocol, extensions, repeat};
 use crate::{Clock, Error, ErrorKind, Layer, Result};
 
+// The controller's buffer and registers, in XDATA.
 const BUFFER: u16 = 0x7000;
 const BUFFER_ROUTE: u16 = 0xc805;
 const ADDRESS: [u16; 3] = [0xc8a1, 0xc8a2, 0xc8ab];
@@ -32,6 +35,7 @@ const BUFFER_OFFSET: [u16; 2] = [0xc8ae, 0xc8af];
 const CLOCK_CONTROL: u16 = 0xca81;
 const CPU_EVENT: u16 = 0xcc33;
 
+// The flash chip's commands.
 const WRITE_STATUS: u8 = 0x01;
 const PROGRAM: u8 = 0x02;
 const READ: u8 = 0x03;
@@ -41,7 +45,7 @@ const ERASE_SECTOR: u8 = 0x20;
 const READ_ID: u8 = 0x9f;
 
 const STATUS_BUSY: u8 = 0x01;
-/// The rest of the status register is volatile.
+/// The bits of the status register that outlast a power cycle.
 const STATUS_STORED: u8 = 0xfc;
 pub(super) const BLOCK_PROTECTION: u8 = 0x1c;
 
@@ -52,7 +56,7 @@ pub(super) const USABLE_READ: usize = READ_LENGTH - 1;
 
 const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(2);
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
-/// Our firmware rests the slot for 1 s, and gives the link 2.1 s more.
+/// Our firmware keeps the slot off for up to 1 s, and gives the link 2.1 s more.
 const SLOT_TIMEOUT: Duration = Duration::from_secs(5);
 const STATUS_WRITE_TIME: Duration = Duration::from_millis(10);
 const STATUS_WRITE_ATTEMPTS: usize = 5;
@@ -121,7 +125,8 @@ impl Spi<'_> {
     /// Waits for the flash to finish, and returns the stored bits of its status register.
     pub fn wait_until_ready(&mut self) -> Result<u8> {
         let status = self.clock.clone().poll(BUSY_TIMEOUT, || {
-            // If the read leaves this byte in place, it counts as busy and is tried again.
+            // The controller may fail to refill its buffer. This value then reads as busy, and the
+            // poll goes on.
             self.poke(BUFFER, ERASED)?;
             self.transact(READ_STATUS, None, 1)?;
             let status = self.peek(BUFFER)?;
@@ -150,7 +155,9 @@ impl Spi<'_> {
             .advise("check whether the board holds the flash's write-protect pin low"))
     }
 
-    /// Our firmware starts the slot after it has joined USB, and uses the clock register for that.
+    /// Waits until our firmware has powered the slot and trained the link, which it does after
+    /// joining USB. Training needs bit 0 of `CLOCK_CONTROL` clear, and [`set_up`](Self::set_up)
+    /// sets it.
     fn await_slot(&mut self) -> Result<()> {
         if !extensions::is_extended(self.bridge.port().info()) {
             return Ok(());
@@ -169,6 +176,7 @@ impl Spi<'_> {
         self.poke(DIVIDER, 0x04)?;
         // A run that was killed may have left an erase in progress.
         self.wait_until_ready()?;
+        // The ID's last byte is the size as a power of two. Two reads in a row must agree on it.
         let mut ids = [[0; 3]; 2];
         for _ in 0..4 {
             ids.swap(0, 1);
@@ -184,12 +192,13 @@ impl Spi<'_> {
         Err(Error::unsupported(Layer::Flash, message).advise("please report the ID and the board"))
     }
 
-    /// Stages byte by byte: a bulk transfer here would be taken for TLP data if a stream is open.
+    /// Puts `bytes` in the controller's buffer, one request each. A bulk transfer would be quicker,
+    /// but the firmware would send it to the card if a TLP stream were still open.
     fn stage(&mut self, bytes: &[u8]) -> Result<()> {
         (BUFFER..).zip(bytes).try_for_each(|(address, &byte)| self.poke(address, byte))
     }
 
-    /// Leaves the staged bytes alone.
+    /// Sends the write-enable command, in a way that leaves the bytes in the buffer alone.
     fn enable_writing(&mut self) -> Result<()> {
         self.poke_all([MODE, OPCODE, FORMAT], [0, WRITE_ENABLE, 0x04])?;
         self.poke_all(LENGTH, [0, 0])?;
@@ -204,7 +213,7 @@ impl Spi<'_> {
         self.poke_all(ADDRESS, [low, middle, high])?;
         self.poke_all(LENGTH, (length as u16).to_be_bytes())?;
         self.go()?;
-        // Nobody knows why four times, but that is the sequence that has run on hardware.
+        // Nobody knows why the mode is cleared four times, but that sequence has run on hardware.
         self.poke_all([MODE; 4], [0; 4])
     }
 

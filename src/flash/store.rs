@@ -1,7 +1,8 @@
 //! The backup directory: backups, and beside them a record of each write.
 //!
-//! A bare ROM has no serial number and no configuration, so only a record made before the first
-//! erase can tie it to its backup. Records are JSON, and unknown keys are ignored.
+//! A dock whose write is cut short may come back in its boot ROM, with no serial number and no
+//! configuration. Only a record that was made before the first erase can then tie it to its backup.
+//! Records are JSON, and unknown keys are ignored.
 
 use std::fs;
 use std::io::{self, Read};
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::layout::IMAGE_START;
 use super::{Backup, Config, durable};
+use crate::remedy::Setting;
 use crate::usb::DeviceInfo;
 use crate::{Error, ErrorKind, Layer, Result};
 
@@ -25,7 +27,8 @@ pub(super) struct Record {
     pub file: PathBuf,
     /// The port that the dock was on.
     pub location: String,
-    /// The number in the flash's one-time area, which only custom firmware reports.
+    /// The serial number in the flash's one-time programmable area. No erase can lose it, but only
+    /// custom firmware reports it.
     pub board_serial: Option<String>,
     /// Both configuration blocks, in hexadecimal.
     pub config: String,
@@ -92,6 +95,7 @@ impl Record {
     }
 }
 
+/// Only custom firmware has a vendor-class interface. It shows all ones for a board with no number.
 fn board_serial(device: &DeviceInfo) -> Option<String> {
     let is_set = device.interface_class == 0xff && !matches!(&*device.serial, "" | "ffffffff");
     is_set.then(|| device.serial.clone())
@@ -108,7 +112,7 @@ impl Store {
         }
         let data = dirs::data_dir().ok_or_else(|| {
             Error::new(Layer::Flash, ErrorKind::NotFound, "this user has no data directory")
-                .advise("name a place for backups in `Options::directory`")
+                .advise(format!("name a place for backups with {}", Setting::BackupDirectory))
         })?;
         let backups = data.join("usbpci").join("backups");
         // A simulated dock's configuration must never reach a real one.
@@ -165,6 +169,7 @@ impl Store {
     }
 }
 
+/// Whether the file at `path` is exactly `backup`.
 pub(super) fn holds(path: &Path, backup: &Backup) -> bool {
     Backup::load(path).is_ok_and(|saved| saved == *backup)
 }

@@ -1,4 +1,6 @@
-//! The built-in firmware, and installing it by way of a trial boot.
+//! Installing the usbpci firmware by way of a trial boot, so that a build that hangs does not stay.
+//!
+//! [`Trial`] lists the steps, and `firmware/trial.h` has the firmware's side.
 
 use super::Image;
 use super::ram::mailbox::PASSED_TRIAL_ADDRESS;
@@ -8,9 +10,8 @@ use crate::pci::Address;
 use crate::usb::{DeviceInfo, Port, Transport};
 use crate::{Error, ErrorKind, Layer, Result};
 
-const BUILT_IN: &[u8] = include_bytes!("../../firmware/usbpci.bin");
-
-// The header that firmware/start.asm lays out, after the jump at address 0.
+// The header that firmware/header.asm lays out, after the jump at address 0. The *fuse* is
+// `INTACT_FUSE` in a trial image, and zeros in a permanent one.
 const HEADER_VERSION: usize = 3;
 const FUSE: std::ops::Range<usize> = 4..8;
 const NAME: std::ops::Range<usize> = 8..30;
@@ -18,17 +19,10 @@ const NAME_PREFIX: &str = "custom usbpci ";
 const INTACT_FUSE: &[u8] = b"TRY!";
 
 const ASMEDIA: u32 = 0x1b21;
+/// The start of the SRAM that also appears in XDATA, and so can be read back.
 const FRONT_PAGE: usize = 4096;
 /// RAM that no firmware uses.
 const SPARE_XDATA: u16 = 0x5000;
-
-impl Image {
-    /// This release's usbpci firmware. It has run only in simulation: [`load`](super::load) it
-    /// into RAM, or install it by a [`Trial`].
-    pub fn builtin() -> Self {
-        Self::pack(BUILT_IN).expect("the built-in firmware fits an image")
-    }
-}
 
 /// The two images by which a build of the usbpci firmware is installed with a way back.
 ///
@@ -101,6 +95,7 @@ impl Trial {
             exercise(&Bridge::open(connect()?, options)?, field_requests.into())
                 .map_err(|error| error.context(format_args!("testing its {way}")))?;
         }
+        // The pass is noted in the chip's RAM, where the write of the permanent image looks for it.
         let bridge = Bridge::open(connect()?, Options { field_requests: true, ..options.clone() })?;
         bridge.write_xdata(Bank::Main, PASSED_TRIAL_ADDRESS, &self.permanent.crc32().to_le_bytes())
     }

@@ -1,4 +1,5 @@
-//! ASMedia's SCSI commands for the flash, in the ROM and stock firmware. The device erases.
+//! Reading and writing the flash by ASMedia's SCSI commands, which the boot ROM and stock firmware
+//! take. The device does the erasing itself.
 
 use std::time::Duration;
 
@@ -14,20 +15,21 @@ const WRITE_CONFIG: u8 = 0xe1;
 const READ_FLASH: u8 = 0xe2;
 const WRITE_FLASH: u8 = 0xe3;
 const END_WRITING: [u8; 2] = [0xe8, 0x51];
-/// The selectors for the flash from 0x100, and from 0x1_0000.
+/// A command's second byte, which chooses the flash from 0x100 or from 0x1_0000.
 const LOWER: u8 = 0x50;
 const UPPER: u8 = 0xd0;
 const LOWER_LENGTH: usize = 0x1_0000 - IMAGE_START;
 const AREA_LENGTH: usize = IMAGE_END - IMAGE_START;
 
 const SLOW_COMMAND: Duration = Duration::from_secs(30);
-/// The only reader known to work waits this long after each read.
+/// The only tool that is known to read the flash this way waits so long after each read.
 const REST_AFTER_READ: Duration = Duration::from_secs(1);
 const REREADS: u32 = 4;
 const ASMEDIA: u16 = 0x174c;
 
-/// Both configuration blocks, or `None` if the device will not give them. The command is known
-/// only from disassembly and its answer is written back, so that counts only if it looks right.
+/// Both configuration blocks, or `None` if the device will not give them. The command is known only
+/// from disassembly, and its answer is later written to the flash. So an answer that does not look
+/// like a configuration counts as none.
 pub(super) fn read_config(scsi: &mut Scsi, observer: Observer) -> Result<Option<Config>> {
     Ok(read_blocks(scsi, observer)?.filter(|config| is_plausible(config, scsi)))
 }
@@ -35,7 +37,8 @@ pub(super) fn read_config(scsi: &mut Scsi, observer: Observer) -> Result<Option<
 fn is_plausible(config: &Config, scsi: &mut Scsi) -> bool {
     match config.states() {
         [BlockState::Valid, BlockState::Valid | BlockState::Blank] => true,
-        // Any other vendor ID has come from a block that is not blank.
+        // A device with blank blocks has ASMedia's vendor ID. Any other shows that the answer is
+        // wrong.
         [BlockState::Blank, BlockState::Blank] => scsi.port().info().vendor_id == ASMEDIA,
         _ => false,
     }
@@ -97,8 +100,9 @@ pub(super) fn write(
     scsi.command(&padded(&END_WRITING), Data::None, SLOW_COMMAND)
 }
 
-/// Reads back what [`write`] wrote. Only stock firmware can. If it `gave_config` before the
-/// write, damaged blocks are the flash's and not a sign that the command works differently.
+/// Reads back what [`write()`] wrote, which only stock firmware can. `gave_config` says that
+/// reading the configuration worked before the write. An implausible answer then counts as a bad
+/// write, and not as a command that this firmware lacks.
 pub(super) fn verify(
     scsi: &mut Scsi,
     config: Option<&Config>,

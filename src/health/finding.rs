@@ -45,6 +45,7 @@ pub struct Finding {
     /// | `dma` | `windows-moved`† |
     /// | `power` | `slot-off`, `no-supply` (under 9 V, and no card), `supply-fault` (a warning while the link is up), `low-supply`† (under 11.04 V) |
     /// | `link` | `empty-slot` (after 3 s), `stuck-training`, `not-waited`, `narrow-link`†, `slow-link`†, `capped-link`† |
+    /// | `shortcut` | `no-pairing`†, `no-overlap`† |
     /// | `cable` | `usb-errors`† |
     /// | `card` | `silent-hop`, `bring-up-failed`, `woken`†, `asleep`†, `decoding-off`†, `empty-switch`, `silent-card` |
     /// | `server` | `no-server`, `held-by-client` |

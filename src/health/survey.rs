@@ -1,18 +1,14 @@
 //! A walk of the bus as it is, by reads alone, whoever set it up.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use crate::asm24::Bridge;
-use crate::pci::{self, Address, CapabilityId, PortType};
+use crate::pci::registers::{CLASS_AND_REVISION, COMMAND, HEADER, HeaderType};
+use crate::pci::{self, Address, CapabilityId, PortType, SLOT_DEPTH, Visitor};
 use crate::{ErrorKind, Layer, Result};
 
-const COMMAND: u16 = 0x04;
-const CLASS: u16 = 0x08;
-const HEADER: u16 = 0x0c;
-const BUS_NUMBERS: u16 = 0x18;
 /// From the start of the power management capability.
 const POWER_CONTROL: u16 = 4;
 /// Below the chip's two ports.
@@ -36,6 +32,10 @@ pub struct Hop {
     pub capable_of: Option<(u8, u8)>,
     /// The generation that it is set to train to.
     pub target_generation: Option<u8>,
+    #[serde(skip)]
+    is_downstream_port: bool,
+    #[serde(skip)]
+    link_is_active: bool,
 }
 
 fn hex_id<S: serde::Serializer>(id: &(u16, u16), serializer: S) -> Result<S::Ok, S::Error> {
@@ -65,9 +65,9 @@ pub struct Survey {
 
 impl Survey {
     pub fn take(bridge: &Bridge) -> Result<Self> {
-        let mut survey = Self::default();
-        survey.bus(bridge, 0..=u8::MAX, None, 1, true)?;
-        Ok(survey)
+        let mut surveyor = Surveyor { bridge, survey: Self::default() };
+        pci::walk(&mut surveyor)?;
+        Ok(surveyor.survey)
     }
 
     /// As [`take`](Self::take), but first brings up a card that sleeps or is not set up.
@@ -117,78 +117,64 @@ impl Survey {
         self.hops.iter().filter(|hop| !hop.is_bridge)
     }
 
-    /// Walks the first of `buses`, all of which the bridge `behind` leads to.
-    fn bus(
-        &mut self,
-        bridge: &Bridge,
-        buses: RangeInclusive<u8>,
-        behind: Option<Address>,
-        devices: u8,
-        is_required: bool,
-    ) -> Result<()> {
-        let (bus, known) = (*buses.start(), self.hops.len());
-        for device in 0..devices {
-            for function in 0..8 {
-                let address = Address::new(bus, device, function);
-                let header = self.function(bridge, address, *buses.end())?;
-                let has_more = bus >= SLOT_BUS && header.is_some_and(|dword| dword & 1 << 23 != 0);
-                if function == 0 && !has_more {
-                    break;
-                }
-            }
-        }
-        if self.hops.len() == known {
-            self.silences.push(Silence { address: Address::new(bus, 0, 0), behind, is_required });
-        }
-        Ok(())
+    fn hop(&self, address: Address) -> Option<&Hop> {
+        self.hops.iter().find(|hop| hop.address == address)
     }
+}
 
-    /// Records a function and all behind it, and returns its header dword if it answers.
-    fn function(&mut self, bridge: &Bridge, address: Address, last_bus: u8) -> Result<Option<u32>> {
-        let Some(answer) = probe(bridge, address)? else {
+struct Surveyor<'a> {
+    bridge: &'a Bridge,
+    survey: Survey,
+}
+
+impl Visitor for Surveyor<'_> {
+    fn visit(&mut self, address: Address, _parent: Option<Address>) -> Result<Option<u32>> {
+        let Survey { hops, silences, .. } = &mut self.survey;
+        let Some(answer) = probe(self.bridge, address)? else {
             // Only a function that is there asks for retries.
-            let behind = self.hops.iter().rfind(|hop| hop.is_bridge).map(|hop| hop.address);
-            self.silences.push(Silence { address, behind, is_required: true });
+            let behind = hops.iter().rfind(|hop| hop.is_bridge).map(|hop| hop.address);
+            silences.push(Silence { address, behind, is_required: true });
             return Ok(None);
         };
         let Some(id) = answer else { return Ok(None) };
-        let read = |offset| bridge.read_config(address, offset);
+        let read = |offset| self.bridge.read_config(address, offset);
         let (header, link) = (read(HEADER)?, pci::ExpressLink::read(read)?);
         let express = pci::find_capability(read, CapabilityId::EXPRESS)?;
         let target_speed = express.as_ref().map(|it| pci::target_speed(read, it)).transpose()?;
-        let is_bridge = (header >> 16) & 0x7f == 1;
-        self.hops.push(Hop {
+        let port_type = express.as_ref().and_then(PortType::of);
+        hops.push(Hop {
             address,
             id: (id as u16, (id >> 16) as u16),
-            class: read(CLASS)? >> 8,
-            is_bridge,
+            class: read(CLASS_AND_REVISION)? >> 8,
+            is_bridge: HeaderType::of(header) == HeaderType::Bridge,
             decodes_memory: read(COMMAND)? & 1 << 1 != 0,
             sleeps_in: sleep_state(read)?,
             capable_of: link.map(|link| (link.max_speed.0, link.max_width)),
             target_generation: target_speed.flatten().map(|speed| speed.0),
+            is_downstream_port: port_type == Some(PortType::DownstreamPort),
+            link_is_active: link.is_some_and(|link| link.active == Some(true)),
         });
-        if !is_bridge {
-            return Ok(Some(header));
-        }
-        let [_, secondary, subordinate, _] = read(BUS_NUMBERS)?.to_le_bytes();
-        // No bus is walked twice, so the walk ends whatever the bridges claim.
-        let seen = self.hops.iter().map(|hop| hop.address);
-        let mut seen = seen.chain(self.silences.iter().map(|silence| silence.address));
-        if secondary <= address.bus
-            || secondary > subordinate.min(last_bus)
-            || seen.any(|other| other.bus == secondary)
-        {
-            self.is_partial = true;
-            return Ok(Some(header));
-        }
-        let is_chip_port = address.bus < SLOT_BUS;
-        let leads_to_link =
-            express.as_ref().and_then(PortType::of) == Some(PortType::DownstreamPort);
-        let devices = if is_chip_port || leads_to_link { 1 } else { 32 };
-        let is_required = is_chip_port || link.is_some_and(|link| link.active == Some(true));
-        let buses = secondary..=subordinate.min(last_bus);
-        self.bus(bridge, buses, Some(address), devices, is_required)?;
         Ok(Some(header))
+    }
+
+    fn read(&mut self, address: Address, offset: u16) -> Result<u32> {
+        self.bridge.read_config(address, offset)
+    }
+
+    fn devices_behind(&mut self, bridge: Address, depth: usize) -> Result<Option<u8>> {
+        let leads_to_link = self.survey.hop(bridge).is_some_and(|hop| hop.is_downstream_port);
+        Ok(Some(if depth <= SLOT_DEPTH || leads_to_link { 1 } else { 32 }))
+    }
+
+    fn found_unnumbered_bridge(&mut self) {
+        self.survey.is_partial = true;
+    }
+
+    fn found_empty_bus(&mut self, bus: u8, behind: Option<Address>) {
+        let port = behind.and_then(|address| self.survey.hop(address));
+        let is_required = port.is_none_or(|it| it.address.bus < SLOT_BUS || it.link_is_active);
+        let address = Address::new(bus, 0, 0);
+        self.survey.silences.push(Silence { address, behind, is_required });
     }
 }
 

@@ -66,6 +66,7 @@ pub fn power(link: &Link, supply: Option<Telemetry>) -> Finding {
             let summary = format!("the 12 V supply has sagged to {volts}, and a card needs 11.04 V");
             Finding::warning("power", "low-supply", summary)
                 .then("Use a stronger supply and short, thick power cables, or lower the card's power limit.")
+                .then("tinygrad limits an AMD card to 150 W, for example, if you set AM_POWER_LIMIT=150.")
         }
         _ => Finding::ok("power", format!("the slot is on, and the supply reads {volts}")),
     }

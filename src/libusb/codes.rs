@@ -18,6 +18,7 @@ pub(super) enum Code {
     Overflow = -8,
     Pipe = -9,
     Interrupted = -10,
+    NoMemory = -11,
     NotSupported = -12,
     Other = -99,
 }
@@ -69,7 +70,8 @@ pub(super) enum Status {
 }
 
 impl Status {
-    /// A transport does not tell a cancellation from a timeout.
+    /// A timeout cancels the transfer, so the transport reports both alike. `was_cancelled` says
+    /// whether the program asked for it.
     pub fn of(status: Result<(), Fault>, was_cancelled: bool) -> Self {
         match status {
             Ok(()) => Self::Completed,

@@ -1,4 +1,6 @@
-//! The program's transfers in flight, each with a deadline.
+//! The program's transfers in flight, oldest first on each pipe, and their timeouts.
+//!
+//! A transfer that outlives its timeout is cancelled, and ends when the transport hands it back.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -12,13 +14,15 @@ const PIPES: [Pipe; 3] = [Pipe::Control, Pipe::BulkOut, Pipe::BulkIn];
 /// How long the host controller has to hand back a cancelled transfer.
 const CANCEL_GRACE: Duration = Duration::from_secs(1);
 
-/// Who hears of a transfer's end.
+/// Who is told of a transfer's end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Caller {
     /// The blocking call with this number.
     Blocking(u64),
     /// The `libusb_transfer` at this address.
     Transfer(usize),
+    /// The program has freed the transfer without waiting for its end.
+    Nobody,
 }
 
 pub(super) struct Ended {
@@ -27,6 +31,8 @@ pub(super) struct Ended {
     pub status: Status,
     pub transferred: usize,
     pub buffer: Buffer,
+    /// Whether it asked for a descriptor, which a healthy dock may not have.
+    pub was_probe: bool,
 }
 
 struct Flight {
@@ -34,8 +40,11 @@ struct Flight {
     timeout: Duration,
     /// Set by the first wait, so that time in which the program did not look does not count.
     deadline: Option<Duration>,
+    /// Whether it was cancelled for its timeout. `deadline` is then the end of [`CANCEL_GRACE`].
     is_overdue: bool,
+    /// Whether the program has cancelled it.
     is_cancelled: bool,
+    is_probe: bool,
 }
 
 #[derive(Default)]
@@ -57,13 +66,26 @@ impl Queue {
         PIPES.into_iter().find(holds)
     }
 
+    pub fn callers(&self) -> impl Iterator<Item = Caller> {
+        self.flights.iter().flatten().map(|flight| flight.caller)
+    }
+
+    /// Lets the transfer of `caller` run on, with nobody to be told of its end.
+    pub fn disown(&mut self, caller: Caller) {
+        let flights = self.flights.iter_mut().flatten().filter(|flight| flight.caller == caller);
+        flights.for_each(|flight| flight.caller = Caller::Nobody);
+    }
+
     pub fn add(&mut self, caller: Caller, request: Request, timeout: Duration) {
-        let flight =
-            Flight { caller, timeout, deadline: None, is_overdue: false, is_cancelled: false };
+        const GET_DESCRIPTOR: (u8, u8) = (0x80, 6);
+        let is_probe = matches!(request, Request::Control { setup, .. }
+            if (setup.request_type, setup.request) == GET_DESCRIPTOR);
+        let (deadline, is_overdue, is_cancelled) = (None, false, false);
+        let flight = Flight { caller, timeout, deadline, is_overdue, is_cancelled, is_probe };
         self.flights[request.pipe() as usize].push_back(flight);
     }
 
-    /// A transport can only cancel all transfers on a pipe.
+    /// Cancels every transfer on `pipe`, since a transport cannot cancel just one.
     pub fn cancel(&mut self, transport: &mut dyn Transport, pipe: Pipe) {
         transport.cancel(pipe);
         self.flights[pipe as usize].iter_mut().for_each(|flight| flight.is_cancelled = true);
@@ -82,7 +104,7 @@ impl Queue {
         let done = match transport.reap(pipe, patience) {
             Some(done) => done,
             None if clock.now() < deadline => return None,
-            // The host controller is dead.
+            // Not even the cancellation has brought it back, so the host controller is dead.
             None if flight.is_overdue => Completion::failed(Buffer::default(), Fault::Cancelled),
             None => {
                 transport.cancel(pipe);
@@ -90,9 +112,11 @@ impl Queue {
                 return None;
             }
         };
-        let Flight { caller, is_cancelled, .. } = self.flights[pipe as usize].pop_front()?;
+        let Flight { caller, is_cancelled, is_probe, .. } =
+            self.flights[pipe as usize].pop_front()?;
         let status = Status::of(done.status, is_cancelled);
-        Some(Ended { caller, pipe, status, transferred: done.transferred, buffer: done.buffer })
+        let Completion { transferred, buffer, .. } = done;
+        Some(Ended { caller, pipe, status, transferred, buffer, was_probe: is_probe })
     }
 
     /// Ends every transfer, since its connection has gone.
@@ -105,6 +129,7 @@ impl Queue {
                 status: Status::NoDevice,
                 transferred: 0,
                 buffer: Buffer::default(),
+                was_probe: false,
             })
         })
     }

@@ -3,26 +3,31 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{LineWriter, Write};
-use std::path::Path;
 
 use super::queue::{Caller, Ended};
+use crate::run::Settings;
 use crate::usb::{Pipe, Request, Setup};
 use crate::{Error, Layer, Result};
 
 #[derive(Default)]
-pub(super) struct Recorder(Option<LineWriter<File>>);
+pub(super) struct Recorder {
+    file: Option<LineWriter<File>>,
+    /// Why the recording has stopped.
+    pub failure: Option<String>,
+}
 
 impl Recorder {
     /// Each process of a run adds to the file, which the launcher has made.
-    pub fn append_to(path: &Path) -> Result<Self> {
+    pub fn for_run(settings: &Settings) -> Result<Self> {
+        let Some(path) = &settings.record else { return Ok(Self::default()) };
         let file = File::options().append(true).open(path).map_err(|cause| {
             Error::io(Layer::Input, format_args!("opening {}", path.display()), cause)
         })?;
-        Ok(Self(Some(LineWriter::new(file))))
+        Ok(Self { file: Some(LineWriter::new(file)), failure: None })
     }
 
     pub fn started(&mut self, caller: Caller, request: Request, data: &[u8]) {
-        if self.0.is_none() {
+        if self.file.is_none() {
             return;
         }
         let start = if matches!(caller, Caller::Transfer(_)) { "start " } else { "" };
@@ -39,7 +44,7 @@ impl Recorder {
     }
 
     pub fn ended(&mut self, ended: &Ended) {
-        if matches!(ended.caller, Caller::Transfer(_)) {
+        if !matches!(ended.caller, Caller::Blocking(_)) {
             self.line(match ended.pipe {
                 Pipe::Control => "wait control",
                 Pipe::BulkOut => "wait out",
@@ -48,8 +53,11 @@ impl Recorder {
         }
     }
 
-    /// A full disk ends the recording, and not the program.
+    /// Adds a line. If that fails, as on a full disk, the recording stops and the program goes on.
     pub fn line(&mut self, text: impl Display) {
-        self.0.take_if(|file| writeln!(file, "{text}").is_err());
+        if let Some(Err(cause)) = self.file.as_mut().map(|file| writeln!(file, "{text}")) {
+            let failure = format!("the recording ends here, because it cannot be written: {cause}");
+            (self.file, self.failure) = (None, Some(failure));
+        }
     }
 }

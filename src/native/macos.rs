@@ -23,7 +23,8 @@ impl Object {
     /// The first dword of a property that holds bytes.
     fn dword(&self, key: &str) -> Option<u32> {
         let key = CFString::new(key);
-        // SAFETY: the entry and the key are alive, and a result that is not null is ours to release.
+        // SAFETY: the entry and the key are alive, and a result that is not null is ours to
+        // release.
         let value = unsafe {
             let key = key.as_concrete_TypeRef();
             let value = IORegistryEntryCreateCFProperty(self.0, key, kCFAllocatorDefault, 0);

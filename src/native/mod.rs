@@ -13,6 +13,8 @@
 //! # Ok::<(), usbpci::Error>(())
 //! ```
 
+mod access;
+mod driver;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "macos")]
@@ -21,6 +23,8 @@ mod scan;
 #[cfg(not(target_os = "linux"))]
 mod unsupported;
 
+pub use access::Access;
+pub use driver::{Driver, Rebound};
 #[cfg(target_os = "linux")]
 use linux as platform;
 pub use scan::{Filter, HostFunction, pick};
@@ -29,44 +33,6 @@ use unsupported as platform;
 
 use crate::pci::Address;
 use crate::{PciDevice, Result};
-
-/// The kernel interface through which a card is driven.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Access {
-    /// sysfs, with physical addresses for DMA. It needs root and has no interrupts.
-    Sysfs,
-    /// VFIO, with an IOMMU that confines the card to the memory that is mapped for it.
-    Vfio,
-    /// VFIO's no-IOMMU mode: interrupts, but physical addresses and no protection.
-    VfioNoIommu,
-}
-
-/// Who is to have a function, for [`rebind`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Driver {
-    /// Whichever driver the kernel picks. This also brings removed siblings back.
-    Kernel,
-    /// Nobody, as [`Access::Sysfs`] needs.
-    None,
-    /// `vfio-pci`.
-    Vfio,
-}
-
-/// What [`rebind`] did.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
-#[non_exhaustive]
-pub struct Rebound {
-    /// The function.
-    pub address: Address,
-    /// The driver that it had.
-    pub previous: Option<String>,
-    /// The driver that it has now.
-    pub driver: Option<String>,
-    /// The sibling functions that were removed.
-    pub removed: Vec<Address>,
-}
 
 /// The PCI functions of this machine, by address. It needs no rights and touches no device.
 pub fn scan() -> Result<Vec<HostFunction>> {

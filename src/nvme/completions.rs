@@ -7,6 +7,7 @@ use std::time::Duration;
 use byteorder::{ByteOrder, LE};
 
 use super::command::Command;
+use super::status::Status;
 use crate::device::{InterruptKind, Interrupts};
 use crate::{Clock, DmaBuffer, DmaRequest, DmaUse, Error, ErrorKind, Layer, PciDevice, Result};
 
@@ -19,7 +20,6 @@ const STATUS: usize = 14;
 /// The error log uses this ID for errors that belong to no command.
 const NO_COMMAND: u16 = 0xffff;
 
-const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 const CLEARING_TIMEOUT: Duration = Duration::from_millis(100);
 /// How long an interrupt may come after its completion.
 const INTERRUPT_DELAY: Duration = Duration::from_millis(500);
@@ -94,9 +94,9 @@ impl Completions {
     }
 
     /// The status of `command`, which has `id` and follows `position` others in its queue.
-    pub fn await_status(&self, command: Command, id: u16, position: u16) -> Result<u16> {
+    pub fn await_status(&self, command: Command, id: u16, position: u16) -> Result<Status> {
         let mut has_fired = false;
-        let status = self.clock.poll(COMMAND_TIMEOUT, || {
+        let status = self.clock.poll(command.timeout(), || {
             let Some(interrupts) = &self.interrupts else { return self.status(id, position) };
             // The bridge may show the interrupt before the completion, which lies in another page.
             has_fired = has_fired || interrupts.wait(0, INTERRUPT_DELAY)? > 0;
@@ -109,16 +109,23 @@ impl Completions {
                 .advise("use the drive without interrupts"))
         })?;
         status.ok_or_else(|| {
-            let message = format!("the {command} did not finish within {COMMAND_TIMEOUT:?}");
+            let message = format!("the {command} did not finish within {:?}", command.timeout());
             Error::new(Layer::Nvme, ErrorKind::Timeout, message).advise("run `usbpci reset bus`")
         })
     }
 
-    fn status(&self, id: u16, position: u16) -> Result<Option<u16>> {
+    /// Dword 0 of the completion at `position`, which has been awaited.
+    pub fn result(&self, position: u16) -> Result<u32> {
+        let mut bytes = [0; 4];
+        self.buffer.read(usize::from(position % ENTRIES) * ENTRY_SIZE, &mut bytes)?;
+        Ok(u32::from_le_bytes(bytes))
+    }
+
+    fn status(&self, id: u16, position: u16) -> Result<Option<Status>> {
         let mut bytes = [0; ENTRY_SIZE - COMMAND_ID];
         self.buffer.read(usize::from(position % ENTRIES) * ENTRY_SIZE + COMMAND_ID, &mut bytes)?;
         let (found, word) = (LE::read_u16(&bytes), LE::read_u16(&bytes[2..]));
         let phase = !(position / ENTRIES) & 1;
-        Ok((found == id && word & 1 == phase).then_some(word >> 1 & 0x7ff))
+        Ok((found == id && word & 1 == phase).then_some(Status(word >> 1 & 0x7ff)))
     }
 }

@@ -6,13 +6,16 @@ use bitfield::bitfield;
 
 use super::command::{COMMAND_SIZE, Command};
 use super::completions::{Completions, ENTRIES, Setup};
+use super::pages::PAGE;
 use super::repeat::repeat;
+use super::status::Status;
 use crate::{
     Caching, Clock, DmaBuffer, DmaRequest, DmaUse, Error, ErrorKind, Layer, PciDevice,
     PciDeviceExt, Region, Result,
 };
 
-pub(super) const PAGE: usize = 4096;
+/// The PCI class of an NVMe controller.
+pub const CLASS: u32 = 0x01_08_02;
 
 const CAPABILITIES: u64 = 0x00;
 const CONFIGURATION: u64 = 0x14;
@@ -75,12 +78,16 @@ pub(super) struct Controller {
     /// Set once the fate of a command or a doorbell is unknown. NVMe forbids ringing a doorbell
     /// twice with one value.
     needs_restart: bool,
+    /// Whether a restart has to create the I/O queues again.
+    has_io_queues: bool,
+    /// How many commands the drive has ended with a status other than success.
+    pub failed_commands: u64,
 }
 
 impl Controller {
     pub fn enable(device: &dyn PciDevice, setup: &Setup) -> Result<Self> {
         let identity = device.identity();
-        if identity.class != super::CLASS {
+        if identity.class != CLASS {
             let message = format!(
                 "{} has class {:06x} and is no NVMe drive",
                 identity.address, identity.class
@@ -106,6 +113,8 @@ impl Controller {
             id: 0,
             in_flight: None,
             needs_restart: false,
+            has_io_queues: false,
+            failed_commands: 0,
         };
         controller.configure(0)?;
         device.set_bus_master(true)?;
@@ -127,12 +136,12 @@ impl Controller {
         self.configure(ENABLED)
     }
 
-    /// Resets the controller, which keeps its write cache, and goes back to the I/O queues.
+    /// Resets the controller, which keeps its write cache, and goes back to the queues in use.
     fn restart(&mut self) -> Result<()> {
         self.in_flight = None;
         self.configure(0)?;
         self.start_admin()?;
-        self.start_io()
+        if self.has_io_queues { self.start_io() } else { Ok(()) }
     }
 
     fn turn_to(&mut self, queue: Queue) -> Result<()> {
@@ -150,6 +159,7 @@ impl Controller {
         for command in Command::create_queues(Queue::Io as u16, ENTRIES, pages, interrupts) {
             self.execute(command)?;
         }
+        self.has_io_queues = true;
         self.turn_to(Queue::Io)
     }
 
@@ -197,16 +207,16 @@ impl Controller {
         let status = status.inspect_err(|_| self.abandon())?;
         self.ring(1)?;
         (self.in_flight, self.submitted) = (None, self.submitted.wrapping_add(1));
-        if status == 0 {
+        if status == Status::SUCCESS {
             return Ok(());
         }
-        let message = format!(
-            "the {command} failed with status type {}, code {:#04x}",
-            status >> 8,
-            status & 0xff
-        );
-        Err(Error::new(Layer::Nvme, ErrorKind::Device, message)
-            .advise("look the code up in the NVMe specification; type 2 is a media error"))
+        self.failed_commands += 1;
+        Err(status.error(command))
+    }
+
+    /// Dword 0 of the completion of the command that has just finished.
+    pub fn last_result(&self) -> Result<u32> {
+        self.completions.result(self.submitted.wrapping_sub(1))
     }
 
     /// Stops a command that may still be running, since its buffers are about to be used again.

@@ -1,18 +1,32 @@
 //! Reading and writing the blocks of a drive.
 
-use super::command::{Command, Structure};
+use super::command::Command;
 use super::completions::Setup;
-use super::controller::{Controller, PAGE};
-use super::engine::{Engine, MOST_STAGING};
+use super::drive::Drive;
+use super::engine::Engine;
 use super::identify::DiskInfo;
+use super::pages::{LARGEST_BUFFER, PageList};
 use super::repeat::{in_pieces, repeat};
 use crate::dma::{Copier, CopyCounters, CopyOptions, Download, Upload, allocate_staging};
-use crate::{DmaRequest, DmaUse, Error, ErrorKind, Layer, PciDevice, Result};
+use crate::{Error, Layer, PciDevice, Result};
 
-/// The first namespace of an NVMe drive. Opening it resets the controller, and dropping it
+/// The middle step in the search for a bad block, between a whole read and single blocks.
+const SEARCH_STEP: usize = 64 << 10;
+
+/// Settings for [`Disk::open_with`]. Start from `DiskOptions::default()`.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct DiskOptions {
+    /// The ID of the namespace. By default it is the first.
+    pub namespace: Option<u32>,
+    /// As for [`Disk::open_with_interrupts`].
+    pub interrupts: bool,
+}
+
+/// One namespace of an NVMe drive. Opening it resets the controller, and dropping it
 /// tells the drive to get ready for a loss of power.
 ///
-/// All calls but those of the streams start again after a USB error.
+/// All calls go on after a USB error.
 ///
 /// ```no_run
 /// let drive = usbpci::open("sim:qemu-nvme,disk=disk.img")?;
@@ -27,46 +41,31 @@ pub struct Disk {
 }
 
 impl Disk {
-    /// Starts the controller and identifies the drive.
+    /// Starts the controller and opens the first namespace.
     pub fn open(device: &dyn PciDevice) -> Result<Self> {
-        let setup = Setup::default();
-        repeat(|| Self::start(device, &setup))
+        Self::open_with(device, &DiskOptions::default())
     }
 
     /// As [`open`](Self::open), but each command completes by an MSI-X interrupt, and fails if
     /// the drive finishes it without one. See [`PciDevice::interrupts`].
     pub fn open_with_interrupts(device: &dyn PciDevice) -> Result<Self> {
-        let setup = Setup { interrupts: true, ..Setup::default() };
-        repeat(|| Self::start(device, &setup))
+        Self::open_with(device, &DiskOptions { interrupts: true, ..DiskOptions::default() })
     }
 
-    fn start(device: &dyn PciDevice, setup: &Setup) -> Result<Self> {
-        // Declared first, so that on an error it outlives the controller.
-        let page;
-        let mut controller = Controller::enable(device, setup)?;
-        page = device.alloc_dma(DmaRequest::new(PAGE, DmaUse::FromCard))?;
-        let mut identify = |structure, namespace| {
-            let mut data = [0; PAGE];
-            let command = Command::identify(structure, namespace, page.bus_address());
-            controller.fetch(command, &page, &mut data).map(|()| data)
-        };
-        let [n0, n1, n2, n3, ..] = identify(Structure::ActiveNamespaces, 0)?;
-        let namespace = u32::from_le_bytes([n0, n1, n2, n3]);
-        if namespace == 0 {
-            let message = format!("{} has no active namespace", device.identity().address);
-            return Err(Error::new(Layer::Nvme, ErrorKind::NotFound, message)
-                .advise("create and attach one with nvme-cli"));
-        }
-        let info = DiskInfo::decode(
-            &identify(Structure::Controller, 0)?,
-            namespace,
-            &identify(Structure::Namespace, namespace)?,
-        )?;
-        drop(page);
+    /// As [`open`](Self::open), with a choice of the namespace.
+    pub fn open_with(device: &dyn PciDevice, options: &DiskOptions) -> Result<Self> {
+        let setup = Setup { interrupts: options.interrupts, ..Setup::default() };
+        repeat(|| Self::start(device, &setup, options.namespace))
+    }
+
+    fn start(device: &dyn PciDevice, setup: &Setup, namespace: Option<u32>) -> Result<Self> {
+        let mut drive = Drive::start(device, setup)?;
+        let namespace = drive.namespace(namespace)?;
+        let (mut controller, info) = (drive.controller, DiskInfo::new(drive.info, namespace)?);
         controller.start_io()?;
 
-        let page_list = device.alloc_dma(DmaRequest::new(PAGE, DmaUse::ToCard))?;
-        let staging = allocate_staging(device, MOST_STAGING, false)?;
+        let page_list = PageList::allocate(device)?;
+        let staging = allocate_staging(device, LARGEST_BUFFER, false)?;
         let engine =
             Engine::new(controller, info.clone(), staging.view(0, staging.len())?, page_list)?;
         let options = CopyOptions { staging: Some(staging), ..CopyOptions::default() };
@@ -81,25 +80,50 @@ impl Disk {
     /// Refuses `len` bytes from block `lba` unless they are whole blocks within the namespace.
     pub fn check_range(&self, lba: u64, len: u64) -> Result<()> {
         let DiskInfo { blocks, block_size, .. } = self.info;
-        let count = len / block_size as u64;
-        if !len.is_multiple_of(block_size as u64) {
+        let count = len.div_ceil(block_size as u64);
+        if lba.checked_add(count).is_none_or(|end| end > blocks) {
+            let message = format!("{count} blocks at block {lba} pass the end of the disk");
+            Err(Error::invalid(Layer::Nvme, message).advise(format!("it has {blocks} blocks")))
+        } else if !len.is_multiple_of(block_size as u64) {
             let message =
                 format!("{len} bytes at block {lba} are not whole {block_size}-byte blocks");
             Err(Error::invalid(Layer::Nvme, message).advise("pad the data to a whole block"))
-        } else if lba.checked_add(count).is_none_or(|end| end > blocks) {
-            let message = format!("{count} blocks at block {lba} pass the end of the disk");
-            Err(Error::invalid(Layer::Nvme, message).advise(format!("it has {blocks} blocks")))
         } else {
             Ok(())
         }
     }
 
-    /// Reads whole blocks from block `lba` on.
+    /// Reads whole blocks from block `lba` on. If the drive cannot read one, the error names it.
     pub fn read(&mut self, lba: u64, data: &mut [u8]) -> Result<()> {
-        let offset = self.offset(lba, data.len() as u64)?;
-        in_pieces(data.len(), |piece| {
-            self.copier.read(offset + piece.start as u64, &mut data[piece])
-        })
+        self.read_until_error(lba, data).1
+    }
+
+    /// As [`read`](Self::read), and also returns how many bytes at the start of `data` are good.
+    /// At a bad block, that is all that lies before it.
+    pub fn read_until_error(&mut self, lba: u64, data: &mut [u8]) -> (usize, Result<()>) {
+        let mut good = 0;
+        let outcome = self.offset(lba, data.len() as u64).and_then(|offset| {
+            in_pieces(data.len(), |piece| {
+                good = piece.start;
+                self.read_piece(offset + piece.start as u64, &mut data[piece], &mut good)
+            })
+        });
+        (good, outcome)
+    }
+
+    /// Adds what it has read to `good`. A drive fails a whole command for one bad block and does
+    /// not say which, so such a read is made again in smaller steps. Those go forwards, since a
+    /// failing drive may spend seconds on each attempt at that block.
+    fn read_piece(&mut self, offset: u64, data: &mut [u8], good: &mut usize) -> Result<()> {
+        let failed_before = self.copier.engine().controller.failed_commands;
+        let outcome = self.copier.read(offset, data).map(|()| *good += data.len());
+        let has_drive_failed = self.copier.engine().controller.failed_commands > failed_before;
+        if outcome.is_ok() || !has_drive_failed || data.len() <= self.info.block_size {
+            return outcome;
+        }
+        let step = if data.len() > SEARCH_STEP { SEARCH_STEP } else { self.info.block_size };
+        let mut steps = data.chunks_mut(step).zip((offset..).step_by(step));
+        steps.try_for_each(|(data, offset)| self.read_piece(offset, data, good))
     }
 
     /// Writes whole blocks from block `lba` on. They are durable after [`flush`](Self::flush).

@@ -1,14 +1,12 @@
 //! A namespace as the memory of a copy engine, addressed in bytes.
 
 use super::command::Command;
-use super::controller::{Controller, PAGE};
+use super::controller::Controller;
 use super::identify::DiskInfo;
+use super::pages::PageList;
 use crate::device::Direction;
 use crate::dma::{self, CopyEngine, EngineLimits, Transfer};
 use crate::{DmaBuffer, Error, Layer, Result};
-
-/// What one page can list.
-pub(super) const MOST_STAGING: usize = PAGE / 8 * PAGE;
 
 pub(super) struct Engine {
     /// First, so that it stops before the buffers below are freed.
@@ -16,7 +14,7 @@ pub(super) struct Engine {
     info: DiskInfo,
     staging: DmaBuffer,
     /// The addresses of all pages of `staging`. A command points into this list.
-    page_list: DmaBuffer,
+    page_list: PageList,
     staged: Option<Command>,
 }
 
@@ -25,24 +23,17 @@ impl Engine {
         controller: Controller,
         info: DiskInfo,
         staging: DmaBuffer,
-        page_list: DmaBuffer,
+        page_list: PageList,
     ) -> Result<Self> {
-        let engine = Self { controller, info, staging, page_list, staged: None };
-        let pages = (0..engine.staging.len()).step_by(PAGE);
-        let pages = pages.map(|at| engine.staging.bus_address_at(at).map(u64::to_le_bytes));
-        engine.page_list.write(0, pages.collect::<Result<Vec<_>>>()?.as_flattened())?;
-        Ok(engine)
+        page_list.fill(&staging)?;
+        Ok(Self { controller, info, staging, page_list, staged: None })
     }
 
-    fn command(&self, Transfer { direction, bus, offset, card, len }: Transfer) -> Result<Command> {
-        let rest = match len.div_ceil(PAGE) {
-            1 => 0,
-            2 => self.staging.bus_address_at(offset + PAGE)?,
-            _ => self.page_list.bus_address_at((offset / PAGE + 1) * 8)?,
-        };
+    fn command(&self, Transfer { direction, offset, card, len, .. }: Transfer) -> Result<Command> {
+        let pages = self.page_list.pointers(&self.staging, offset, len)?;
         let DiskInfo { namespace, block_size, .. } = self.info;
         let build = if direction == Direction::ToCard { Command::write } else { Command::read };
-        Ok(build(namespace, card / block_size as u64, (len / block_size) as u32, [bus, rest]))
+        Ok(build(namespace, card / block_size as u64, (len / block_size) as u32).with_pages(pages))
     }
 }
 

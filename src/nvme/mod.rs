@@ -1,4 +1,7 @@
-//! A small NVMe driver: identify, read and write, written only against [`PciDevice`].
+//! A small NVMe driver, written only against [`PciDevice`].
+//!
+//! [`Disk`] reads and writes a namespace. [`Drive`] lists the namespaces, reads the health log
+//! and sends any other admin command.
 //!
 //! [`PciDevice`]: crate::PciDevice
 
@@ -6,12 +9,17 @@ mod command;
 mod completions;
 mod controller;
 mod disk;
+mod drive;
 mod engine;
+mod health;
 mod identify;
+mod pages;
 mod repeat;
+mod status;
 
-pub use disk::Disk;
-pub use identify::DiskInfo;
-
-/// The PCI class of an NVMe controller.
-pub const CLASS: u32 = 0x01_08_02;
+pub use command::AdminCommand;
+pub use controller::CLASS;
+pub use disk::{Disk, DiskOptions};
+pub use drive::Drive;
+pub use health::Health;
+pub use identify::{DiskInfo, DriveInfo, Namespace};

@@ -5,43 +5,40 @@ use std::ops::Range;
 use crate::{ErrorKind, Layer, Result};
 
 const ATTEMPTS: usize = 8;
-/// What is done again after an error: a few hundred transfers at most, and at least one command.
-const LARGEST_PIECE: usize = 8 << 20;
-const SMALLEST_PIECE: usize = 128 << 10;
+/// What is copied again after an error.
+const PIECE: usize = 8 << 20;
 
-/// Repeats `copy` over the pieces of `len` bytes. They shrink after an error, so that one fits
-/// between two errors of a bad cable, and grow again.
+/// Runs `copy` on the pieces of `len` bytes. The `Copier` gets over spoilt transfers by itself, so
+/// a piece is repeated only if an access to the drive may or may not have happened.
 pub(super) fn in_pieces(
     len: usize,
     mut copy: impl FnMut(Range<usize>) -> Result<()>,
 ) -> Result<()> {
-    let (mut done, mut size) = (0, LARGEST_PIECE);
-    while done < len {
-        done = repeat(|| {
-            let end = len.min(done + size);
-            copy(done..end).map(|()| end).inspect_err(|_| size = SMALLEST_PIECE)
-        })?;
-        size = LARGEST_PIECE.min(2 * size);
-    }
-    Ok(())
+    (0..len).step_by(PIECE).try_for_each(|start| {
+        repeat_after(&[ErrorKind::Indeterminate], || copy(start..len.min(start + PIECE)))
+    })
 }
 
 /// Runs `attempt` until it ends in anything but a spoilt transfer.
-pub(super) fn repeat<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+pub(super) fn repeat<T>(attempt: impl FnMut() -> Result<T>) -> Result<T> {
     use ErrorKind::{Device, Indeterminate, Io, Timeout};
+    repeat_after(&[Device, Indeterminate, Io, Timeout], attempt)
+}
+
+fn repeat_after<T>(kinds: &[ErrorKind], mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let (mut attempts, mut timeouts) = (1, 0);
     loop {
         match attempt() {
             Err(error)
                 if error.layer() == Layer::Usb
-                    && matches!(error.kind(), Device | Indeterminate | Io | Timeout)
+                    && kinds.contains(&error.kind())
                     && attempts < ATTEMPTS
                     && timeouts < 2 =>
             {
                 tracing::info!("trying again after: {}", error.message());
                 attempts += 1;
                 // Each takes seconds.
-                timeouts += usize::from(error.kind() == Timeout);
+                timeouts += usize::from(error.kind() == ErrorKind::Timeout);
             }
             outcome => return outcome,
         }

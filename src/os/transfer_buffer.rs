@@ -39,7 +39,7 @@ type Pages = Box<dyn DerefMut<Target = [u8]> + Send + Sync + UnwindSafe + RefUnw
 enum Memory {
     Heap(Vec<u8>),
     Nusb(OsBuffer, Lease),
-    Libusb { pages: Pages, len: usize, _lease: Lease },
+    Mapped { pages: Pages, len: usize, _lease: Lease },
 }
 
 /// The bytes of one transfer. Get one from [`Transport::allocate`](crate::usb::Transport::allocate)
@@ -57,7 +57,7 @@ impl Buffer {
         match &self.0 {
             Memory::Heap(bytes) => bytes.capacity(),
             Memory::Nusb(bytes, _) => bytes.capacity(),
-            Memory::Libusb { pages, .. } => pages.len(),
+            Memory::Mapped { pages, .. } => pages.len(),
         }
     }
 
@@ -71,7 +71,7 @@ impl Buffer {
         match &mut self.0 {
             Memory::Heap(bytes) => bytes.clear(),
             Memory::Nusb(bytes, _) => bytes.clear(),
-            Memory::Libusb { len, .. } => *len = 0,
+            Memory::Mapped { len, .. } => *len = 0,
         }
     }
 
@@ -89,7 +89,7 @@ impl Buffer {
                 bytes.clear();
                 bytes.extend_from_slice(&kept);
             }
-            Memory::Libusb { pages, len: old, .. } => {
+            Memory::Mapped { pages, len: old, .. } => {
                 pages[len.min(*old)..len].fill(0);
                 *old = len;
             }
@@ -102,7 +102,7 @@ impl Buffer {
         match &mut self.0 {
             Memory::Heap(ours) => ours.extend_from_slice(bytes),
             Memory::Nusb(ours, _) => ours.extend_from_slice(bytes),
-            Memory::Libusb { pages, len, .. } => {
+            Memory::Mapped { pages, len, .. } => {
                 pages[*len..][..bytes.len()].copy_from_slice(bytes);
                 *len += bytes.len();
             }
@@ -123,7 +123,7 @@ impl Buffer {
         match self.0 {
             Memory::Heap(bytes) => bytes,
             Memory::Nusb(bytes, _) => bytes.into_vec(),
-            Memory::Libusb { .. } => self.to_vec(),
+            Memory::Mapped { .. } => self.to_vec(),
         }
     }
 
@@ -142,9 +142,9 @@ impl Buffer {
         })
     }
 
-    #[cfg_attr(not(feature = "libusb"), allow(dead_code))]
+    #[cfg_attr(not(any(target_os = "linux", feature = "libusb")), allow(dead_code))]
     pub(crate) fn from_pages(pages: Pages, lease: Lease) -> Self {
-        Self(Memory::Libusb { pages, len: 0, _lease: lease })
+        Self(Memory::Mapped { pages, len: 0, _lease: lease })
     }
 }
 
@@ -173,7 +173,7 @@ impl Deref for Buffer {
         match &self.0 {
             Memory::Heap(bytes) => bytes,
             Memory::Nusb(bytes, _) => bytes,
-            Memory::Libusb { pages, len, .. } => &pages[..*len],
+            Memory::Mapped { pages, len, .. } => &pages[..*len],
         }
     }
 }
@@ -183,7 +183,7 @@ impl DerefMut for Buffer {
         match &mut self.0 {
             Memory::Heap(bytes) => bytes,
             Memory::Nusb(bytes, _) => bytes,
-            Memory::Libusb { pages, len, .. } => &mut pages[..*len],
+            Memory::Mapped { pages, len, .. } => &mut pages[..*len],
         }
     }
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::{Address, registers};
+use crate::remedy::Remedy;
 use crate::{Clock, Error, ErrorKind, Layer, Result};
 
 /// What a port that turns retry status into data returns for the IDs.
@@ -65,8 +66,10 @@ impl<'a> Config<'a> {
         let timeout = self.timeout;
         self.clock.clone().poll(timeout, || self.probe(at))?.ok_or_else(|| {
             let message = format!("nothing answers at {at} after {timeout:?}");
-            Error::new(Layer::Pcie, ErrorKind::NotFound, message)
-                .advise("call `Bridge::up_afresh`; if that fails, check the card's power cables")
+            Error::new(Layer::Pcie, ErrorKind::NotFound, message).advise(format!(
+                "{}; if that fails, check the card's power cables",
+                Remedy::BringUpAfresh
+            ))
         })
     }
 
@@ -122,5 +125,5 @@ impl<'a> Config<'a> {
 fn vanished(at: Address, offset: u16) -> Error {
     let message = format!("{at} stopped answering, at config offset {offset:#x}");
     Error::new(Layer::Pcie, ErrorKind::NotFound, message)
-        .advise("call `Bridge::up_afresh`; if that fails, run `usbpci doctor`")
+        .advise(format!("{}; if that fails, run `usbpci doctor`", Remedy::BringUpAfresh))
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::registers::{self, HeaderType, WINDOW_GRANULE};
 use super::{Address, Bar, BarKind, ResizableBar};
+use crate::remedy::Remedy;
 use crate::{Error, ErrorKind, Layer, Result};
 
 /// The chip's two ports are on buses 0 and 1.
@@ -177,7 +178,7 @@ impl Layout {
             return Ok(layout);
         }
         Err(Error::invalid(Layer::Pcie, "the layout of the bus contradicts itself")
-            .advise("call `Bridge::up_afresh`"))
+            .advise(Remedy::BringUpAfresh))
     }
 
     /// Every function in address order, bridges included.

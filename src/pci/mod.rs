@@ -23,6 +23,7 @@ mod errors;
 mod express;
 mod filter;
 mod layout;
+#[doc(hidden)]
 pub mod names;
 mod plan;
 pub(crate) mod power;
@@ -35,9 +36,11 @@ mod resizable;
 mod retrain;
 mod rom;
 mod scan;
+mod secondary_reset;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod walk;
 
 pub use address::Address;
 pub use bar::{Bar, BarKind};
@@ -45,10 +48,12 @@ pub(crate) use bus::{ConfigBus, ConfigReply};
 pub use capability::{Capability, CapabilityId, capabilities, find_capability};
 pub(crate) use clearable::clearable_bits;
 pub use describe::{Description, describe};
+#[doc(hidden)]
 pub use dump::read_dump;
 pub use errors::{ErrorLog, FlaggedError, Severity};
 pub(crate) use express::target_speed;
 pub use express::{ExpressLink, LinkSpeed, PortType};
+#[doc(hidden)]
 pub use filter::{IdFilter, SlotFilter};
 pub use layout::{Forwarding, Function, Layout};
 pub(crate) use plan::Policy;
@@ -63,3 +68,4 @@ pub(crate) use rom::no_rom;
 pub(crate) use rom::{LARGEST_ROM, RomMapping};
 pub use rom::{RomImage, rom_images};
 pub use snapshot::{BarRegister, Snapshot};
+pub(crate) use walk::{SLOT_DEPTH, Visitor, walk};

@@ -23,6 +23,26 @@ pub fn device(vendor: u16, device: u16) -> String {
     built_in_device(vendor, device).map_or_else(|| SYSTEM.device(vendor, device), String::from)
 }
 
+/// The vendor's name alone, as pciutils gives it.
+pub fn vendor(vendor: u16) -> String {
+    SYSTEM.name(Section::Vendor(vendor), None).unwrap_or_else(|| format!("Vendor {vendor:04x}"))
+}
+
+/// The name of the device with these vendor and device IDs, without its vendor's.
+pub fn model((vendor, device): (u16, u16)) -> String {
+    let name = SYSTEM.name(Section::Vendor(vendor), Some(device));
+    name.unwrap_or_else(|| format!("Device {device:04x}"))
+}
+
+/// The name of the board with these `subsystem` IDs around the chip with `ids`.
+pub fn subsystem(ids: (u16, u16), subsystem: (u16, u16)) -> String {
+    match SYSTEM.name(Section::Boards(ids, subsystem.0), Some(subsystem.1)) {
+        Some(name) => name,
+        None if subsystem == ids => model(ids),
+        None => format!("Device {:04x}", subsystem.1),
+    }
+}
+
 /// The name of a 24-bit class code.
 pub fn class(class: u32) -> String {
     let class = (class >> 8) as u16;
@@ -74,9 +94,11 @@ fn built_in_class(class: u16) -> Option<&'static str> {
 enum Section {
     Vendor(u16),
     Class(u16),
+    /// What one subsystem vendor builds around the chip with these IDs.
+    Boards((u16, u16), u16),
 }
 
-/// The two upper levels of `pci.ids`: vendors and their devices, classes and their subclasses.
+/// What `pci.ids` names: vendors, their devices and their subsystems; classes and subclasses.
 struct Database(HashMap<(Section, Option<u16>), String>);
 
 impl Database {
@@ -86,10 +108,19 @@ impl Database {
             Some((u16::from_str_radix(id, 16).ok()?, name.trim().to_owned()))
         };
         let mut names = HashMap::new();
-        let mut section = None;
+        let (mut section, mut device) = (None, 0);
         for line in text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
-            if let Some(nested) = line.strip_prefix('\t') {
+            if let Some(board) = line.strip_prefix("\t\t") {
+                if let (Some(Section::Vendor(vendor)), Some((maker, rest))) =
+                    (section, entry(board))
+                {
+                    let boards = Section::Boards((vendor, device), maker);
+                    names.extend(entry(&rest).map(|(id, name)| ((boards, Some(id)), name)));
+                }
+                continue;
+            } else if let Some(nested) = line.strip_prefix('\t') {
                 let named = section.zip(entry(nested));
+                device = named.as_ref().map_or(0, |(_, (id, _))| *id);
                 names.extend(named.map(|(section, (id, name))| ((section, Some(id)), name)));
                 continue;
             }
@@ -136,6 +167,7 @@ mod tests {
         );
         assert_eq!(names.device(0x1234, 3), "Acme Rocket");
         assert_eq!(names.device(0x1234, 0x1234), "Acme Device 1234");
+        assert_eq!(names.name(Section::Boards((0x1234, 1), 0x1234), Some(2)).unwrap(), "Board");
         assert_eq!(names.device(5, 1), "Device 0005:0001");
         assert_eq!(names.class(0x0501), "Flash");
         assert_eq!(names.class(0x0502), "Memory controller [0502]");

@@ -5,18 +5,15 @@ use std::time::Duration;
 use super::bus::Config;
 use super::layout::SLOT_BUS;
 use super::program::{ENABLED, if_answering, is_in_place, reprogram};
-use super::registers::{self, SECONDARY_BUS_RESET};
+use super::registers;
+use super::secondary_reset::{RESET_RECOVERY, pulse_reset, release_bus};
 use super::{
-    Address, Capability, CapabilityId, ConfigBus, ExpressLink, Forwarding, Function, Layout,
-    Policy, capability, express, find_capability,
+    Address, Capability, CapabilityId, ConfigBus, Forwarding, Function, Layout, Policy, capability,
+    express, find_capability,
 };
+use crate::remedy::Remedy;
 use crate::{Error, Layer, Result};
 
-/// Twice the shortest reset that the specification allows.
-const RESET_HOLD: Duration = Duration::from_millis(2);
-/// The time that a function gets after a reset, before its first request.
-const RESET_RECOVERY: Duration = Duration::from_millis(100);
-const LONGEST_TRAINING: Duration = Duration::from_secs(1);
 const LONGEST_DRAIN: Duration = Duration::from_millis(100);
 
 const CAN_RESET_FUNCTION: u32 = 1 << 28;
@@ -73,40 +70,16 @@ pub(crate) fn reset_bus(bus: &mut dyn ConfigBus, layout: &Layout, policy: &Polic
     let (chip, card) = functions.split_at(functions.partition_point(|f| f.address.bus < SLOT_BUS));
     let port = chip.iter().rfind(|function| function.is_chip_port()).ok_or_else(|| {
         Error::unsupported(Layer::Pcie, "there is no port above the card to reset its bus")
-            .advise("call `Bridge::up_afresh`")
+            .advise(Remedy::BringUpAfresh)
     })?;
     release_bus(&mut Config::new(bus, policy.retry_timeout), port.address)?;
     let saved = save_card(&mut Config::new(bus, Duration::ZERO), card)?;
 
     let config = &mut Config::new(bus, policy.retry_timeout);
-    let control = config.read_u16(port.address, registers::BRIDGE_CONTROL)?;
-    config.write_u16(port.address, registers::BRIDGE_CONTROL, control | SECONDARY_BUS_RESET)?;
-    config.clock.sleep(RESET_HOLD);
-    end_reset(config, port.address, control)?;
+    pulse_reset(config, port.address)?;
 
     card.iter().try_for_each(|function| reprogram(config, function))?;
     card.iter().zip(saved).try_for_each(|(function, saved)| saved.write(config, function.address))
-}
-
-/// Ends a bus reset that an interrupted program left asserted.
-pub(super) fn release_bus(config: &mut Config, port: Address) -> Result<()> {
-    let control = config.read_u16(port, registers::BRIDGE_CONTROL)?;
-    if control & SECONDARY_BUS_RESET == 0 { Ok(()) } else { end_reset(config, port, control) }
-}
-
-fn end_reset(config: &mut Config, port: Address, control: u16) -> Result<()> {
-    config.write_u16(port, registers::BRIDGE_CONTROL, control & !SECONDARY_BUS_RESET)?;
-    // The recovery time counts from the end of link training. A port that cannot report that
-    // end gets the longest time that training may take.
-    let express = find_capability(config.reader(port), CapabilityId::EXPRESS)?;
-    let clock = config.clock.clone();
-    clock.poll(LONGEST_TRAINING, || {
-        let Some(express) = &express else { return Ok(None) };
-        let link = ExpressLink::read_at(config.reader(port), express)?;
-        Ok(link.filter(|link| link.active == Some(true)))
-    })?;
-    clock.sleep(RESET_RECOVERY);
-    Ok(())
 }
 
 /// A card that is reset has often hung or lost its state. What cannot be read gets the defaults.

@@ -4,14 +4,14 @@
 //! function 00.0 on the chip's two buses, whose upstream port answers at every device number;
 //! device 0 behind a downstream or root port; and all 32 devices elsewhere. Functions 1 to 7 are
 //! probed only on a multi-function device. One is absent if its request fails or its IDs are all
-//! ones or zeros. A failed request is tried ten times, so a switch's empty places cost the most.
+//! ones or zeros. A failed request is tried again, so a switch's empty places cost the most.
 
 use super::bus::Config;
 use super::layout::{MAX_FUNCTIONS, SLOT_BUS};
 use super::registers::{self, HeaderType};
 use super::{
     Address, Bar, BarKind, CapabilityId, Forwarding, Function, PortType, ResizableBar, capability,
-    power, reset, resizable,
+    power, resizable, secondary_reset,
 };
 use crate::{Error, ErrorKind, Layer, Result};
 
@@ -126,7 +126,7 @@ fn inspect(
     let may_resize = express.is_some() && bars.iter().any(|bar| bar.size >= SMALLEST_RESIZABLE);
     let resizable = if may_resize { find_resizable(config, at, &bars)? } else { Vec::new() };
     let bridge = if is_bridge {
-        reset::release_bus(config, at)?;
+        secondary_reset::release_bus(config, at)?;
         // The chip's 64-bit windows are known to work; what their type bits read is not known.
         let is_wide = is_chip_port || config.read(at, registers::PREFETCH_WINDOW)? & 0xf == 1;
         Some(Forwarding {

@@ -1,21 +1,22 @@
 //! Starting the program and seeing it to its end.
 
 use std::env;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
+use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf, absolute};
-use std::process::{Child, Command, ExitStatus};
+use std::process::{Child, Command, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-use signal_hook::iterator::SignalsInfo;
-use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use tempfile::TempDir;
 
+use super::adapter::ADAPTER_VARIABLE;
 use super::library::{self, SEARCH_PATH};
 use super::report::Report;
+use super::route::Route;
 use super::settings::{Settings, VARIABLE};
+use super::{signals, unopened};
 use crate::selector::Selector;
 use crate::text::printable;
 use crate::{Error, Layer, Result};
@@ -24,24 +25,30 @@ const RECORD_HEADER: &str = "# libusb requests\n";
 /// A report holds a hundred violations at most.
 const REPORT_LIMIT: u64 = 1 << 20;
 
-/// A program that has been started on the library.
+/// A program that has been started.
 #[derive(Debug)]
 pub struct Running {
     child: Child,
-    reports: TempDir,
+    /// It is only read, so a panic cannot leave it broken.
+    command: AssertUnwindSafe<Command>,
+    reports: Reports,
+    needs_adapter: bool,
+    cache_problem: Option<Error>,
 }
 
 impl Settings {
     /// Checks that the dock is there, and starts `command` with the library in its environment:
     /// in `LIBUSB_PATH`, which tinygrad loads, and ahead of libusb in the linker's search path.
+    /// A tinygrad that fits the adapter takes that [route](Route) instead, if it is installed.
     pub fn launch(mut self, mut command: Command) -> Result<Running> {
         let selector: Selector = self.selector.parse()?;
+        let allows_adapter = self.allows_adapter()?;
         // A qtest peer may take only one connection, which is the program's.
         if !matches!(&selector, Selector::Sim(spec) if spec.to_lowercase().starts_with("qtest")) {
-            self.target()?.transport()?;
+            self.prepare_docks()?;
             self.joins_capture = true;
         }
-        let library = library::unpack()?;
+        let (library, cache_problem) = library::unpack()?;
         let program = printable(&command.get_program().to_string_lossy()).to_string();
         let start = || -> io::Result<Running> {
             // The program may change its directory.
@@ -50,8 +57,8 @@ impl Settings {
             }
             self.capture = self.capture.map(absolute).transpose()?;
             self.record = self.record.map(start_record).transpose()?;
-            let reports = TempDir::with_prefix("usbpci-run-")?;
-            self.reports = Some(reports.path().into());
+            let reports = Reports::new()?;
+            self.reports = Some(reports.directory.clone());
             let others = env::var_os(SEARCH_PATH).filter(|paths| !paths.is_empty());
             let ours = library.parent().map(PathBuf::from);
             let paths = ours.into_iter().chain(others.iter().flat_map(env::split_paths));
@@ -59,13 +66,27 @@ impl Settings {
                 .env("LIBUSB_PATH", &library)
                 .env(SEARCH_PATH, env::join_paths(paths).map_err(io::Error::other)?)
                 .env(VARIABLE, serde_json::to_string(&self)?);
-            Ok(Running { child: command.spawn()?, reports })
+            match allows_adapter {
+                true => command.env(ADAPTER_VARIABLE, "1"),
+                false => command.env_remove(ADAPTER_VARIABLE),
+            };
+            let (child, needs_adapter) = (command.spawn()?, self.route == Some(Route::Adapter));
+            // Our copies of the program's pipes would keep their other ends from seeing it end.
+            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+            Ok(Running {
+                child,
+                command: AssertUnwindSafe(command),
+                reports,
+                needs_adapter,
+                cache_problem,
+            })
         };
         start().map_err(|cause| Error::io(Layer::Input, format_args!("starting {program}"), cause))
     }
 }
 
-/// With its own name forgotten a recording would take the next word, so it replaces only its like.
+/// Starts the file for `--record`. If the user forgets its name, the option takes the next word,
+/// which may be the program. So an existing file is replaced only if it is empty or a recording.
 fn start_record(path: PathBuf) -> io::Result<PathBuf> {
     let old = path.is_file().then(|| File::open(&path)).transpose()?;
     let start = old.map(|old| io::read_to_string(old.take(RECORD_HEADER.len() as u64)));
@@ -82,35 +103,50 @@ impl Running {
     /// Waits for the program to end.
     pub fn wait(mut self) -> Result<(ExitStatus, Report)> {
         let status = self.child.wait().map_err(waiting)?;
-        Ok((status, read_reports(self.reports.path())))
+        let mut report = read_reports(&self.reports.directory);
+        report.route = report.route.or(report.was_opened.then_some(Route::Library));
+        report.remarks.extend(self.cache_problem.map(|problem| problem.to_string()));
+        if self.needs_adapter && report.route != Some(Route::Adapter) {
+            let reason = report.route_reason.as_deref().unwrap_or(
+                "it needs this release of usbpci in the program's Python, and DEV=USB+AMD",
+            );
+            report.remarks.push(format!("the program did not use the adapter: {reason}"));
+        } else if !report.was_opened && report.failure.is_none() && report.diagnosis.is_none() {
+            report.remarks.push(unopened::explain(&self.command, status.success(), &report));
+        }
+        Ok((status, report))
     }
 
     /// As [`wait`](Self::wait), while the signals that would end this process go to the program.
     /// They do not end this process afterwards either, so it should then call [`exit_like`].
+    #[doc(hidden)]
     pub fn wait_passing_signals(mut self) -> Result<(ExitStatus, Report)> {
-        let wanted = [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
-        let mut signals = SignalsInfo::<WithRawSiginfo>::new(wanted).map_err(waiting)?;
-        while self.child.try_wait().map_err(waiting)?.is_none() {
-            for info in signals.wait() {
-                #[cfg(target_os = "linux")]
-                let is_from_kernel = info.si_code > 0;
-                #[cfg(not(target_os = "linux"))]
-                let is_from_kernel = info.si_pid == 0;
-                // The terminal sends its keys to the program as well.
-                let has_it = is_from_kernel && matches!(info.si_signo, SIGINT | SIGQUIT);
-                let signal = Signal::from_named_raw(info.si_signo);
-                if let Some(signal) = signal.filter(|&it| it != Signal::CHILD && !has_it) {
-                    // If it has just ended, the next turn finds that.
-                    _ = kill_process(Pid::from_child(&self.child), signal);
-                }
-            }
-        }
+        signals::pass_on_until_end(&mut self.child).map_err(waiting)?;
         self.wait()
     }
 }
 
 fn waiting(cause: io::Error) -> Error {
     Error::io(Layer::Input, "waiting for the program", cause)
+}
+
+/// The directory in which the program's processes leave their reports.
+#[derive(Debug)]
+struct Reports {
+    directory: PathBuf,
+    _parent: TempDir,
+}
+
+impl Reports {
+    /// A process may change its user, so everybody may write there. Only the program can find it,
+    /// since it has a random name in a parent that others may not list.
+    fn new() -> io::Result<Self> {
+        let parent = TempDir::with_prefix("usbpci-run-")?;
+        fs::set_permissions(&parent, Permissions::from_mode(0o711))?;
+        let directory = tempfile::Builder::new().rand_bytes(16).tempdir_in(&parent)?.keep();
+        fs::set_permissions(&directory, Permissions::from_mode(0o1777))?;
+        Ok(Self { directory, _parent: parent })
+    }
 }
 
 fn read_reports(directory: &Path) -> Report {
@@ -126,6 +162,7 @@ fn read_reports(directory: &Path) -> Report {
 
 /// Ends this process as the program has ended: with its exit status, or by its signal. One that
 /// has succeeded although it has [lost writes](Report::lost_writes) counts as failed.
+#[doc(hidden)]
 pub fn exit_like(status: ExitStatus, report: &Report) -> ! {
     if let Some(signal) = status.signal() {
         _ = signal_hook::low_level::emulate_default_handler(signal);

@@ -1,7 +1,7 @@
-//! Starting any libusb program, such as tinygrad, with usbpci in libusb's place.
+//! Starting a libusb program, such as tinygrad, with usbpci in libusb's place.
 //!
-//! The program gets a shared library that shows it one dock, through a
-//! [`Relay`](crate::asm24::Relay).
+//! The program gets a shared library that carries its requests to the docks in fewer transfers.
+//! One version of tinygrad has a quicker [`Route`].
 //!
 //! ```no_run
 //! let mut python = std::process::Command::new("python");
@@ -11,14 +11,22 @@
 //! # Ok::<(), usbpci::Error>(())
 //! ```
 
+mod adapter;
 #[cfg(feature = "run")]
 mod launch;
 #[cfg(feature = "run")]
 mod library;
 mod report;
+mod route;
 mod settings;
+#[cfg(feature = "run")]
+mod signals;
+#[cfg(feature = "run")]
+mod unopened;
 
+pub use adapter::AdapterRun;
 #[cfg(feature = "run")]
 pub use launch::{Running, exit_like};
 pub use report::Report;
+pub use route::Route;
 pub use settings::Settings;

@@ -219,4 +219,8 @@ impl Transport for Cable {
         }
         self.connection.cancel(pipe);
     }
+
+    fn assume(&mut self, assumption: crate::usb::Assumption<'_>) {
+        self.shared.world().chip.check_assumption(assumption);
+    }
 }

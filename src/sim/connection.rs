@@ -62,8 +62,10 @@ impl Transport for Connection {
     fn submit(&mut self, request: Request, buffer: Buffer) {
         let world = &mut *self.shared.world();
         world.os.transfers += 1;
-        self.pace.submit(request, &buffer, &world.chip);
-        let transfer = Transfer::new(self.client, request, buffer, world.now);
+        let is_early = self.pace.submit(request, &buffer, &world.chip);
+        let mut transfer = Transfer::new(self.client, request, buffer, world.now);
+        transfer.goes_astray = is_early && world.chip.mishandles_early_packet();
+        world.mishaps.count += u64::from(transfer.goes_astray);
         if !self.is_current(world) {
             world.chip.port.deliver(transfer, world.now, Err(Fault::Disconnected));
         } else if request.pipe() != Pipe::Control && world.os.owner != Some(self.client) {

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::timing;
-use super::world::World;
+use super::spec::{Burst, Spec};
+use super::timing::{self, NEVER};
+use super::tlp::Nanos;
 
 /// A fault that [`Simulator::inject`](super::Simulator::inject) can cause.
 ///
@@ -65,6 +66,10 @@ const DRAWN: [(Mishap, usize); 6] = [
     (Mishap::Unanswered, 1),
 ];
 
+/// The share of transfers that fail during a burst. The others get through, so that a recovery
+/// is struck at its later steps as well as at its first.
+const RATE_IN_BURST: f64 = 0.5;
+
 /// The mishaps that lie ahead, and the lasting effects of those that struck the host.
 pub(super) struct Mishaps {
     pub error_rate: f64,
@@ -75,6 +80,8 @@ pub(super) struct Mishaps {
     pub sleep: Option<Duration>,
     /// By pipe.
     pub halted: [bool; 3],
+    burst: Burst,
+    burst_ends: Nanos,
     /// Transfers and standard requests so far.
     turn: u64,
     planned: Vec<(u64, Mishap)>,
@@ -82,15 +89,17 @@ pub(super) struct Mishaps {
 }
 
 impl Mishaps {
-    pub fn new(error_rate: f64, seed: u64) -> Self {
+    pub fn new(spec: &Spec) -> Self {
         Self {
-            error_rate,
+            error_rate: spec.error_rate,
             // Forked, so that errors do not fall in step with the other draws from this seed.
-            random: fastrand::Rng::with_seed(seed).fork(),
+            random: fastrand::Rng::with_seed(spec.seed).fork(),
             count: 0,
             host_is_dead: false,
             sleep: None,
             halted: [false; 3],
+            burst: spec.burst,
+            burst_ends: 0,
             turn: 0,
             planned: Vec::new(),
             for_next_transfers: VecDeque::new(),
@@ -101,44 +110,37 @@ impl Mishaps {
         self.planned.push((self.turn.saturating_add(transfers), mishap));
     }
 
-    fn draw(&mut self) -> Option<Mishap> {
-        if self.error_rate == 0.0 || self.random.f64() >= self.error_rate {
+    /// Counts a transfer or standard request, and takes the planned mishaps that are due at it.
+    pub fn start_turn(&mut self) -> Vec<Mishap> {
+        let turn = self.turn;
+        self.turn += 1;
+        self.planned.extract_if(.., |(at, _)| *at <= turn).map(|(_, mishap)| mishap).collect()
+    }
+
+    pub fn strike_next_transfer(&mut self, mishap: Mishap) {
+        self.for_next_transfers.push_back(mishap);
+    }
+
+    pub fn for_this_transfer(&mut self, now: Nanos) -> Option<Mishap> {
+        self.for_next_transfers.pop_front().or_else(|| self.draw(now))
+    }
+
+    fn draw(&mut self, now: Nanos) -> Option<Mishap> {
+        let is_in_burst = now < self.burst_ends;
+        let rate = if is_in_burst { self.error_rate.max(RATE_IN_BURST) } else { self.error_rate };
+        if self.error_rate == 0.0 || self.random.f64() >= rate {
             return None;
         }
+        self.burst_ends = match self.burst {
+            // Without bursts nothing more is drawn, so a seed picks the same transfers as ever.
+            Burst::Errors(0) => 0,
+            Burst::Errors(more) if self.random.u64(..=more) == 0 => 0,
+            Burst::Errors(_) => NEVER,
+            Burst::Time(_) if is_in_burst => self.burst_ends,
+            Burst::Time(length) => now.saturating_add(timing::nanos(length)),
+        };
         self.count += 1;
         let lot = self.random.usize(..DRAWN.iter().map(|(_, weight)| weight).sum::<usize>());
         DRAWN.into_iter().flat_map(|(mishap, weight)| std::iter::repeat_n(mishap, weight)).nth(lot)
-    }
-}
-
-impl World {
-    pub fn suffer(&mut self, mishap: Mishap) {
-        tracing::debug!("mishap: {mishap:?}");
-        self.mishaps.count += 1;
-        match mishap {
-            Mishap::DeadHostController => self.mishaps.host_is_dead = true,
-            Mishap::Unplug => self.chip.set_plugged(false),
-            Mishap::Sleep(duration) => self.mishaps.sleep = Some(duration),
-            Mishap::LinkLoss(duration) => self.chip.lose_link(timing::nanos(duration)),
-            Mishap::CardReset => self.chip.as_card(|fabric, _, _| fabric.reset_card_unasked()),
-            Mishap::AllOnes => self.chip.fabric.stun_card(),
-            Mishap::BrownOut => self.power_cycle(),
-            Mishap::WedgedTlpEngine => self.chip.is_wedged = true,
-            Mishap::CardAsleep => self.chip.fabric.put_card_to_sleep(),
-            Mishap::DecodingOff => self.chip.fabric.stop_decoding(false),
-            Mishap::ForwardingOff => self.chip.fabric.stop_decoding(true),
-            Mishap::LostCompletion => self.chip.fabric.upsets.lost_completions += 1,
-            Mishap::SelfReset => self.chip.fabric.start_self_reset(self.now),
-            _ => self.mishaps.for_next_transfers.push_back(mishap),
-        }
-    }
-
-    /// Causes what is due as a transfer starts, and returns what strikes that transfer itself.
-    pub fn next_turn(&mut self) -> Option<Mishap> {
-        let Mishaps { turn, planned, .. } = &mut self.mishaps;
-        let due: Vec<_> = planned.extract_if(.., |(at, _)| at <= turn).collect();
-        *turn += 1;
-        due.into_iter().for_each(|(_, mishap)| self.suffer(mishap));
-        self.mishaps.for_next_transfers.pop_front().or_else(|| self.mishaps.draw())
     }
 }

@@ -23,10 +23,11 @@ mod tlp;
 mod violations;
 mod world;
 
-pub use cpu::RegisterWrite;
+pub use chip::RegisterWrite;
 pub use fabric::CardAccess;
 pub use mishap::Mishap;
 #[cfg(unix)]
+#[doc(hidden)]
 pub use server::Server;
 pub use simulator::{Simulator, Stats};
 pub use violations::Violation;

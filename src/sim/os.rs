@@ -14,23 +14,6 @@ pub(super) const KERNEL_TIMEOUT: Duration = Duration::from_secs(5);
 /// Well above a restart and the slowest boot.
 const LONGEST_BOOT: Nanos = 5_000 * MILLISECOND;
 
-#[derive(Default)]
-pub(super) struct Os {
-    pub transfers: u64,
-    pub waits: u64,
-    clients: u64,
-    /// The stay on the bus that has been enumerated, and what came of it.
-    enumerated: Option<(u64, Option<DeviceInfo>)>,
-    pub owner: Option<Client>,
-}
-
-impl Os {
-    pub fn new_client(&mut self) -> Client {
-        self.clients += 1;
-        Client(self.clients)
-    }
-}
-
 impl World {
     /// The device as the OS lists it, enumerating it first if it has just joined the bus.
     pub fn device(&mut self) -> Option<&DeviceInfo> {

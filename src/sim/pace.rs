@@ -3,6 +3,10 @@
 //! The chip shows a race only when it is lost. These rules flag the risk itself. A client that
 //! waits for each transfer needs no pause: tinygrad's compiled code leaves none on real docks
 //! (its pull request 18003).
+//!
+//! A stream's data may be submitted together with its request. In every longer stream a real dock
+//! holds the second packet off until the firmware arms the endpoint, and the firmware arms the
+//! first with the same register write. The key `early-stream` gives a chip that differs.
 
 use std::collections::VecDeque;
 
@@ -32,7 +36,8 @@ impl Pace {
         self.flights[pipe as usize].is_empty()
     }
 
-    pub fn submit(&mut self, request: Request, data: &[u8], chip: &Chip) {
+    /// Returns whether this is a stream's data, with its request still in flight.
+    pub fn submit(&mut self, request: Request, data: &[u8], chip: &Chip) -> bool {
         let role = match request {
             Request::Control { setup, .. } => self.control(setup, data, chip),
             Request::BulkOut => self.bulk(Pipe::BulkOut, data.len(), chip),
@@ -40,6 +45,7 @@ impl Pace {
         };
         self.flights[request.pipe() as usize].push_back(role);
         self.flying[role as usize] += 1;
+        role == Role::StreamData && self.has(Role::TlpRequest)
     }
 
     /// The client has collected its oldest transfer on `pipe`.
@@ -84,7 +90,7 @@ impl Pace {
             }
             _ => Role::Other,
         };
-        if self.has(if role == Role::StreamData { Role::TlpRequest } else { Role::SramRequest }) {
+        if role != Role::StreamData && self.has(Role::SramRequest) {
             let detail = format_args!("{len} bytes on {pipe:?} before their request completed");
             chip.violations.record("bulk-before-request", detail);
         }

@@ -21,6 +21,8 @@ pub(crate) struct Transfer {
     pub moved: usize,
     /// When the host controller first offers it to the device.
     pub ready: Nanos,
+    /// Whether the chip takes its first packet without waiting for the firmware.
+    pub goes_astray: bool,
     submitted: Nanos,
 }
 
@@ -29,7 +31,8 @@ impl Transfer {
         if request.is_in() {
             buffer.clear();
         }
-        Self { client, request, buffer, moved: 0, ready: now + HOST_SUBMIT, submitted: now }
+        let ready = now + HOST_SUBMIT;
+        Self { client, request, buffer, moved: 0, ready, goes_astray: false, submitted: now }
     }
 
     pub fn setup(&self) -> Option<Setup> {

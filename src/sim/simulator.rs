@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::cable::Cable;
-use super::chip::Chip;
-use super::cpu::RegisterWrite;
+use super::chip::{Chip, RegisterWrite};
 use super::debug_port::Ftdi;
 use super::fabric::{CardAccess, Fabric};
 use super::flash::Nor;
@@ -241,6 +240,12 @@ impl Simulator {
     /// Makes the card's first endpoint write by DMA. Returns whether the bridges passed it on.
     pub fn card_write(&self, address: u64, data: &[u8]) -> bool {
         self.0.world().chip.as_card(|fabric, now, up| fabric.card_write(now, address, data, up))
+    }
+
+    /// Makes a built-in card's first endpoint raise an MSI or MSI-X vector. Returns whether it
+    /// has that vector enabled. A masked vector sends its message once it is unmasked.
+    pub fn card_interrupt(&self, vector: u16) -> bool {
+        self.0.world().chip.as_card(|fabric, now, up| fabric.card_interrupt(now, vector, up))
     }
 }
 

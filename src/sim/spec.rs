@@ -2,19 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::hazards::Severity;
-use crate::text::parse_number;
+use crate::text::{parse_duration, parse_number};
 use crate::usb::Speed;
 use crate::{Error, Layer, Result};
 
 /// The `KEY=VALUE` pairs of a selector, with the keys in lower case.
 pub(crate) type Keys = BTreeMap<String, String>;
 
-const KEYS: &str = "fw, speed, flash, errors, seed, cut, strict, hazards, build, silicon, link, \
-                    lanes, gen, supply, monitor, driver, serial, early-data, rom-checks, \
+const KEYS: &str = "fw, speed, flash, errors, burst, seed, cut, strict, hazards, build, silicon, \
+                    link, lanes, gen, supply, monitor, driver, serial, early-data, early-stream, \
+                    early-stream-after, rom-checks, \
                     restart, code-loads, warm-usb, and for the cards \
-                    that take them disk, socket, ram, lockstep, peer-timeout and absent";
+                    that take them disk, wire, msi-x, socket, ram, lockstep, peer-timeout and \
+                    absent";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum FirmwareChoice {
@@ -72,6 +75,25 @@ pub(crate) enum EarlyData {
     Lost,
 }
 
+/// How long the cable stays bad after a random error.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Burst {
+    /// Until so many more errors have struck, on average.
+    Errors(u64),
+    Time(Duration),
+}
+
+/// What becomes of a TLP stream's first packet, if the host offers it together with the request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum EarlyStream {
+    /// It waits for the firmware, as every later packet does on real docks.
+    Held,
+    /// A write's packet is acknowledged and thrown away, and a read gets an empty one.
+    Dropped,
+    /// A write's packet goes into the SRAM, and a read gets the last read's bytes.
+    Misdirected,
+}
+
 /// What the ROM requires of an image's trailer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RomChecks {
@@ -118,6 +140,9 @@ pub(crate) struct Dock {
     /// Whether the flash has a serial number in its one-time area, as a dock's has.
     pub has_serial: bool,
     pub early_data: EarlyData,
+    pub early_stream: EarlyStream,
+    /// How many such packets are held before `early_stream` applies.
+    pub early_stream_after: u64,
     /// Whether 9302 has an event. Builds from before August ran on docks without serving it.
     pub raises_9302: bool,
     pub readings: Readings,
@@ -134,6 +159,7 @@ pub(crate) struct Spec {
     pub flash: Option<PathBuf>,
     pub cut: Option<u64>,
     pub error_rate: f64,
+    pub burst: Burst,
     pub seed: u64,
     pub strict: bool,
     pub hazards: Severity,
@@ -157,6 +183,7 @@ impl Spec {
             flash: keys_left.remove("flash").map(PathBuf::from),
             cut: number(keys_left, "cut")?,
             error_rate: keys_left.remove("errors").map_or(Ok(0.0), |rate| error_rate(&rate))?,
+            burst: keys_left.remove("burst").map_or(Ok(Burst::Errors(0)), |value| burst(&value))?,
             seed: number(keys_left, "seed")?.unwrap_or(0),
             strict: choose(keys_left, "strict", &[("on", true), ("off", false)])?,
             hazards: choose(keys_left, "hazards", &hazards)?,
@@ -215,6 +242,11 @@ fn dock(keys: &mut Keys, build: Build) -> Result<Dock> {
     ];
     let early_data =
         [("unknown", EarlyData::Unknown), ("held", EarlyData::Held), ("lost", EarlyData::Lost)];
+    let early_stream = [
+        ("held", EarlyStream::Held),
+        ("dropped", EarlyStream::Dropped),
+        ("misdirected", EarlyStream::Misdirected),
+    ];
     // The April build trains no link on late silicon, so it comes on early silicon by default.
     let mut silicon = [("late", false), ("early", true)];
     silicon.rotate_left((build == Build::April).into());
@@ -228,6 +260,8 @@ fn dock(keys: &mut Keys, build: Build) -> Result<Dock> {
         has_monitor: choose(keys, "monitor", &[("on", true), ("off", false)])?,
         has_serial: choose(keys, "serial", &[("set", true), ("blank", false)])?,
         early_data: choose(keys, "early-data", &early_data)?,
+        early_stream: choose(keys, "early-stream", &early_stream)?,
+        early_stream_after: number(keys, "early-stream-after")?.unwrap_or(0),
         raises_9302: build == Build::August,
         readings: readings(keys)?,
     })
@@ -280,6 +314,16 @@ fn error_rate(value: &str) -> Result<f64> {
     rate.filter(|rate| (0.0..=1.0).contains(rate)).ok_or_else(|| {
         invalid(format!("errors cannot be {value:?}"))
             .advise("give the share of transfers that fail, from 0 to 1, like 0.001 or 0.1%")
+    })
+}
+
+fn burst(value: &str) -> Result<Burst> {
+    let errors = value.parse().map(Burst::Errors);
+    let has_unit = value.ends_with(char::is_alphabetic);
+    let time = parse_duration(value).ok().filter(|_| has_unit).map(Burst::Time);
+    errors.ok().or(time).ok_or_else(|| {
+        invalid(format!("burst cannot be {value:?}"))
+            .advise("give a whole number of errors, like 3, or a time, like 20ms")
     })
 }
 

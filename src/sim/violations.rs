@@ -18,7 +18,7 @@ const KEPT: usize = 100;
 /// |---|---|
 /// | `queued-behind-f0` | a control request before the same connection has collected its F0 OUT |
 /// | `stream-cut` | F0 OUT before a TLP stream's bulk transfer has been collected |
-/// | `bulk-before-request` | a bulk transfer before its F0 or F2 has been collected |
+/// | `bulk-before-request` | a bulk transfer before its F2 has been collected |
 /// | `stream-setup` | mode 3, or partial byte enables in a TLP stream |
 /// | `stream-length` | more data than announced, or part of a dword |
 /// | `empty-packet` | a packet under 4 bytes in a TLP stream |
@@ -38,6 +38,8 @@ const KEPT: usize = 100;
 /// | `sram-range`, `sram-setup` | sectors outside the slots; inconsistent registers |
 /// | `sram-length` | a transfer of another length than was armed |
 /// | `download-slot` | a download from another slot than 0 |
+/// | `stale-read` | a DMA buffer is read from the host's copy, and the card has written since |
+/// | `wiped-write` | the padding of a write to a DMA buffer replaces bytes of the card's |
 /// | `dma-outside-windows` | the card's access lies in no window of the chip |
 /// | `dma-in-engine-page` | it lies in the part that the SRAM engine owns |
 /// | `dma-not-routed` | bus mastering is off above the card, or a window or BAR is in the way |
@@ -82,6 +84,9 @@ const KEPT: usize = 100;
 /// | `posted-too-fast` | two posted writes within 122 clocks, faster than the field firmware |
 /// | `more-than-a-packet`, `packet-overwritten` | bulk IN has too much, or is refilled too soon |
 /// | `link-event-ignored` | an event stays in 91D1, 9300 to 9302, 9096 or 90E2 for 30 s |
+/// | `usb-before-phy` | after a restart, USB is rejoined before its PHY has been tuned |
+/// | `pcie-before-usb` | PCIe is then set up before the USB link has trained |
+/// | `slot-not-rested` | the slot is then powered after less than 1 s without power |
 /// | `timer-rate`† | rate 2, 3 or 5: unmeasured, and assumed to tick at 5 µs, 50 µs and 5 ms |
 /// | `i2c-hang`, `not-modelled` | a write to C87A; a register command whose effect is unknown |
 /// | `illegal-opcode`, `wild-jump` | opcode A5, or running outside the image; the CPU halts |

@@ -4,17 +4,34 @@ use super::chip::Chip;
 use super::chip::regs::BOOT_MODE;
 use super::firmware::{self, Firmware, Wake};
 use super::flash::contents::{self, Program};
-use super::mishap::Mishaps;
-use super::os::Os;
+use super::mishap::{Mishap, Mishaps};
 use super::port::Client;
 use super::spec::Spec;
 use super::timing::{self, NEVER};
 use super::tlp::Nanos;
-use crate::usb::{Completion, Pipe};
+use crate::usb::{Completion, DeviceInfo, Pipe};
 
 /// How far firmware runs in one go. Nothing that it does reaches a waiting caller sooner.
 const TURN: Nanos = timing::HOST_COMPLETE;
 const FROM_CODE_RAM: u8 = 0x01;
+
+/// What the host's operating system knows about the dock. `os.rs` keeps it up to date.
+#[derive(Default)]
+pub(super) struct Os {
+    pub transfers: u64,
+    pub waits: u64,
+    clients: u64,
+    /// The stay on the bus that has been enumerated, and what came of it.
+    pub enumerated: Option<(u64, Option<DeviceInfo>)>,
+    pub owner: Option<Client>,
+}
+
+impl Os {
+    pub fn new_client(&mut self) -> Client {
+        self.clients += 1;
+        Client(self.clients)
+    }
+}
 
 pub(super) struct World {
     pub spec: Spec,
@@ -39,7 +56,7 @@ impl World {
         let program = run_rom(&mut chip);
         Self {
             firmware: firmware::start(&program, &spec, &chip),
-            mishaps: Mishaps::new(spec.error_rate, spec.seed),
+            mishaps: Mishaps::new(&spec),
             spec,
             chip,
             os: Os::default(),
@@ -136,6 +153,33 @@ impl World {
             return None;
         }
         self.chip.port.collect(client, pipe)
+    }
+
+    pub fn suffer(&mut self, mishap: Mishap) {
+        tracing::debug!("mishap: {mishap:?}");
+        self.mishaps.count += 1;
+        match mishap {
+            Mishap::DeadHostController => self.mishaps.host_is_dead = true,
+            Mishap::Unplug => self.chip.set_plugged(false),
+            Mishap::Sleep(duration) => self.mishaps.sleep = Some(duration),
+            Mishap::LinkLoss(duration) => self.chip.lose_link(timing::nanos(duration)),
+            Mishap::CardReset => self.chip.as_card(|fabric, _, _| fabric.reset_card_unasked()),
+            Mishap::AllOnes => self.chip.fabric.stun_card(),
+            Mishap::BrownOut => self.power_cycle(),
+            Mishap::WedgedTlpEngine => self.chip.is_wedged = true,
+            Mishap::CardAsleep => self.chip.fabric.put_card_to_sleep(),
+            Mishap::DecodingOff => self.chip.fabric.stop_decoding(false),
+            Mishap::ForwardingOff => self.chip.fabric.stop_decoding(true),
+            Mishap::LostCompletion => self.chip.fabric.upsets.lost_completions += 1,
+            Mishap::SelfReset => self.chip.fabric.start_self_reset(self.now),
+            _ => self.mishaps.strike_next_transfer(mishap),
+        }
+    }
+
+    /// Causes what is due as a transfer starts, and returns what strikes that transfer itself.
+    pub fn next_turn(&mut self) -> Option<Mishap> {
+        self.mishaps.start_turn().into_iter().for_each(|mishap| self.suffer(mishap));
+        self.mishaps.for_this_transfer(self.now)
     }
 }
 

@@ -1,16 +1,14 @@
 //! The text of a trace: one access, wait or delay a line.
 
 use std::fmt;
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
+
+use byteorder::{ByteOrder, LE};
 
 use crate::text::{Size, parse_duration, parse_number};
 use crate::{Error, Layer, Result};
 
-const FILE_LIMIT: u64 = 256 << 20;
 /// The longest single access.
 const ACCESS_LIMIT: u64 = 256 << 20;
 const LONGEST_TIME: Duration = Duration::from_secs(3600);
@@ -35,19 +33,19 @@ impl fmt::Display for Space {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Access {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Access<'a> {
     pub space: Space,
     pub offset: u64,
     pub len: usize,
-    pub action: Action,
+    pub action: Action<'a>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Action {
-    Write(Option<Vec<u8>>),
-    /// With the bytes that are expected, and the bits of them that count.
-    Read(Option<(Vec<u8>, Vec<u8>)>),
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Action<'a> {
+    Write(Option<&'a [u8]>),
+    /// With the bytes that are expected, and the bits of them that count unless all do.
+    Read(Option<(&'a [u8], Option<&'a [u8]>)>),
     Wait {
         value: u32,
         mask: u32,
@@ -55,10 +53,55 @@ pub(super) enum Action {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Step {
-    Access(Access),
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Step<'a> {
+    Access(Access<'a>),
     Delay(Duration),
+}
+
+/// A step as a trace stores it. There may be tens of millions, so it owns no memory: its value,
+/// mask and time follow those of the step before it in [`Trace::operands`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct StoredStep {
+    line: usize,
+    offset: u64,
+    len: u32,
+    space: Space,
+    form: Form,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Form {
+    Write,
+    WriteValue,
+    Read,
+    ReadValue,
+    ReadMasked,
+    Wait,
+    Delay,
+}
+
+impl StoredStep {
+    /// Takes what belongs to this step from the start of `operands`.
+    fn unpack<'a>(self, operands: &mut &'a [u8]) -> Step<'a> {
+        let Self { space, offset, form, .. } = self;
+        let len = self.len as usize;
+        let mut take = |len| operands.split_off(..len).expect("the parser has stored them");
+        let action = match form {
+            Form::Write => Action::Write(None),
+            Form::WriteValue => Action::Write(Some(take(len))),
+            Form::Read => Action::Read(None),
+            Form::ReadValue => Action::Read(Some((take(len), None))),
+            Form::ReadMasked => Action::Read(Some((take(len), Some(take(len))))),
+            Form::Wait => {
+                let (value, mask) = (LE::read_u32(take(4)), LE::read_u32(take(4)));
+                let timeout = Duration::from_nanos(LE::read_u64(take(8)));
+                Action::Wait { value: value & mask, mask, timeout }
+            }
+            Form::Delay => return Step::Delay(Duration::from_nanos(LE::read_u64(take(8)))),
+        };
+        Step::Access(Access { space, offset, len, action })
+    }
 }
 
 /// Shows bytes as a trace has them: as a little-endian number, or in order after `hex=`.
@@ -86,23 +129,11 @@ impl fmt::Display for Value<'_> {
 /// for up to 8 bytes, or `hex=` and the bytes in order. `#` starts a comment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Trace {
-    /// Each with the number of its line.
-    pub(super) steps: Vec<(usize, Step)>,
+    steps: Vec<StoredStep>,
+    operands: Vec<u8>,
 }
 
 impl Trace {
-    /// Reads a file of up to 256 MiB.
-    pub fn load(path: &Path) -> Result<Self> {
-        let name = path.display();
-        let text = File::open(path)
-            .and_then(|file| io::read_to_string(file.take(FILE_LIMIT + 1)))
-            .map_err(|cause| Error::io(Layer::Input, format_args!("reading {name}"), cause))?;
-        if text.len() as u64 > FILE_LIMIT {
-            return Err(bad(format!("{name} has more than {}", Size(FILE_LIMIT)), "split it"));
-        }
-        text.parse().map_err(|error: Error| error.context(name))
-    }
-
     /// How many reads, writes and waits it has.
     pub fn access_count(&self) -> usize {
         self.accesses().count()
@@ -113,9 +144,15 @@ impl Trace {
         self.accesses().any(|(_, access)| matches!(access.action, Action::Write(_)))
     }
 
-    pub(super) fn accesses(&self) -> impl Iterator<Item = (usize, &Access)> {
-        self.steps.iter().filter_map(|(line, step)| match step {
-            Step::Access(access) => Some((*line, access)),
+    /// Each step with the number of its line.
+    pub(super) fn steps(&self) -> impl Iterator<Item = (usize, Step<'_>)> {
+        let mut operands = &self.operands[..];
+        self.steps.iter().map(move |step| (step.line, step.unpack(&mut operands)))
+    }
+
+    pub(super) fn accesses(&self) -> impl Iterator<Item = (usize, Access<'_>)> {
+        self.steps().filter_map(|(line, step)| match step {
+            Step::Access(access) => Some((line, access)),
             Step::Delay(_) => None,
         })
     }
@@ -125,16 +162,16 @@ impl FromStr for Trace {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        let mut trace = Self::default();
         let lines = text.trim_start_matches('\u{feff}').lines();
-        let lines = lines.flat_map(|line| line.split('\r')).zip(1..);
-        let steps = lines
-            .map(|(text, line)| (text.split('#').next().unwrap_or(text).trim(), line))
-            .filter(|(text, _)| !text.is_empty())
-            .map(|(text, line)| match parse_step(text) {
-                Ok(step) => Ok((line, step)),
-                Err(error) => Err(error.context(format_args!("line {line}"))),
-            });
-        steps.collect::<Result<_>>().map(|steps| Self { steps })
+        for (text, line) in lines.flat_map(|line| line.split('\r')).zip(1..) {
+            let text = text.split('#').next().unwrap_or(text).trim();
+            if !text.is_empty() {
+                let step = parse_step(text, line, &mut trace.operands);
+                trace.steps.push(step.map_err(|error| error.context(format_args!("line {line}")))?);
+            }
+        }
+        Ok(trace)
     }
 }
 
@@ -146,29 +183,47 @@ fn excerpt(text: &str) -> String {
     format!("{:?}", String::from_iter(text.chars().take(60)))
 }
 
-fn parse_step(text: &str) -> Result<Step> {
+/// Adds the step's value, mask and time to `operands`.
+fn parse_step(text: &str, line: usize, operands: &mut Vec<u8>) -> Result<StoredStep> {
     let text = text.to_ascii_lowercase();
     let words = Vec::from_iter(text.split_whitespace().take(7));
-    let (space, offset, len, action) = match words[..] {
-        ["delay", ref time @ ..] => return parse_time(time).map(Step::Delay),
+    let nanos = |time: Duration| (time.as_nanos() as u64).to_le_bytes();
+    let (space, offset, len, form) = match words[..] {
+        ["delay", ref time @ ..] => {
+            operands.extend(nanos(parse_time(time)?));
+            return Ok(StoredStep {
+                line,
+                offset: 0,
+                len: 0,
+                space: Space::Config,
+                form: Form::Delay,
+            });
+        }
         [verb @ ("read" | "write"), space, offset, len, ref value @ ..] if value.len() < 2 => {
             let len = parse_number(len)?;
             if !(1..=ACCESS_LIMIT).contains(&len) {
                 let advice = format!("an access moves 1 byte to {}", Size(ACCESS_LIMIT));
                 return Err(bad(format!("the length is {len}"), advice));
             }
-            let (len, value) = (len as usize, value.first());
-            let action = match verb {
-                "read" => Action::Read(value.map(|it| parse_masked(it, len)).transpose()?),
-                _ => Action::Write(value.map(|it| parse_value(it, len)).transpose()?),
+            let (form, values) = match (verb, value) {
+                ("read", [value]) => match value.split_once(':') {
+                    Some((value, mask)) => (Form::ReadMasked, vec![value, mask]),
+                    None => (Form::ReadValue, vec![*value]),
+                },
+                ("read", _) => (Form::Read, vec![]),
+                (_, [value]) => (Form::WriteValue, vec![*value]),
+                _ => (Form::Write, vec![]),
             };
-            (space, offset, len, action)
+            for value in values {
+                operands.extend(parse_value(value, len as usize)?);
+            }
+            (space, offset, len as u32, form)
         }
         ["wait", space, offset, value, ref time @ ..] => {
-            let dword = |bytes: Vec<u8>| bytes.try_into().map_or(0, u32::from_le_bytes);
-            let (value, mask) = parse_masked(value, 4).map(|it| (dword(it.0), dword(it.1)))?;
-            let timeout = if time.is_empty() { USUAL_TIMEOUT } else { parse_time(time)? };
-            (space, offset, 4, Action::Wait { value: value & mask, mask, timeout })
+            let (value, mask) = value.split_once(':').unwrap_or((value, "0xffffffff"));
+            operands.extend([parse_value(value, 4)?, parse_value(mask, 4)?].concat());
+            operands.extend(nanos(if time.is_empty() { USUAL_TIMEOUT } else { parse_time(time)? }));
+            (space, offset, 4, Form::Wait)
         }
         _ => {
             let advice = "write it like `read bar5 0x378c 4`, `write bar5 0x40 4 0x81`, \
@@ -186,7 +241,7 @@ fn parse_step(text: &str) -> Result<Step> {
             return Err(bad(format!("{} is not a space", excerpt(space)), advice));
         }
     };
-    Ok(Step::Access(Access { space, offset: parse_number(offset)?, len, action }))
+    Ok(StoredStep { line, offset: parse_number(offset)?, len, space, form })
 }
 
 /// The unit may stand apart from the number.
@@ -196,12 +251,6 @@ fn parse_time(words: &[&str]) -> Result<Duration> {
         return Err(bad(format!("{time:?} is too long"), "a wait or delay takes an hour at most"));
     }
     Ok(time)
-}
-
-fn parse_masked(text: &str, len: usize) -> Result<(Vec<u8>, Vec<u8>)> {
-    let (value, mask) = text.split_once(':').map_or((text, None), |(v, mask)| (v, Some(mask)));
-    let value = parse_value(value, len)?;
-    Ok((value, mask.map_or_else(|| Ok(vec![0xff; len]), |mask| parse_value(mask, len))?))
 }
 
 fn parse_value(text: &str, len: usize) -> Result<Vec<u8>> {
@@ -227,9 +276,9 @@ mod tests {
     fn a_trace_reads_the_same_however_it_was_saved() {
         let clean: Trace =
             "write bar0 0x10 2 0x1a02\nread xdata 0xa800 8\ndelay 5ms".parse().unwrap();
-        let action = Action::Write(Some(vec![0x02, 0x1a]));
+        let action = Action::Write(Some(&[0x02, 0x1a]));
         let first = Access { space: Space::Bar(0), offset: 16, len: 2, action };
-        assert_eq!(clean.steps[0], (1, Step::Access(first)));
+        assert_eq!(clean.steps().next(), Some((1, Step::Access(first))));
         let messy = "\u{feff}WRITE\tBar0  0X10 2 HEX=021A # ring\r\n read XDATA 0xA800 8\r\nDelay 5 ms\r\n\r\n";
         assert_eq!(messy.parse::<Trace>().unwrap(), clean);
     }

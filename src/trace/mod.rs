@@ -1,4 +1,4 @@
-//! Traces, which are scripts of accesses to a card, and reading USB captures back into accesses.
+//! Traces, which are scripts of accesses to a card.
 //!
 //! ```
 //! use usbpci::trace::Trace;
@@ -12,9 +12,11 @@
 //! ```
 
 mod decode;
+mod file;
 mod format;
 mod replay;
 
+#[doc(hidden)]
 pub use decode::{DecodeOptions, Decoder, Event, TraceWriter};
 pub use format::Trace;
 pub use replay::Player;

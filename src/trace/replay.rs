@@ -8,6 +8,8 @@ use crate::{Caching, Error, ErrorKind, Layer, PciDevice, PciDeviceExt, Region, R
 
 /// Bounds the memory for a batch's data.
 const MOST_BATCH_BYTES: usize = 16 << 20;
+/// Bounds the memory for its steps.
+const MOST_BATCH_STEPS: usize = 1 << 16;
 /// How many bytes of a difference are shown.
 const SHOWN: usize = 8;
 
@@ -25,12 +27,13 @@ pub struct Player<'a> {
 #[derive(Default)]
 struct Gathered<'a> {
     batch: Batch,
-    steps: Vec<(usize, &'a Access, Option<Token>)>,
+    steps: Vec<(usize, Access<'a>, Option<Token>)>,
     bytes: usize,
 }
 
 impl Trace {
-    /// Checks every line against `device`, and writes nothing. `sram` and `xdata` need its `bridge`.
+    /// Checks every line against `device`, and writes nothing. `sram` and `xdata` need its
+    /// `bridge`.
     pub fn prepare<'a>(
         &'a self,
         device: &'a dyn PciDevice,
@@ -39,7 +42,7 @@ impl Trace {
         let (regions, config) = (Default::default(), vec![0; CONFIG_SIZE as usize]);
         let mut player = Player { trace: self, device, bridge, regions, config };
         for (line, access) in self.accesses() {
-            player.check(access).map_err(at(line))?;
+            player.check(&access).map_err(at(line))?;
         }
         Ok(player)
     }
@@ -49,34 +52,34 @@ impl<'a> Player<'a> {
     /// Runs the trace, and returns once the card has its writes.
     ///
     /// A trace with any value, wait or delay is a script. Its accesses are uncached and run as one
-    /// batch, up to the next delay or access to the bridge's memory. A wait that times out stops it
-    /// there; a read that differs fails it at the end of the batch.
+    /// batch of up to 65,536, until the next delay or access to the bridge's memory. A wait that
+    /// times out stops it there; a read that differs fails it at the end of the batch.
     ///
     /// A trace of nothing but places stands for a driver at work. Each read is finished before the
     /// next access, and BAR 0 is write-combining if it is prefetchable.
     pub fn play(&self) -> Result<()> {
-        let is_bare = |(_, step): &(_, Step)| {
+        let is_bare = |(_, step): (_, Step)| {
             matches!(
                 step,
                 Step::Access(Access { action: Action::Write(None) | Action::Read(None), .. })
             )
         };
-        let is_script = !self.trace.steps.iter().all(is_bare);
+        let is_script = !self.trace.steps().all(is_bare);
         let mut gathered = Gathered::default();
-        for (line, step) in &self.trace.steps {
+        for (line, step) in self.trace.steps() {
             match step {
-                Step::Access(access @ Access { space, .. }) => match batch_space(*space) {
+                Step::Access(access @ Access { space, .. }) => match batch_space(space) {
                     Some(space) if is_script => {
-                        self.gather(&mut gathered, (*line, access), space)?
+                        self.gather(&mut gathered, (line, access), space)?
                     }
                     _ => {
                         self.run(&mut gathered)?;
-                        self.play_one(access).map_err(at(*line))?;
+                        self.play_one(&access).map_err(at(line))?;
                     }
                 },
                 Step::Delay(time) => {
                     self.run(&mut gathered)?;
-                    self.device.flush().and_then(|()| self.pause(*time)).map_err(at(*line))?;
+                    self.device.flush().and_then(|()| self.pause(time)).map_err(at(line))?;
                 }
             }
         }
@@ -137,7 +140,7 @@ impl<'a> Player<'a> {
     /// What `access` writes, or room for what it reads.
     fn data(&self, &Access { space, offset, len, ref action }: &Access) -> Vec<u8> {
         match (action, space) {
-            (Action::Write(Some(data)), _) => data.clone(),
+            (Action::Write(Some(data)), _) => data.to_vec(),
             (Action::Write(None), Space::Config) => self.config[offset as usize..][..len].into(),
             _ => vec![0; len],
         }
@@ -162,13 +165,13 @@ impl<'a> Player<'a> {
     fn gather(
         &self,
         gathered: &mut Gathered<'a>,
-        (line, access): (usize, &'a Access),
+        (line, access): (usize, Access<'a>),
         space: device::Space,
     ) -> Result<()> {
         let (batch, offset) = (&mut gathered.batch, access.offset);
         let token = match access.action {
             Action::Write(_) => {
-                batch.write(space, offset, &self.data(access));
+                batch.write(space, offset, &self.data(&access));
                 None
             }
             Action::Read(_) => Some(batch.read(space, offset, access.len)),
@@ -178,7 +181,9 @@ impl<'a> Player<'a> {
         };
         gathered.steps.push((line, access, token));
         gathered.bytes += access.len;
-        if gathered.bytes >= MOST_BATCH_BYTES { self.run(gathered) } else { Ok(()) }
+        let is_full =
+            gathered.bytes >= MOST_BATCH_BYTES || gathered.steps.len() >= MOST_BATCH_STEPS;
+        if is_full { self.run(gathered) } else { Ok(()) }
     }
 
     /// A difference comes before a later failure, which it may have caused.
@@ -188,7 +193,7 @@ impl<'a> Player<'a> {
         let outcome = self.device.run(&mut batch);
         for &(line, access, token) in &steps {
             let data = token.and_then(|token| batch.bytes(token));
-            data.map_or(Ok(()), |data| compare(access, data)).map_err(at(line))?;
+            data.map_or(Ok(()), |data| compare(&access, data)).map_err(at(line))?;
         }
         outcome.map_err(at(steps.get(batch.completed()).map_or(last, |step| step.0)))
     }
@@ -207,12 +212,14 @@ fn batch_space(space: Space) -> Option<device::Space> {
 }
 
 fn compare(access: &Access, found: &[u8]) -> Result<()> {
-    let Action::Read(Some((expected, mask))) = &access.action else { return Ok(()) };
-    let differs = |&at: &usize| (found[at] ^ expected[at]) & mask[at] != 0;
+    let Action::Read(Some((expected, mask))) = access.action else { return Ok(()) };
+    let mask_at = |at: usize| mask.map_or(0xff, |mask| mask[at]);
+    let differs = |&at: &usize| (found[at] ^ expected[at]) & mask_at(at) != 0;
     let Some(first) = (0..found.len()).find(differs) else { return Ok(()) };
     let start = first - first % SHOWN;
-    let [found, expected, mask] =
-        [found, expected, mask].map(|bytes| Value(&bytes[start..bytes.len().min(start + SHOWN)]));
+    let shown = start..found.len().min(start + SHOWN);
+    let mask = Vec::from_iter(shown.clone().map(mask_at));
+    let [found, expected, mask] = [&found[shown.clone()], &expected[shown], &mask].map(Value);
     let (space, offset) = (access.space, access.offset + start as u64);
     let message = format!("{space} at {offset:#x} reads {found}, not {expected} under mask {mask}");
     Err(Error::new(Layer::Pcie, ErrorKind::Device, message)

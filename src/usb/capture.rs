@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use byteorder::LE;
@@ -37,6 +37,8 @@ pub struct Capture {
     last_id: u64,
     flights: [VecDeque<Urb>; 3],
     record: Vec<u8>,
+    /// Why the recording has stopped, for a caller that has no log.
+    failure: Arc<OnceLock<String>>,
 }
 
 /// What the submission and the completion of one transfer have in common.
@@ -80,6 +82,7 @@ impl Capture {
             last_id: 0,
             flights: Default::default(),
             record: Vec::new(),
+            failure: Arc::default(),
         }
     }
 
@@ -143,7 +146,9 @@ impl Capture {
         };
         let written = packet.write_to::<_, LE>(sink).map_err(io_cause).and_then(|_| sink.flush());
         if let Err(cause) = written {
-            tracing::error!("the capture ends here, because it cannot be written: {cause}");
+            let failure = format!("the capture ends here, because it cannot be written: {cause}");
+            tracing::error!("{failure}");
+            self.failure.get_or_init(|| failure);
             self.sink = None;
         }
     }
@@ -151,7 +156,10 @@ impl Capture {
 
 /// A capture file that goes on from one connection to the next, as when a bridge restarts.
 #[derive(Default)]
-pub(crate) struct CaptureFile(Mutex<Option<(PathBuf, Arc<File>)>>);
+pub(crate) struct CaptureFile {
+    current: Mutex<Option<(PathBuf, Arc<File>)>>,
+    failure: Arc<OnceLock<String>>,
+}
 
 impl CaptureFile {
     #[cfg(all(unix, any(feature = "run", feature = "libusb-abi")))]
@@ -159,12 +167,23 @@ impl CaptureFile {
         let file = File::options().append(true).open(path).map_err(|cause| {
             Error::io(Layer::Input, format_args!("opening {}", path.display()), cause)
         })?;
-        *lock(&self.0) = Some((path.into(), file.into()));
+        *lock(&self.current) = Some((path.into(), file.into()));
         Ok(())
     }
 
+    #[cfg(all(unix, feature = "libusb-abi", not(feature = "libusb")))]
+    pub fn failure(&self) -> Option<String> {
+        self.failure.get().cloned()
+    }
+
     pub fn record(&self, transport: Box<dyn Transport>, path: &Path) -> Result<Capture> {
-        let mut current = lock(&self.0);
+        let mut capture = self.start_or_resume(transport, path)?;
+        capture.failure = self.failure.clone();
+        Ok(capture)
+    }
+
+    fn start_or_resume(&self, transport: Box<dyn Transport>, path: &Path) -> Result<Capture> {
+        let mut current = lock(&self.current);
         if let Some((_, file)) = current.as_ref().filter(|(started, _)| started == path) {
             return Ok(Capture::resume(transport, file.clone()));
         }
@@ -257,6 +276,10 @@ impl Transport for Capture {
 
     fn cancel(&mut self, pipe: Pipe) {
         self.inner.cancel(pipe);
+    }
+
+    fn assume(&mut self, assumption: super::Assumption<'_>) {
+        self.inner.assume(assumption);
     }
 }
 

@@ -13,12 +13,11 @@ pub use host::{Stack, list, open};
 pub use port::Counters;
 pub(crate) use port::Port;
 #[cfg(unix)]
+#[doc(hidden)]
 pub use redir::{connect_redir, set_redir_plugged};
+pub(crate) use transport::MAX_TRANSFER;
 pub use transport::{
-    Completion, DeviceInfo, Fault, Operation, Pipe, Request, Setup, Speed, Transport,
+    Assumption, Completion, DeviceInfo, Fault, Operation, Pipe, Request, Setup, Speed, Transport,
 };
 
 pub use crate::os::transfer_buffer::Buffer;
-
-/// The longest bulk transfer that a transport must carry: eight times the bridge's SRAM.
-pub(crate) const MAX_TRANSFER: usize = 4 << 20;

@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::{Buffer, DeviceInfo, Fault, Operation, Pipe, Request, Setup, Speed, Transport};
+use super::{
+    Buffer, Completion, DeviceInfo, Fault, Operation, Pipe, Request, Setup, Speed, Transport,
+};
 use crate::{Clock, Error, ErrorKind, Layer, Result};
 
 /// How long the host controller has to hand back cancelled transfers.
@@ -28,6 +30,8 @@ struct Flight {
     request: Request,
     length: usize,
     timeout: Duration,
+    /// Who wants the buffer back if the transfer fails.
+    owner: Option<u64>,
 }
 
 /// A transport whose every wait ends, and whose failures are [`Error`]s.
@@ -35,7 +39,12 @@ pub(crate) struct Port {
     transport: Box<dyn Transport>,
     clock: Clock,
     flights: [VecDeque<Flight>; 3],
+    /// How many of another program's transfers are in flight, and those that were cut short.
+    passed: [usize; 3],
+    recalled: [VecDeque<Completion>; 3],
     spare: Vec<Buffer>,
+    /// The buffers of uploads that failed or were abandoned, by owner and oldest first.
+    spoilt: Vec<(u64, Buffer)>,
     counters: Counters,
     /// Set once the OS has kept a cancelled transfer: later completions would be that one's.
     stuck: bool,
@@ -47,7 +56,10 @@ impl Port {
             clock: transport.clock(),
             transport,
             flights: Default::default(),
+            passed: [0; 3],
+            recalled: Default::default(),
             spare: Vec::new(),
+            spoilt: Vec::new(),
             counters: Counters::default(),
             stuck: false,
         }
@@ -69,6 +81,10 @@ impl Port {
         self.counters
     }
 
+    pub fn assume(&mut self, assumption: super::Assumption<'_>) {
+        self.transport.assume(assumption);
+    }
+
     pub fn in_flight(&self, pipe: Pipe) -> usize {
         self.flights[pipe as usize].len()
     }
@@ -77,6 +93,7 @@ impl Port {
     pub fn perform(&mut self, operation: Operation) -> Result<()> {
         for pipe in [Pipe::Control, Pipe::BulkOut, Pipe::BulkIn] {
             self.abandon(pipe);
+            self.recall_passed(pipe);
         }
         self.check_alive()?;
         self.transport.perform(operation)
@@ -109,9 +126,41 @@ impl Port {
         }
         tracing::trace!("submit {request:x?}, {length} bytes");
         self.counters.transfers += 1;
-        self.flights[request.pipe() as usize].push_back(Flight { request, length, timeout });
+        let flight = Flight { request, length, timeout, owner: None };
+        self.flights[request.pipe() as usize].push_back(flight);
         self.transport.submit(request, buffer);
         Ok(())
+    }
+
+    /// Queues a bulk OUT transfer whose data `owner` needs again if it fails or is abandoned.
+    pub fn start_upload(&mut self, owner: u64, buffer: Buffer, timeout: Duration) -> Result<()> {
+        self.start(Request::BulkOut, buffer, timeout)?;
+        if let Some(flight) = self.flights[Pipe::BulkOut as usize].back_mut() {
+            flight.owner = Some(owner);
+        }
+        Ok(())
+    }
+
+    /// The buffer of the oldest such transfer of `owner`'s that did not succeed.
+    pub fn take_spoilt(&mut self, owner: u64) -> Option<Buffer> {
+        let index = self.spoilt.iter().position(|entry| entry.0 == owner)?;
+        Some(self.spoilt.remove(index).1)
+    }
+
+    /// As [`start`](Self::start), with a copy of `data`, which is empty for an IN transfer.
+    pub fn start_with(&mut self, request: Request, data: &[u8], timeout: Duration) -> Result<()> {
+        let mut buffer = self.spare_buffer();
+        buffer.extend_from_slice(data);
+        self.start(request, buffer, timeout)
+    }
+
+    /// As [`finish`](Self::finish), for a read that must fill `data`.
+    pub fn finish_into(&mut self, pipe: Pipe, data: &mut [u8]) -> Result<()> {
+        let buffer = self.finish(pipe)?;
+        let outcome = self.require_whole(buffer.len(), data.len());
+        let outcome = outcome.map(|()| data.copy_from_slice(&buffer));
+        self.recycle(buffer);
+        outcome
     }
 
     /// Waits for the oldest transfer on `pipe`. An IN transfer may come up short.
@@ -173,23 +222,35 @@ impl Port {
 
     /// Cancels and discards everything in flight on `pipe`.
     pub fn abandon(&mut self, pipe: Pipe) {
-        let count = self.flights[pipe as usize].drain(..).count();
-        self.recall(pipe, count);
+        let flights = std::mem::take(&mut self.flights[pipe as usize]);
+        for (done, flight) in self.recall(pipe, flights.len()).into_iter().zip(flights) {
+            self.spoilt.extend(flight.owner.map(|owner| (owner, done.buffer)));
+        }
     }
 
     /// Starts another program's transfer, which the caller looks after with
     /// [`reap_passed`](Self::reap_passed). Meanwhile the pipe carries none of the port's own.
     pub fn pass(&mut self, request: Request, buffer: Buffer) {
         self.counters.transfers += 1;
+        self.passed[request.pipe() as usize] += 1;
         self.transport.submit(request, buffer);
     }
 
-    pub fn reap_passed(&mut self, pipe: Pipe, timeout: Duration) -> Option<super::Completion> {
-        self.transport.reap(pipe, timeout)
+    pub fn reap_passed(&mut self, pipe: Pipe, timeout: Duration) -> Option<Completion> {
+        self.recalled[pipe as usize].pop_front().or_else(|| {
+            self.transport.reap(pipe, timeout).inspect(|_| self.passed[pipe as usize] -= 1)
+        })
+    }
+
+    /// Ends the passed transfers on `pipe` now. Each must still be reaped.
+    pub fn recall_passed(&mut self, pipe: Pipe) {
+        let count = std::mem::take(&mut self.passed[pipe as usize]);
+        let ended = self.recall(pipe, count);
+        self.recalled[pipe as usize].extend(ended);
     }
 
     /// Cancels the `count` transfers that are in flight on `pipe`, and returns how each has ended.
-    pub fn recall(&mut self, pipe: Pipe, count: usize) -> Vec<super::Completion> {
+    fn recall(&mut self, pipe: Pipe, count: usize) -> Vec<Completion> {
         if count > 0 && !self.stuck {
             self.transport.cancel(pipe);
         }
@@ -198,7 +259,7 @@ impl Port {
             let left = deadline.saturating_sub(self.clock.now());
             let done = if self.stuck { None } else { self.transport.reap(pipe, left) };
             self.stuck |= done.is_none();
-            done.unwrap_or_else(|| super::Completion::failed(Buffer::default(), Fault::Cancelled))
+            done.unwrap_or_else(|| Completion::failed(Buffer::default(), Fault::Cancelled))
         }))
     }
 
@@ -276,20 +337,22 @@ impl Port {
     }
 
     /// Turns the end of the oldest flight, or its absence after the timeout, into a result.
-    fn settle(&mut self, pipe: Pipe, completion: Option<super::Completion>) -> Result<Buffer> {
+    fn settle(&mut self, pipe: Pipe, completion: Option<Completion>) -> Result<Buffer> {
         let queue = &mut self.flights[pipe as usize];
-        let Flight { request, length, timeout } = queue[0];
+        let Flight { request, length, timeout, owner } = queue[0];
         let is_out = !request.is_in();
         let fault = match completion {
             None => Fault::Cancelled,
             Some(done) => {
                 queue.pop_front();
-                match done.status {
+                let fault = match done.status {
                     Ok(()) if is_out && done.transferred != length => Fault::Io,
                     Ok(()) if done.buffer.len() > length => Fault::Overflow,
                     Ok(()) => return Ok(done.buffer),
                     Err(fault) => fault,
-                }
+                };
+                self.spoilt.extend(owner.map(|owner| (owner, done.buffer)));
+                fault
             }
         };
         self.abandon(pipe);

@@ -6,6 +6,9 @@ use std::time::Duration;
 use super::Buffer;
 use crate::{Clock, Result};
 
+/// The longest bulk transfer that a transport must carry: eight times the bridge's SRAM.
+pub(crate) const MAX_TRANSFER: usize = 4 << 20;
+
 /// One bridge on some USB stack.
 ///
 /// Transfers are queued with [`submit`](Self::submit) and collected with [`reap`](Self::reap).
@@ -41,6 +44,22 @@ pub trait Transport: Send {
 
     /// Asks for every transfer on `pipe` to end. Each must still be reaped.
     fn cancel(&mut self, pipe: Pipe);
+
+    /// Hears what the driver takes for granted about the bridge's SRAM. This causes no USB
+    /// traffic: the simulator checks it, and a transport that wraps another passes it on.
+    fn assume(&mut self, _assumption: Assumption<'_>) {}
+}
+
+/// Something about the bridge's SRAM that no transfer shows. Addresses are the card's.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Assumption<'a> {
+    /// Nobody wants what the card has written to these addresses so far.
+    Unwanted(std::ops::Range<u64>),
+    /// These bytes, which a program gets from the host's copy, are still at this address.
+    Unchanged(u64, &'a [u8]),
+    /// Until the next such call, uploads only pad themselves with these addresses' old bytes.
+    Padding(&'a [std::ops::Range<u64>]),
 }
 
 /// The three endpoints that the bridge serves.
@@ -260,7 +279,7 @@ impl fmt::Display for Speed {
 }
 
 /// What is known about a USB device without talking to it. The strings are the device's own:
-/// pass them through [`printable`](crate::text::printable) before showing them.
+/// they may hold control characters, so escape them before showing them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DeviceInfo {

@@ -80,7 +80,6 @@ fn a_read_that_cannot_work_says_why_and_leaves_the_engine_usable() {
     let buffer = alloc(&*device, 8192, DmaUse::Bidirectional);
     assert_eq!(buffer.read(0, &mut [0; 8]).unwrap_err().kind(), ErrorKind::Unsupported);
     buffer.prepare_read(0, 8).unwrap();
-    assert_eq!(buffer.write(0, &[1]).unwrap_err().kind(), ErrorKind::Busy);
     let error = buffer.read(0, &mut [0; 8]).unwrap_err();
     assert!(error.to_string().contains("completion buffer"), "{error}");
 

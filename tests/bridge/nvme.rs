@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use tempfile::NamedTempFile;
 use usbpci::device::{DmaMemory, Features, Identity, RegionAccess};
-use usbpci::nvme::Disk;
+use usbpci::nvme::{AdminCommand, Disk, Drive};
 use usbpci::pci::Bar;
 use usbpci::{
     Caching, Clock, DmaBuffer, DmaRequest, DmaUse, Error, ErrorKind, Layer, PciDevice, Region,
@@ -230,4 +230,44 @@ fn no_command_id_comes_twice_across_retries() {
     let ids: Vec<_> = commands(&state).into_iter().map(|(_, id, _)| id).collect();
     assert_eq!(ids.len(), 14, "both errors must have caused a retry");
     assert_eq!(BTreeSet::from_iter(&ids).len(), ids.len(), "{ids:?}");
+}
+
+#[test]
+#[ignore = "needs qemu-system-x86"]
+fn admin_commands_move_data_both_ways_and_go_on_after_a_refusal() {
+    let image = NamedTempFile::new().unwrap();
+    image.as_file().set_len(1 << 20).unwrap();
+    let command = |opcode, dword10| {
+        let mut command = AdminCommand::new(opcode);
+        command.dwords[0] = dword10;
+        command
+    };
+    for firmware in ["field", "usbpci"] {
+        let dock = Dock::new(&format!("qemu-nvme,fw={firmware},disk={}", image.path().display()));
+        let device = dock.device();
+        Disk::open(&*device).unwrap().write(0, &vec![1; 1 << 20]).unwrap();
+        let mut drive = Drive::open(&*device).unwrap();
+        for (command, len, words) in [
+            (command(0xfc, 0), 0, "0xfc failed: invalid opcode (status type 0, code 0x01)"),
+            (command(0x06, 0xfe), 4096, "invalid field in the command"),
+            (command(0x06, 1), 0, "returns 4096 bytes"),
+            (command(0x02, 0x7ff << 16 | 2), 512, "returns 8192 bytes"),
+            (command(0x06, 1), 1 << 20, "at most 128 KiB"),
+        ] {
+            let error = drive.admin(&command, &mut vec![0; len]).unwrap_err();
+            assert!(error.to_string().contains(words), "{error}");
+        }
+
+        // Set Features and Get Features for the timestamp, which counts milliseconds.
+        let mut time = (1u64 << 40).to_le_bytes();
+        drive.admin(&command(0x09, 0x0e), &mut time).unwrap();
+        let mut later = [0; 8];
+        drive.admin(&command(0x0a, 0x0e), &mut later).unwrap();
+        assert_eq!(later[3..6], time[3..6]);
+
+        let mut pages = vec![0; 3 * 4096];
+        drive.admin(&command(0x06, 1), &mut pages).unwrap();
+        assert!(pages[24..].starts_with(drive.info().model.as_bytes()));
+        assert_eq!(drive.health().unwrap().bytes_written, 3 * 512_000);
+    }
 }

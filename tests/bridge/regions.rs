@@ -50,6 +50,25 @@ fn a_register_write_is_one_transfer_and_a_read_two() {
     assert_eq!(dock.transfers(|| assert_eq!(registers.read_u32(0).unwrap(), 1)), 2);
 }
 
+/// After a USB error, each must be told from the one before.
+#[test]
+fn accesses_to_one_register_in_a_row_cost_next_to_nothing_more() {
+    let dock = Dock::new("rx9070,fw=field");
+    let (registers, clock) =
+        (dock.device().map_bar(5, Caching::Uncached).unwrap(), dock.sim.clock());
+    let micros = |access: &dyn Fn()| {
+        let start = clock.now();
+        (0..100).for_each(|_| access());
+        (clock.now() - start).as_micros() / 100
+    };
+    let times = [
+        micros(&|| registers.write_u32(0, 7).unwrap()),
+        micros(&|| assert_eq!(registers.read_u32(0).unwrap(), 7)),
+        micros(&|| registers.write_u32(0, registers.read_u32(0).unwrap()).unwrap()),
+    ];
+    assert!(times[0] <= 105 && times[1] <= 205 && times[2] <= 300, "{times:?}");
+}
+
 #[test]
 fn no_gap_is_left_unless_it_is_asked_for() {
     let read_time = |keys, gap: Option<Duration>| {
@@ -61,7 +80,7 @@ fn no_gap_is_left_unless_it_is_asked_for() {
         registers.write_u64(0, 7).unwrap();
         assert_eq!(registers.read_u32(0).unwrap(), 7);
         let start = device.clock().now();
-        registers.read_u32(0).unwrap();
+        registers.read_u32(4).unwrap();
         (device.clock().now() - start).as_micros()
     };
     assert_eq!(read_time("", None), 200);

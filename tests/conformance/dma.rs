@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use usbpci::DmaUse::{Bidirectional, Completion, FromCard, Polled, ToCard};
-use usbpci::device::{Batch, Direction, HostMemory, Space};
+use usbpci::device::{Batch, Direction, HostMemory, InterruptKind, Space};
 use usbpci::nvme::Disk;
 use usbpci::{DmaBuffer, DmaRequest, ErrorKind, PciDevice, PciDeviceExt};
 
@@ -17,11 +17,12 @@ pub const EDU_CASES: &[Case] = cases![
     the_card_reads_an_upload_and_writes_a_polled_buffer,
     a_prepared_read_returns_what_the_card_wrote,
     the_card_reads_and_writes_the_callers_memory,
+    the_pin_shows_an_interrupt_until_it_is_acknowledged,
 ];
 pub const NVME_CASES: &[Case] = cases![the_nvme_driver_stores_and_fetches_blocks];
 
 /// Where edu's own 4 KiB appear to its DMA engine.
-const EDU_MEMORY: u64 = 0x4_0000;
+pub const EDU_MEMORY: u64 = 0x4_0000;
 const PATIENT: Duration = Duration::from_secs(20);
 
 fn impossible_requests_are_refused(Fixture { device, .. }: Fixture) {
@@ -44,6 +45,7 @@ fn buffers_are_as_asked_or_there_is_no_dma(Fixture { device, .. }: Fixture) {
         buffers_have_the_shape_asked_for(&*device);
         polled_buffers_start_zeroed(&*device);
         dropped_buffers_make_room(&*device);
+        several_polled_buffers_take_batches(&*device);
         a_buffer_outlives_its_device(device);
     }
 }
@@ -77,6 +79,15 @@ fn polled_buffers_start_zeroed(device: &dyn PciDevice) {
         assert_eq!(contents(&buffer, 0, 16), [0; 16]);
         buffer.write(3, &[1, 2, 3]).unwrap();
         assert_eq!(contents(&buffer, 2, 5), [0, 1, 2, 3, 0]);
+    }
+}
+
+fn several_polled_buffers_take_batches(device: &dyn PciDevice) {
+    for buffer in &[4, 4, 4].map(|len| device.alloc_dma(DmaRequest::new(len, Polled)).unwrap()) {
+        buffer.write_batch(&[(2, &[1, 2]), (0, &[]), (1, &[3, 4])]).unwrap();
+        let mut value = [0; 4];
+        assert!(device.wait_for_change(buffer, 0, &mut value, PATIENT).unwrap());
+        assert_eq!(value, [0, 3, 4, 2]);
     }
 }
 
@@ -178,6 +189,25 @@ fn the_card_reads_and_writes_the_callers_memory(fixture: Fixture) {
     }
 }
 
+fn the_pin_shows_an_interrupt_until_it_is_acknowledged(Fixture { device, .. }: Fixture) {
+    const RAISE: u64 = 0x60;
+    const ACKNOWLEDGE: u64 = 0x64;
+    // The card of plain memory has no pin.
+    if device.read_config_u16(0x3c).unwrap() >> 8 == 0 {
+        return assert_eq!(
+            refusal(device.interrupts(InterruptKind::Intx, 1)),
+            ErrorKind::Unsupported
+        );
+    }
+    assert_eq!(refusal(device.interrupts(InterruptKind::Intx, 2)), ErrorKind::InvalidInput);
+    let pin = device.interrupts(InterruptKind::Intx, 1).unwrap();
+    let registers = device.map_bar(0, usbpci::Caching::Uncached).unwrap();
+    for (register, count) in [(ACKNOWLEDGE, 0), (RAISE, 1), (RAISE, 1), (ACKNOWLEDGE, 0)] {
+        registers.write_u32(register, 1).unwrap();
+        assert_eq!(pin.wait(0, Duration::from_millis(2)).unwrap(), count);
+    }
+}
+
 fn the_nvme_driver_stores_and_fetches_blocks(Fixture { device, .. }: Fixture) {
     let mut disk = Disk::open(&*device).unwrap();
     // A fresh seed, so that an earlier run's blocks cannot pass for this one's.
@@ -190,17 +220,27 @@ fn the_nvme_driver_stores_and_fetches_blocks(Fixture { device, .. }: Fixture) {
 }
 
 /// Has edu copy between the bus and its own memory, and waits until it has finished.
-fn edu_copy(device: &dyn PciDevice, source: u64, destination: u64, len: usize) {
+pub fn edu_copy(device: &dyn PciDevice, source: u64, destination: u64, len: usize) {
+    start_edu_copy(device, source, destination, len);
+    await_edu_copy(device);
+}
+
+pub fn start_edu_copy(device: &dyn PciDevice, source: u64, destination: u64, len: usize) {
     const START: u64 = 1;
     const TO_HOST: u64 = 2;
-    let command = if source == EDU_MEMORY { START | TO_HOST } else { START };
+    let command = if source >> 12 == EDU_MEMORY >> 12 { START | TO_HOST } else { START };
     let mut batch = Batch::new();
     for (offset, value) in
         [(0x80, source), (0x88, destination), (0x90, len as u64), (0x98, command)]
     {
         batch.write(Space::Bar(0), offset, &value.to_le_bytes());
     }
-    batch.poll(Space::Bar(0), 0x98, START as u32, 0, PATIENT);
+    device.run(&mut batch).unwrap();
+}
+
+pub fn await_edu_copy(device: &dyn PciDevice) {
+    let mut batch = Batch::new();
+    batch.poll(Space::Bar(0), 0x98, 1, 0, PATIENT);
     device.run(&mut batch).unwrap();
 }
 

@@ -12,7 +12,10 @@
 mod batch;
 mod config;
 mod dma;
+#[path = "../support/meddler.rs"]
+mod meddler;
 mod memory_card;
+mod racing;
 mod regions;
 mod subject;
 #[path = "../support/mod.rs"]

@@ -2,13 +2,13 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 use usbpci::remote::{Dialect, Listener, RemoteDevice, Server, ServerOptions};
 use usbpci::{Caching, ErrorKind, PciDevice, Region, Result};
 
 use crate::memory_card::{MemoryCard, SCRATCH};
 use crate::support::Dock;
-use crate::{batch, config, dma, regions};
+use crate::{batch, config, dma, racing, regions};
 
 /// A named check, which has the device to itself.
 pub type Case = (&'static str, fn(Fixture));
@@ -119,6 +119,10 @@ impl Subject {
             Some(Dma::Nvme) => dma::NVME_CASES,
             None => &[],
         });
+        // A simulated bridge has its own race, with a quicker card.
+        if matches!(self.dma, Some(Dma::Edu)) && !matches!(self.source, Source::Bridge(_)) {
+            cases.extend(racing::EDU_CASES);
+        }
         let mut failed = Vec::new();
         for (name, case) in cases {
             println!("case {name}");
@@ -139,17 +143,8 @@ impl Subject {
         };
         let mut server = None;
         if let Some(dialect) = self.served {
-            let directory = tempfile::tempdir().unwrap();
-            let listener = match cfg!(unix) {
-                true => Listener::unix(&directory.path().join("socket")),
-                false => Listener::loopback("127.0.0.1:0"),
-            };
-            let mut options = ServerOptions::default();
-            options.dialect = dialect;
-            let started = Server::start(vec![device], listener.unwrap(), options).unwrap();
-            device =
-                Box::new(RemoteDevice::connect(&started.selector(0).parse().unwrap()).unwrap());
-            server = Some((started, directory));
+            let (client, started) = serve(device, dialect);
+            (device, server) = (client, Some(started));
         }
         let location = &device.identity().location;
         let is_remote = location.starts_with("tcp:") || location.starts_with("unix:");
@@ -157,6 +152,23 @@ impl Subject {
         case(Fixture { device, scratch: self.scratch, refuses_downloads });
         drop(server);
     }
+}
+
+/// A client of `device`, and what keeps its server running.
+pub fn serve(
+    device: Box<dyn PciDevice>,
+    dialect: Dialect,
+) -> (Box<dyn PciDevice>, (Server, TempDir)) {
+    let directory = tempfile::tempdir().unwrap();
+    let listener = match cfg!(unix) {
+        true => Listener::unix(&directory.path().join("socket")),
+        false => Listener::loopback("127.0.0.1:0"),
+    };
+    let mut options = ServerOptions::default();
+    options.dialect = dialect;
+    let server = Server::start(vec![device], listener.unwrap(), options).unwrap();
+    let client = RemoteDevice::connect(&server.selector(0).parse().unwrap()).unwrap();
+    (Box::new(client), (server, directory))
 }
 
 /// The kind of the error that `outcome` must be.

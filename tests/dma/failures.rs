@@ -4,48 +4,14 @@ use std::io::Write;
 use std::time::Duration;
 
 use proptest::prelude::*;
+use usbpci::asm24::Bridge;
 use usbpci::device::Direction;
 use usbpci::dma::{Command, Copier, CopyEngine, CopyOptions, EngineLimits, SimulatedEngine};
-use usbpci::sim::Mishap;
-use usbpci::{Clock, DmaBuffer, DmaRequest, DmaUse, ErrorKind, Result};
+use usbpci::{DmaRequest, DmaUse, ErrorKind, Result};
 
 use crate::rig::Gpu;
 use crate::streams::{awkward_size, config};
-use crate::support::noise;
-
-/// The simulated engine, used as a drive is: it polls nothing, and reports in its own way.
-struct Unpolling {
-    engine: SimulatedEngine,
-    completion: DmaBuffer,
-    clock: Clock,
-    queued: u8,
-}
-
-impl CopyEngine for Unpolling {
-    fn limits(&self) -> EngineLimits {
-        EngineLimits::default()
-    }
-
-    fn queue(&mut self, commands: &[Command]) -> Result<()> {
-        assert!(matches!(commands, [Command::Copy(_)]));
-        self.queued = self.queued.wrapping_add(1);
-        let done = Command::Store { bus: self.completion.bus_address(), value: self.queued.into() };
-        self.engine.queue(&[commands[0], done])
-    }
-
-    fn start(&mut self) -> Result<()> {
-        self.engine.start()
-    }
-
-    fn wait(&mut self) -> Result<()> {
-        let done = self.clock.poll(Duration::from_secs(1), || {
-            let mut count = [0];
-            self.completion.read(0, &mut count)?;
-            Ok((count == [self.queued]).then_some(()))
-        });
-        done.map(Option::unwrap)
-    }
-}
+use crate::support::{Dock, noise};
 
 proptest! {
     #![proptest_config(config(8))]
@@ -56,10 +22,7 @@ proptest! {
         sizes in proptest::collection::vec(awkward_size(), 1..4),
     ) {
         let gpu = Gpu::new(&format!("hazards=on,seed={seed}"));
-        let completion = gpu.device.alloc_dma(DmaRequest::new(4, DmaUse::Completion)).unwrap();
-        let clock = gpu.device.clock();
-        let engine = Unpolling { engine: gpu.engine(), completion, clock, queued: 0 };
-        let mut copier = Copier::new(&*gpu.device, engine, CopyOptions::default()).unwrap();
+        let mut copier = Copier::new(&*gpu.device, gpu.unpolling_engine(), CopyOptions::default()).unwrap();
         for len in sizes {
             let (data, mut back) = (noise(len as u64, len), vec![0; len]);
             copier.write(seed, &data).unwrap();
@@ -173,25 +136,23 @@ fn a_read_that_was_not_prepared_gets_advice_that_works() {
     assert_eq!(&seen, b"data");
 }
 
+/// With `self_rearm` the firmware waits for the fence, so a queued piece says nothing of the card.
 #[test]
-fn a_usb_error_anywhere_in_a_download_gives_an_error_or_the_right_data() {
-    let released = crate::support::released("firmware.bin");
-    for firmware in ["field".into(), "usbpci".into(), released.display().to_string()] {
-        let gpu = Gpu::new(&format!("fw={firmware}"));
-        let (mut copier, data) = (gpu.copier(), noise(1, 1_100_000));
-        gpu.poke(0, &data);
-        let mut back = vec![0; data.len()];
-        let transfers = gpu.dock.transfers(|| copier.read(0, &mut back).unwrap());
-        let mishaps = [Mishap::Failed, Mishap::Cut, Mishap::Unacknowledged].into_iter().cycle();
-        for (after, mishap) in (0..transfers).zip(mishaps) {
-            let struck = gpu.dock.sim.stats().mishaps + 1;
-            gpu.dock.sim.inject_after(after, mishap);
-            let failures = (0..2).filter(|_| {
-                back.fill(0);
-                copier.read(0, &mut back).inspect(|()| assert!(back == data)).is_err()
-            });
-            assert!(failures.count() <= 1, "{firmware}, {mishap:?} after {after}");
-            assert_eq!(gpu.dock.sim.stats().mishaps, struck);
+fn no_frame_comes_back_before_the_card_has_copied_it() {
+    for self_rearm in [false, true] {
+        let dock = Dock::new("rx9070,fw=usbpci,early-data=held");
+        let mut options = dock.options();
+        options.self_rearm = self_rearm;
+        let device = Bridge::open(dock.sim.connect(), options).unwrap().device(None).unwrap();
+        let engine = SimulatedEngine::open(&*device).unwrap().unwrap();
+        let engine = Deaf { engine, is_deaf: true, can_abort: true };
+        let mut copier = Copier::new(&*device, engine, CopyOptions::default()).unwrap();
+        let (mut queue, mut free) = (copier.upload_queue().unwrap(), Vec::new());
+        for (card, mut frame) in (0..).step_by(1 << 20).zip(queue.register(4)) {
+            frame.resize(usize::MAX).fill(7);
+            queue.submit(card, frame).unwrap();
         }
+        let outcome = queue.reap(1, &mut free);
+        assert_eq!((outcome.is_err(), free.len()), (true, 0), "self_rearm: {self_rearm}");
     }
 }

@@ -1,6 +1,7 @@
 //! Bulk DMA: streams, queues, the ring, the channel and `usbpci bench`.
 
 mod bench;
+mod cable;
 mod channel;
 mod failures;
 mod overlap;

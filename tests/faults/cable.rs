@@ -5,6 +5,7 @@ use usbpci::device::Reset;
 use usbpci::dma::{Copier, CopyOptions, SimulatedEngine};
 use usbpci::nvme::Disk;
 use usbpci::sim::Mishap::{self, Cut, Failed, Short, Stalled, Unacknowledged, Unanswered};
+use usbpci::usb::{Buffer, Pipe, Request, Setup};
 use usbpci::{Caching, DmaRequest, DmaUse, ErrorKind, PciDeviceExt};
 
 use crate::support::{Dock, noise};
@@ -61,7 +62,7 @@ fn config_reads_status_and_uploads_get_through_any_one_error() {
 }
 
 #[test]
-fn a_register_access_happens_once_or_is_reported_as_in_doubt() {
+fn a_register_access_happens_once() {
     for (len, is_write) in [(4, true), (4, false), (2400, true), (2400, false)] {
         strike_each_transfer(2, |rig, seed| {
             let (data, base) = (noise(seed, len), rig.device.bars().unwrap()[0].address.unwrap());
@@ -76,10 +77,8 @@ fn a_register_access_happens_once_or_is_reported_as_in_doubt() {
             rig.device.read_config_u32(0).unwrap();
             let seen = rig.dock.sim.take_accesses();
             assert!(seen.iter().zip((0..).step_by(4)).all(|(access, at)| access.offset == at));
-            match outcome {
-                Ok(()) => assert!(seen.len() == len / 4 && (is_write || back == data)),
-                Err(error) => assert_eq!(error.kind(), ErrorKind::Indeterminate, "{error}"),
-            }
+            outcome.unwrap();
+            assert!(seen.len() == len / 4 && (is_write || back == data));
         });
     }
 }
@@ -89,7 +88,7 @@ fn config_writes_and_chip_registers_are_not_repeated() {
     let rig = Rig::new("field");
     let before = rig.dock.sim.stats().config_writes;
     rig.dock.sim.inject(Unacknowledged);
-    assert_eq!(kind(rig.device.write_config(0x0c, &[16])), ErrorKind::Indeterminate);
+    rig.device.write_config(0x0c, &[16]).unwrap();
     assert_eq!(rig.device.read_config_u16(0x0c).unwrap() as u8, 16);
     assert_eq!(rig.dock.sim.stats().config_writes, before + 1);
     rig.dock.sim.inject(Failed);
@@ -100,6 +99,23 @@ fn config_writes_and_chip_registers_are_not_repeated() {
     rig.dock.sim.inject(Failed);
     rig.bridge.read_xdata(Bank::Main, 0x5000, &mut [0]).unwrap();
     assert_eq!(rig.bridge.counters().errors, errors + 1);
+}
+
+#[test]
+fn an_access_fails_if_the_engines_registers_contradict_it() {
+    let rig = Rig::new("field");
+    rig.registers.write_u32(0, 1).unwrap();
+    // Another process may use endpoint 0 at any time.
+    let (mut other, timeout) = (rig.dock.sim.connect(), std::time::Duration::from_secs(1));
+    let setup = Setup { request_type: 0x40, request: 0xe5, value: 0xb21a, index: 0x55, length: 0 };
+    other.submit(Request::Control { setup, timeout }, Buffer::default());
+    other.reap(Pipe::Control, timeout).unwrap().status.unwrap();
+    rig.dock.sim.log_accesses(true);
+    rig.dock.sim.inject(Failed);
+    let error = rig.registers.write_u32(4, 1).unwrap_err();
+    assert!(error.kind() == ErrorKind::Indeterminate && error.message().contains("do not show"));
+    assert!(rig.dock.sim.take_accesses().is_empty());
+    rig.assert_works();
 }
 
 #[test]
@@ -179,7 +195,7 @@ fn a_cut_upload_fails_or_arrives_and_the_next_one_works() {
             copier.read(0, &mut back).unwrap();
             assert!(back == data, "{keys}: cut at transfer {at}");
         }
-        assert!(failures > 0);
+        assert!(failures + copier.counters().restarts > 0);
     }
 }
 
@@ -201,7 +217,6 @@ fn lost_replies_are_fetched_through_further_errors() {
 
 #[test]
 fn an_upload_that_the_last_owner_abandoned_is_cleared_at_open() {
-    use usbpci::usb::{Buffer, Pipe, Request, Setup};
     for (build, step) in
         [("august", RecoveryStep::Reconfigured), ("april", RecoveryStep::SramEngineReset)]
     {

@@ -128,7 +128,7 @@ impl Transport for Forgetful {
 
     fn reap(&mut self, pipe: Pipe, timeout: Duration) -> Option<Completion> {
         let mut completion = self.usb.reap(pipe, timeout)?;
-        if self.has_streamed && pipe == Pipe::Control {
+        if self.has_streamed && pipe == Pipe::Control && completion.buffer.len() == 8 {
             completion.buffer.copy_from_slice(&[0, 0, 0, 0, 0, 0, 0, 0xff]);
         }
         Some(completion)

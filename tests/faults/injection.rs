@@ -87,3 +87,23 @@ fn the_seed_decides_which_transfers_fail() {
     assert_eq!(first, failures(1));
     assert_ne!(first, failures(2));
 }
+
+#[test]
+fn an_error_starts_a_burst_of_so_many_errors_or_so_much_time() {
+    // The sizes of the groups of errors that lie within 20 transfers of each other.
+    let bursts = |burst| {
+        let dock = Dock::new(&format!("empty,fw=field,errors=0.002,burst={burst}"));
+        let host = &mut *dock.sim.connect();
+        let failed: Vec<_> = (0..20_000).filter(|_| poke(host, 0).is_err()).collect();
+        assert_eq!(failed.len() as u64, dock.sim.stats().mishaps);
+        failed.len() as f64 / failed.chunk_by(|a, b| b - a <= 20).count() as f64
+    };
+    for (burst, sizes) in [("0", 1.0..1.2), ("4", 3.5..7.0), ("1ms", 4.0..7.0)] {
+        let size = bursts(burst);
+        assert!(sizes.contains(&size), "burst={burst} gives {size} errors each");
+    }
+    for bad in ["0.5", "-1", "soon"] {
+        let error = usbpci::sim::Simulator::new(&format!("empty,burst={bad}")).unwrap_err();
+        assert!(error.to_string().contains("like 20ms"), "{error}");
+    }
+}

@@ -8,6 +8,7 @@ fn soak(keys: &str, operations: u64) {
     for key in ["corruptions", "repeated_side_effects", "reported_losses"] {
         assert_eq!(result[key], 0, "{result}");
     }
+    assert_eq!(result["failed_operations"], 0, "{result}");
     for key in ["usb_errors", "recoveries"] {
         assert!(result[key].as_u64().unwrap() > 10, "{result}");
     }
@@ -27,6 +28,12 @@ fn the_field_firmware_on_a_terrible_cable() {
 #[test]
 fn our_firmware() {
     soak("rx7900xtx,fw=usbpci,errors=0.01", 2_000);
+}
+
+#[test]
+fn both_firmwares_under_bursts_of_errors() {
+    soak("rx7900xtx,fw=field,errors=0.01,burst=1", 2_000);
+    soak("rx7900xtx,fw=usbpci,errors=0.01,burst=1", 2_000);
 }
 
 #[test]

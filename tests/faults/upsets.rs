@@ -65,12 +65,12 @@ fn a_gpu_that_resets_itself_is_left_alone_and_not_taken_for_lost() {
 }
 
 #[test]
-fn a_flush_waits_for_a_read_stream_that_has_failed() {
+fn a_read_stream_whose_request_has_failed_is_over_when_the_read_returns() {
     let rig = Rig::new("field");
     rig.dock.sim.log_accesses(true);
     rig.dock.sim.inject(Mishap::Unacknowledged);
-    assert_eq!(kind(rig.registers.read(0, &mut [0; 1024])), ErrorKind::Indeterminate);
-    rig.registers.flush().unwrap();
+    rig.registers.read(0, &mut [0; 1024]).unwrap();
+    assert_eq!(rig.dock.sim.stats().mishaps, 1);
     assert_eq!(rig.dock.sim.take_accesses().len(), 256);
     rig.device.clock().sleep(Duration::from_millis(10));
     assert_eq!(rig.dock.sim.take_accesses().len(), 0);

@@ -1,4 +1,4 @@
-//! Command lists, encoded by hand from docs/protocol.md.
+//! Command lists, encoded by hand from firmware/PROTOCOL.md.
 
 use crate::host::{Host, control};
 

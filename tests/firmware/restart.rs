@@ -34,6 +34,9 @@ fn it_is_back_at_full_speed_within_half_a_second_under_every_reading() {
                 assert!(dock.sim.clock().now() - start < Duration::from_millis(500));
             }
             dock.bridge().up().unwrap();
+            // Firmware that took the link for USB 2 would give only 64 bytes at a time.
+            dock.bridge().read_xdata(Bank::Main, 0x1000, &mut [0; 200]).unwrap();
+            assert_eq!(dock.sim.violations(), []);
         }
     }
 }

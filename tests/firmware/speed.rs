@@ -9,7 +9,7 @@ use crate::driver::{copier, rearming};
 use crate::host::{BAR, Host};
 use crate::support::{Dock, Tool, noise};
 
-/// 1.1 times what tinygrad's firmware takes on this CPU; see docs/cpu.md.
+/// 1.1 times what tinygrad's firmware takes on this CPU; see src/sim/README.md.
 const MOST_CLOCKS: [f64; 2] = [1.1 * 124.1, 1.1 * 248.3];
 const LEN: usize = 16 << 10;
 

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use usbpci::asm24::{Bank, Firmware};
+use usbpci::asm24::{Bank, Bridge, Firmware};
 use usbpci::flash::{Image, Job, Payload};
+use usbpci::sim::Simulator;
 use usbpci::{Caching, Target};
 
 use crate::hooked::*;
 use crate::rig::*;
 #[cfg(unix)]
 use crate::served::Served;
-use crate::support::Dock;
+use crate::support::{Dock, released};
 
 fn kernel_launch_transfers(dock: &Dock) -> u64 {
     let bridge = dock.bridge();
@@ -84,6 +85,52 @@ fn hook_load_unload_and_remove_need_no_power_cycle_between_them() {
         job(Job::Unhook);
         assert!(dock.sim.flash() == before && !state(&dock).is_hooked);
         assert_eq!(dock.sim.flash_status(), PROTECTED);
+    }
+}
+
+#[test]
+fn foreign_firmware_and_the_docks_own_start_in_the_proven_order() {
+    let first_release = Image::pack(&std::fs::read(released("firmware.bin")).unwrap()).unwrap();
+    let hooked = hooked_flash(&OWN);
+    for keys in ["warm-usb=stuck", "warm-usb=usb2,restart=reloads", "speed=high"] {
+        let bench = Bench::new();
+        let dock = bench.plug_card("rx9070", &hooked, keys);
+        let speed = dock.sim.connect().info().speed;
+        for image in [Some(&small_field_image()), Some(&first_release), None] {
+            dock.bridge().up().unwrap();
+            let back = match image {
+                Some(image) => load(&dock, &payload(image).unwrap()).unwrap(),
+                None => unload(&dock).unwrap().unwrap(),
+            };
+            assert_eq!((back.product, back.speed), (image.unwrap_or(&OWN).name().unwrap(), speed));
+            dock.bridge().up().unwrap();
+            assert_eq!(dock.sim.violations(), [], "{keys}");
+        }
+    }
+}
+
+#[test]
+fn the_simulator_reports_a_warm_start_in_another_order() {
+    // The last step of the tuning goes astray, or the table ends before the last waits.
+    let warm_start = include_bytes!("../../firmware/hook/warm.bin");
+    for (step, instead, rule) in [
+        (&[0xc3, 0x5b, 0xe0, 0x1b][..], &[0x5e, 0x00, 0, 0][..], "usb-before-phy"),
+        (&[0xcc, 0x28, 0, 1, 0xcc], &[0xcc, 0x28, 0, 1, 0x00], "pcie-before-usb"),
+    ] {
+        let mut spoilt = warm_start.to_vec();
+        let at = spoilt.windows(step.len()).position(|bytes| bytes == step).unwrap();
+        spoilt[at..][..step.len()].copy_from_slice(instead);
+        // It finishes in the model of the field firmware, which does not rest the slot.
+        spoilt[6..8].copy_from_slice(&(warm_start.len() as u16).to_be_bytes());
+        spoilt.extend(&small_field_image().body()[3..]);
+        let bench = Bench::new();
+        std::fs::write(bench.path("image"), Image::pack(&spoilt).unwrap().bytes()).unwrap();
+        let sim = Simulator::new(&format!("pm174x,fw={}", bench.path("image").display())).unwrap();
+        Bridge::open(sim.connect(), Default::default()).unwrap().restart().unwrap();
+        sim.clock().sleep(Duration::from_secs(5));
+        let mut rules = Vec::from_iter(sim.violations().into_iter().map(|it| it.rule));
+        rules.dedup();
+        assert_eq!(rules, [rule, "slot-not-rested"]);
     }
 }
 

@@ -132,8 +132,10 @@ fn a_restart_that_never_happens_leaves_nothing_to_be_loaded_later() {
 fn a_dock_that_comes_back_at_usb_2_is_restarted_twice_more() {
     let bench = Bench::new();
     let dock = bench.plug("dock", &SMALL_HOOKED, "warm-usb=usb2");
-    // Under our firmware's name it is trusted to start warm by itself, which the model does not.
-    let cold = Image::pack(b"\x02\0\x03\xa5usbpci-sim:field\0custom usbpci cold\0").unwrap();
+    // With our firmware's name and the start of its table, this is trusted to start warm by
+    // itself, which the model does not.
+    let cold = b"\x02\0\x03\xa5usbpci-sim:field\0custom usbpci cold\0\xd4\xc8\0\0\x03\x90";
+    let cold = Image::pack(cold).unwrap();
     let (outcome, restarts) = load_tampered(&dock, &cold, |setup| setup.value == RESTART);
     assert!(outcome.is_ok() && restarts == 3 && !dock.sim.connect().info().speed.is_super());
 }
@@ -150,7 +152,7 @@ fn a_load_gets_through_a_bad_cable() {
 fn an_image_that_fails_its_rehearsal_or_cannot_hold_the_stub_is_not_hooked() {
     let name = b"\0custom ed4e39b7-CLEAN\0";
     let model = &small_field_image().body()[3..].to_vec();
-    // It clears the stub's sign and then runs well.
+    // It clears the stub's receipt and then runs well.
     let clears_ram = [b"\x02\0\x03\x90\x5f\x08\xe4\xf0", &model[..]].concat();
     // It runs well from cold, but makes the stub's second instruction an endless loop.
     let breaks_stub = [b"\x02\0\x03\x90\x50\x01\x74\xfe\x43\x87\x10\xf0\x53\x87\xef", &model[..]];

@@ -78,6 +78,40 @@ fn freed_memory_is_out_of_the_cards_reach() {
 }
 
 #[test]
+fn a_late_write_by_the_card_does_not_change_borrowed_memory() {
+    let edu = Edu::open(EDU, Access::Vfio);
+    let source = edu.device.alloc_dma(DmaRequest::new(64, DmaUse::ToCard)).unwrap();
+    source.write(0, MESSAGE).unwrap();
+    edu.fetch(source.bus_address(), MESSAGE.len());
+    for direction in [Direction::ToCard, Direction::FromCard] {
+        let (mut memory, mut address) = (HostMemory::new(4096).unwrap(), 0);
+        let outcome = edu.device.transfer(&mut memory, 0..4096, direction, &mut |piece| {
+            address = piece.segments[0].address;
+            edu.store(address, MESSAGE.len());
+            Ok(())
+        });
+        outcome.unwrap();
+        edu.store(address + 100, MESSAGE.len());
+        assert_eq!(memory.starts_with(MESSAGE), direction == Direction::FromCard);
+        assert_eq!(memory[100..200], [0; 100], "{direction:?}");
+    }
+}
+
+#[test]
+fn the_card_reads_what_is_written_after_a_fresh_page_was_mapped() {
+    let edu = Edu::open(EDU, Access::Vfio);
+    let mut memory = HostMemory::new(4096).unwrap();
+    segments(&*edu.device, &mut memory, 0..64);
+    memory[..MESSAGE.len()].copy_from_slice(MESSAGE);
+    edu.fetch(segments(&*edu.device, &mut memory, 0..64)[0].address, MESSAGE.len());
+    let copy = edu.device.alloc_dma(DmaRequest::new(64, DmaUse::FromCard)).unwrap();
+    edu.store(copy.bus_address(), MESSAGE.len());
+    let mut found = [0; MESSAGE.len()];
+    copy.read(0, &mut found).unwrap();
+    assert_eq!(found, MESSAGE);
+}
+
+#[test]
 fn closing_one_card_leaves_anothers_pins() {
     for access in BOTH {
         let (first, second) = (open(EDU, access), open(SWITCHED_EDU, access));

@@ -2,6 +2,7 @@
 //! leaves them out; `tools/checks/guest-pci.sh` runs them in the guest, one at a time.
 
 mod dma;
+mod net;
 mod ownership;
 mod registers;
 mod rig;

@@ -12,6 +12,7 @@ pub const EDU: &str = "0000:02:00.0";
 pub const SWITCHED_EDU: &str = "0000:06:00.0";
 pub const SWITCHED_MEMORY: &str = "0000:07:00.0";
 pub const SIBLING: &str = "0000:07:00.1";
+pub const NET: &str = "0000:08:00.0";
 
 pub const BOTH: [Access; 2] = [Access::Sysfs, Access::Vfio];
 pub const PATIENCE: Duration = Duration::from_secs(20);

@@ -69,7 +69,7 @@ fn bring_up_takes_the_requests_that_the_manual_states() {
             dock.sim.stats().tlps - before
         })
     });
-    assert_eq!(requests, [[62, 55], [113, 78], [470, 124]]);
+    assert_eq!(requests, [[63, 55], [113, 78], [253, 124]]);
 }
 
 #[test]

@@ -82,6 +82,10 @@ fn the_real_lspci_decodes_our_dumps() {
         }
         assert_eq!(summarise_theirs(&dump), summarise_ours(&functions, "0000:"), "{card}");
         assert_eq!(real_lspci(&dump, "-t"), ours("-t"));
+        // Not every flag for every card, since each reads all of pci.ids.
+        let flags = ["-mm", "-mmn", "-Dmmnn", "-vmm", "-vmn", "-nmmx"];
+        let flags = flags[CARDS.iter().position(|it| *it == card).unwrap() % flags.len()];
+        assert_eq!(real_lspci(&dump, flags), ours(flags), "{card} {flags}");
         if card == "rtx3090" {
             assert!(real_lspci(&dump, "-vv").contains("BAR 1: current size: 32GB"));
         }
@@ -99,6 +103,7 @@ fn pciutils_dumps_give_the_same_functions_and_capabilities() {
         assert_eq!(summarise_ours(&functions, ""), summarise_theirs(&dump), "{path}");
         assert_same_bars(&dump, &functions);
         assert!(tool.ok("lspci -v -F dump").contains("\tID: "));
+        assert_eq!(tool.ok("lspci -mmn -F dump"), real_lspci(&dump, "-mmn"), "{path}");
         if path.contains("tree-") {
             assert_eq!(tool.ok("lspci -t -F dump"), real_lspci(&dump, "-t"));
         }

@@ -1,48 +1,15 @@
 /* A libusb program that drives a simulated RX 7900 XTX. Its argument names what it tries. */
-#include <libusb-1.0/libusb.h>
-#include <pthread.h>
+#include <poll.h>
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
-#define MEMORY 0x800000000ull
-#define CHECK(condition)                                                                           \
-    if (!(condition)) {                                                                            \
-        fprintf(stderr, "line %d: %s\n", __LINE__, #condition);                                    \
-        exit(3);                                                                                   \
-    }
+#include "dock.h"
 
-static libusb_device_handle *dock;
-static pthread_mutex_t engine = PTHREAD_MUTEX_INITIALIZER;
-
-static int issue(int kind, int mode, uint64_t address, uint32_t operand)
-{
-    uint32_t payload[3] = {address, address >> 32, operand};
-    return libusb_control_transfer(dock, 0x40, 0xf0, 0x0f00 | kind, mode, (void *)payload, 12, 1000);
-}
-
-static void config_write(uint32_t bus, int offset, uint32_t value)
-{
-    uint8_t completion[8];
-    CHECK(issue(0x44 | (bus > 0), 0, bus << 24 | offset, value) == 12)
-    CHECK(libusb_control_transfer(dock, 0xc0, 0xf0, 0, 0, completion, 8, 1000) == 8)
-    CHECK(completion[4] == 0 && completion[7] == 0)
-}
-
-static int stream(int is_write, uint64_t address, void *data, int length)
-{
-    pthread_mutex_lock(&engine);
-    int result = issue(is_write ? 0x60 : 0x20, is_write ? 1 : 2, address, length / 4);
-    if (result >= 0)
-        result = libusb_bulk_transfer(dock, is_write ? 0x02 : 0x81, data, length, NULL, 1000);
-    pthread_mutex_unlock(&engine);
-    return result;
-}
+static libusb_device_handle *opened;
 
 /* Keeps each dock of this vendor, or of any for zero, and returns how many there are. */
 static int search(int vendor, libusb_device **found)
@@ -50,10 +17,11 @@ static int search(int vendor, libusb_device **found)
     libusb_device **list;
     struct libusb_device_descriptor descriptor;
     int count = libusb_get_device_list(NULL, &list), matches = 0;
-    CHECK((count == 1 || (count == 2 && vendor && getenv("VENDOR"))) && !list[count])
+    CHECK(count > 0 && !list[count])
     for (int at = 0; at < count; at++) {
         CHECK(libusb_get_device_descriptor(list[at], &descriptor) == 0)
-        if (descriptor.idProduct == 1 && (!vendor || descriptor.idVendor == vendor))
+        int is_dock = descriptor.idVendor == 0x3801 || descriptor.idVendor == 0xadd1;
+        if (is_dock && descriptor.idProduct == 1 && (!vendor || descriptor.idVendor == vendor))
             *found = libusb_ref_device(list[at]), matches++;
     }
     libusb_free_device_list(list, 1);
@@ -71,24 +39,8 @@ static void open_dock(int vendor)
     CHECK(descriptor.idVendor == (vendor ? vendor : 0x3801))
     CHECK(libusb_get_string_descriptor_ascii(dock, descriptor.iProduct, text, 7) == 6)
     CHECK(strcmp((char *)text, "custom") == 0)
-    int result = libusb_set_configuration(dock, 1);
-    if (result < 0) {
-        puts(libusb_strerror(result));
-        exit(4);
-    }
-    CHECK(libusb_claim_interface(dock, 0) == 0 && libusb_set_interface_alt_setting(dock, 0, 0) == 0)
-    CHECK(libusb_control_transfer(dock, 0x40, 0xf3, 1, 0, NULL, 0, 10000) == 0)
-    CHECK(libusb_control_transfer(dock, 0xc0, 0xe4, 0xb450, 0, text, 1, 1000) == 1)
-    CHECK(text[0] == 0x78)
-    for (uint32_t bus = 0; bus < 4; bus++) {
-        config_write(bus, 0x18, 4 << 16 | (bus + 1) << 8);
-        config_write(bus, 0x24, 0xffff0000);
-        config_write(bus, 0x28, 8);
-        config_write(bus, 0x2c, 8);
-        config_write(bus, 0x04, 6);
-    }
-    config_write(4, 0x14, 8);
-    config_write(4, 0x04, 6);
+    opened = dock;
+    bring_up();
 }
 
 static void *write_and_read(void *number)
@@ -96,6 +48,7 @@ static void *write_and_read(void *number)
     uint64_t base = MEMORY + 0x1000 * (uintptr_t)number;
     uint32_t back[100];
     uint8_t link;
+    dock = opened;
     for (uint32_t at = 0; at < 100; at++)
         CHECK(stream(1, base + 4 * at, &(uint32_t){base + at}, 4) == 0)
     CHECK(libusb_control_transfer(dock, 0xc0, 0xe4, 0xb450, 0, &link, 1, 0) == 1 && link == 0x78)
@@ -196,6 +149,107 @@ static void callbacks_in_blocking_calls(void)
     pthread_join(events, NULL);
 }
 
+static void free_both(struct libusb_transfer *transfer)
+{
+    CHECK(callbacks++ == 0)
+    libusb_free_transfer(transfer->user_data);
+    libusb_free_transfer(transfer);
+}
+
+static struct libusb_transfer *start_link_read(libusb_transfer_cb_fn callback, void *data)
+{
+    struct libusb_transfer *transfer = libusb_alloc_transfer(0);
+    uint8_t *packet = malloc(8 + 1);
+    libusb_fill_control_setup(packet, 0xc0, 0xe4, 0xb450, 0, 1);
+    libusb_fill_control_transfer(transfer, dock, packet, callback, data, 1000);
+    transfer->flags = LIBUSB_TRANSFER_FREE_BUFFER;
+    CHECK(libusb_submit_transfer(transfer) == 0)
+    return transfer;
+}
+
+/* Both transfers have ended by the time that the first one's callback frees the second. */
+static void free_in_callback(void)
+{
+    struct libusb_transfer *first = start_link_read(free_both, NULL);
+    first->user_data = start_link_read(free_both, NULL);
+    usleep(200000);
+    for (int turns = 0; turns < 3 || !callbacks; turns++)
+        CHECK(libusb_handle_events_timeout(NULL, &(struct timeval){0, 10000}) == 0)
+}
+
+/* A program with its own main loop calls libusb only when one of libusb's files is ready. */
+static void own_main_loop(void)
+{
+    struct pollfd files[16];
+    int count = 0, has_ended = 0;
+    const struct libusb_pollfd **all = libusb_get_pollfds(NULL);
+    for (; all[count]; count++)
+        files[count] = (struct pollfd){all[count]->fd, all[count]->events, 0};
+    libusb_free_pollfds(all);
+    start_link_read(note_end, &has_ended);
+    while (!has_ended) {
+        CHECK(poll(files, count, 20000) > 0)
+        CHECK(libusb_handle_events_timeout(NULL, &(struct timeval){0, 0}) == 0)
+    }
+}
+
+static void descriptors(void)
+{
+    struct libusb_config_descriptor *config;
+    struct libusb_bos_descriptor *bos;
+    struct libusb_ss_endpoint_companion_descriptor *companion;
+    struct libusb_ss_usb_device_capability_descriptor *super;
+    CHECK(libusb_get_config_descriptor(libusb_get_device(dock), 1, &config) == LIBUSB_ERROR_NOT_FOUND)
+    CHECK(libusb_get_active_config_descriptor(libusb_get_device(dock), &config) == 0)
+    CHECK(config->bNumInterfaces == 1 && config->bConfigurationValue == 1)
+    const struct libusb_interface_descriptor *setting = config->interface->altsetting;
+    CHECK(setting->bInterfaceClass == 0xff && setting->bNumEndpoints == 2 && !setting->extra_length)
+    const struct libusb_endpoint_descriptor *out = &setting->endpoint[1];
+    CHECK(out->bEndpointAddress == 0x02 && out->wMaxPacketSize == 1024 && out->extra_length == 6)
+    CHECK(libusb_get_ss_endpoint_companion_descriptor(NULL, out, &companion) == 0)
+    CHECK(companion->bMaxBurst == 15)
+    libusb_free_ss_endpoint_companion_descriptor(companion);
+    libusb_free_config_descriptor(config);
+    CHECK(libusb_get_bos_descriptor(dock, &bos) == 0 && bos->bNumDeviceCaps >= 2)
+    CHECK(libusb_get_ss_usb_device_capability_descriptor(NULL, bos->dev_capability[1], &super) == 0)
+    CHECK(super->wSpeedSupported == 0x0e)
+    libusb_free_ss_usb_device_capability_descriptor(super);
+    libusb_free_bos_descriptor(bos);
+}
+
+/* Returns the status of a child that opens the dock, writes `value` and ends by `_exit`. */
+static int write_in_child(uint32_t value)
+{
+    int status;
+    if (fork() == 0) {
+        libusb_device_handle *parents = dock;
+        CHECK(libusb_open(libusb_get_device(parents), &dock) == 0)
+        libusb_close(parents);
+        int result = libusb_claim_interface(dock, 0);
+        _exit(-(result ? result : stream(1, MEMORY, &value, 4)));
+    }
+    CHECK(wait(&status) > 0 && WIFEXITED(status))
+    return -WEXITSTATUS(status);
+}
+
+static void children(void)
+{
+    uint32_t back;
+    CHECK(write_in_child(1) == LIBUSB_ERROR_BUSY)
+    for (uint32_t value = 2; value < 5; value++) {
+        CHECK(libusb_release_interface(dock, 0) == 0 && write_in_child(value) == 0)
+        CHECK(libusb_claim_interface(dock, 0) == 0)
+        CHECK(stream(0, MEMORY, &back, 4) == 0 && back == value)
+    }
+}
+
+/* It is registered before libusb is started. */
+static void write_at_exit(void)
+{
+    if (stream(1, MEMORY, "last", 4) != 0)
+        _exit(3);
+}
+
 /* More failed transfers, and for longer, than a deaf program is allowed. */
 static void look_for_data(void)
 {
@@ -257,8 +311,19 @@ static void wait_on_dead_card(void)
         stream(0, MEMORY, &signal, 8);
 }
 
+/* As tinygrad with HCQ2=1, which goes on to use a download without a look at the result. */
+static void use_lost_download(void)
+{
+    static uint8_t data[8192];
+    libusb_control_transfer(dock, 0x40, 0xf2, 0x8000 | sizeof data / 512, 0x0100, NULL, 0, 1000);
+    libusb_bulk_transfer(dock, 0x81, data, sizeof data, NULL, 100);
+    exit(6);
+}
+
 int main(int count, char **words)
 {
+    if (count > 1 && strcmp(words[1], "late") == 0)
+        atexit(write_at_exit);
     open_dock(getenv("VENDOR") ? strtol(getenv("VENDOR"), NULL, 16) : 0);
     for (int at = 1; at < count; at++) {
         if (strcmp(words[at], "work") == 0) {
@@ -269,8 +334,17 @@ int main(int count, char **words)
             callbacks_in_blocking_calls();
             refusals();
             pause_after_write();
+        } else if (strcmp(words[at], "whole") == 0) {
+            descriptors();
+            own_main_loop();
+        } else if (strcmp(words[at], "free") == 0) {
+            free_in_callback();
+        } else if (strcmp(words[at], "children") == 0) {
+            children();
         } else if (strcmp(words[at], "deaf") == 0) {
             wait_on_dead_card();
+        } else if (strcmp(words[at], "heedless") == 0) {
+            use_lost_download();
         } else if (strcmp(words[at], "patient") == 0) {
             look_for_data();
         } else if (strcmp(words[at], "alarm") == 0) {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use usbpci::asm24::Relay;
+
 use crate::program::*;
 use crate::support::{Dock, noise};
 
@@ -58,22 +60,92 @@ fn our_firmware_does_the_waiting_for_a_program_that_spins_on_a_signal() {
 }
 
 #[test]
-fn safe_uploads_never_arm_a_busy_engine() {
-    use usbpci::asm24::Relay;
-    use usbpci::usb::{Pipe, Request};
+fn a_short_stream_takes_one_round_trip() {
+    let dock = Dock::new("rx7900xtx");
+    let (mut program, clock) = (relayed(&dock), dock.sim.clock());
+    let mut micros = |work: &dyn Fn(&mut Program<Relay>, u64)| {
+        let start = clock.now();
+        (0..100).for_each(|turn| work(&mut program, turn));
+        (clock.now() - start).as_micros() / 100
+    };
+    let times = [
+        micros(&|program, turn| program.write(REGISTERS + 64 * turn, &noise(turn, 16)).unwrap()),
+        micros(&|it, turn| assert_eq!(it.read(REGISTERS + 64 * turn, 16), Ok(noise(turn, 16)))),
+        micros(&|program, turn| program.write(MEMORY, &noise(turn, 16)).unwrap()),
+        micros(&|program, _| assert_eq!(program.read(MEMORY, 16), Ok(noise(99, 16)))),
+        micros(&|program, _| assert_eq!(program.read(MEMORY + 64, 16), Ok(vec![0; 16]))),
+    ];
+    println!("modelled µs: {times:?}");
+    assert!(times.iter().all(|&time| time <= 130), "{times:?}");
+}
 
-    let data = noise(1, 512 << 10);
-    for (firmware, is_safe) in [("field", false), ("field", true), ("usbpci", true)] {
-        let dock = Dock::new(&format!("rx7900xtx,fw={firmware},hazards=on"));
-        let mut options = dock.options();
-        options.safe_uploads = is_safe;
-        let mut program = Program::open(Box::new(Relay::new(dock.sim.connect(), options)));
-        for (half, slot) in data.chunks(256 << 10).zip([0, 16]) {
-            program.transfer(arming(0, slot, half.len()), &[]).unwrap();
-            program.start(Request::BulkOut, half);
+#[test]
+fn the_halves_of_a_doorbell_share_a_round_trip_once_they_are_known() {
+    let dock = Dock::new("rx7900xtx");
+    let (mut program, clock) = (relayed(&dock), dock.sim.clock());
+    dock.sim.log_accesses(true);
+    let times = [0, 1].map(|_| {
+        program.read(MEMORY, 8).unwrap();
+        let start = clock.now();
+        program.issue(0x60, 0x0f, 0, DOORBELLS + 8, 1).unwrap();
+        program.issue(0x60, 0x0f, 0, DOORBELLS + 12, 2).unwrap();
+        assert!(!program.usb.is_holding());
+        (clock.now() - start).as_micros()
+    });
+    assert!(times[0] >= 200 && times[1] <= 130, "{times:?}");
+    let rung = dock.sim.take_accesses().into_iter().filter(|access| access.bar == 2);
+    assert_eq!(Vec::from_iter(rung.map(|access| access.offset)), [8, 12, 8, 12]);
+}
+
+#[test]
+fn a_fence_that_was_just_reset_is_known_for_two_reads_and_a_moment() {
+    for firmware in FIRMWARES {
+        let dock = Dock::new(&format!("rx7900xtx,fw={firmware}"));
+        let mut program = relayed(&dock);
+        for (pause, expected) in [(0, [0, 0, 9]), (60, [9; 3])] {
+            program.write_xdata(0xa800, 0).unwrap();
+            program.usb.send();
+            let start = dock.sim.clock().now();
+            dock.sim.clock().sleep(Duration::from_micros(pause));
+            let seen = [0, 1, 2].map(|turn| {
+                if turn == 2 || pause > 0 {
+                    dock.sim.clock().sleep(Duration::from_micros(200));
+                    assert!(dock.sim.card_write(0x82_0800, &[9]));
+                } else {
+                    assert_eq!(dock.sim.clock().now(), start);
+                }
+                program.read_xdata(0xa800, 1).unwrap()[0]
+            });
+            assert_eq!(seen, expected, "{firmware}");
         }
-        program.wait(Pipe::BulkOut).and(program.wait(Pipe::BulkOut)).unwrap();
-        dock.sim.clock().sleep(Duration::from_millis(1));
-        assert_eq!(dock.sim.sram() == data, is_safe, "{firmware}");
+    }
+}
+
+#[test]
+fn on_our_firmware_only_an_upload_may_lie_between_a_signal_and_its_second_reading() {
+    let dock = Dock::new("rx7900xtx,fw=usbpci");
+    let mut program = relayed(&dock);
+    type Step<'a> = &'a dyn Fn(&mut Program<Relay>);
+    let between: [(Step<'_>, u8); 4] = [
+        (&|program| program.upload(1, &[0; 1024]).unwrap(), 1),
+        (&|_| {}, 2),
+        (&|it| it.upload(1, &[0; 1024]).and(it.write(DOORBELLS, &[0; 8])).unwrap(), 2),
+        (
+            &|it| {
+                it.upload(1, &[0; 1024])
+                    .map(|()| dock.sim.clock().sleep(Duration::from_millis(2)))
+                    .unwrap()
+            },
+            2,
+        ),
+    ];
+    for (work, expected) in between {
+        dock.sim.poke(MEMORY, &[1; 8]).unwrap();
+        program.read(MEMORY + 8, 8).unwrap();
+        assert_eq!(program.read(MEMORY, 8).unwrap(), [1; 8]);
+        dock.sim.poke(MEMORY, &[2; 8]).unwrap();
+        work(&mut program);
+        assert_eq!(program.read(MEMORY, 8).unwrap(), [expected; 8]);
+        assert_eq!(program.read(MEMORY, 8).unwrap(), [2; 8]);
     }
 }

@@ -18,8 +18,11 @@ pub type Seen = (bool, u8, u64, u8, u32);
 /// The accesses since they were last taken, wherever the BARs lie.
 pub fn accesses(dock: &Dock) -> Vec<Seen> {
     dock.sim.clock().sleep(Duration::from_millis(1));
-    let place = |it: CardAccess| (it.is_write, it.bar, it.offset, it.byte_enables, it.data);
-    dock.sim.take_accesses().into_iter().map(place).collect()
+    dock.sim.take_accesses().into_iter().map(seen).collect()
+}
+
+pub fn seen(it: CardAccess) -> Seen {
+    (it.is_write, it.bar, it.offset, it.byte_enables, it.data)
 }
 
 fn work(dock: &Dock, usb: Box<dyn Transport>) {
@@ -37,9 +40,13 @@ fn work(dock: &Dock, usb: Box<dyn Transport>) {
     }
 }
 
-pub fn capture(tool: &Tool, dock: &Dock) -> Box<dyn Transport> {
+fn capture(tool: &Tool, dock: &Dock) -> Box<dyn Transport> {
+    capture_of(tool, dock.sim.connect())
+}
+
+pub fn capture_of(tool: &Tool, usb: Box<dyn Transport>) -> Box<dyn Transport> {
     let file = File::create(tool.dir.path().join("run.pcap")).unwrap();
-    Box::new(Capture::new(dock.sim.connect(), file).unwrap())
+    Box::new(Capture::new(usb, file).unwrap())
 }
 
 /// What `card` sees of the trace that the tool makes of its capture.

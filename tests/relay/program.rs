@@ -150,9 +150,14 @@ impl<T: Transport + ?Sized> Program<T> {
         self.transfer(arming(0x8000, 0, data.len()), &[])?;
         self.transfer(Request::BulkOut, &data[..64])?;
         self.write(DOORBELLS, &data[..8])?;
-        // A card starts only when the doorbell has reached it.
+        self.fetch(sim, data)
+    }
+
+    /// Asks for the armed download, and plays the card, which starts once all before has reached it.
+    pub fn fetch(&mut self, sim: &Simulator, data: &[u8]) -> Outcome {
+        self.start(Request::BulkIn { length: data.len() }, &[]);
         sim.clock().sleep(Duration::from_millis(1));
         deliver(sim, data);
-        self.transfer(Request::BulkIn { length: data.len() }, &[])
+        self.wait(Pipe::BulkIn)
     }
 }

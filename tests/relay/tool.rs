@@ -10,6 +10,7 @@ use crate::support::Tool;
 /// Makes `./client`, which is linked against the system's libusb.
 fn compile_client(tool: &Tool) {
     tool.write("client.c", include_str!("client.c"));
+    tool.write("dock.h", include_str!("dock.h"));
     let mut compiler = Command::new("cc");
     compiler.args(["-Wall", "-Werror", "-o", "client", "client.c", "-lusb-1.0", "-pthread"]);
     assert!(compiler.current_dir(&tool.dir).status().unwrap().success());
@@ -34,6 +35,44 @@ fn a_c_program_runs_on_either_firmware() {
     for firmware in FIRMWARES {
         let line = format!("-d sim:rx7900xtx,fw={firmware} --capture capture.pcap run -- ./client");
         assert_eq!(tool.fails(0, &format!("{line} everything")), "");
+        assert_eq!(tool.fails(0, &format!("{line} whole free")), "");
+    }
+}
+
+#[test]
+#[ignore = "needs a C compiler and libusb's header"]
+fn docks_work_without_the_systems_libusb() {
+    let run = "-d sim:rx7900xtx --capture capture.pcap run env USBPCI_SYSTEM_LIBUSB= ./client";
+    let tool = with_client();
+    assert_eq!(tool.fails(0, &format!("{run} everything")), "");
+    assert_eq!(tool.fails(0, &format!("{run} free")), "");
+}
+
+#[test]
+#[ignore = "needs a C compiler and libusb's header"]
+fn children_and_exit_handlers_lose_no_write() {
+    for firmware in FIRMWARES {
+        let served = Served::new(&format!("rx7900xtx,fw={firmware}"));
+        compile_client(&served.tool);
+        served.tool.ok("-d redir:dock run ./client children");
+        served.tool.ok("-d redir:dock run ./client late");
+        let mut last = [0; 4];
+        served.dock.sim.peek(0x8_0000_0000, &mut last).unwrap();
+        assert_eq!(&last, b"last");
+    }
+}
+
+#[test]
+#[ignore = "needs a C compiler and libusb's header"]
+fn a_capture_or_recording_that_is_cut_short_gives_a_warning() {
+    let tool = with_client();
+    let limited = "trap '' XFSZ; ulimit -f 4; exec ./client work";
+    let mut run = tool.command("-d sim:rx7900xtx --capture a.pcap run --record a.txt sh -c");
+    let output = run.arg(limited).output().unwrap();
+    let text = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.success(), "{text}");
+    for file in ["capture", "recording"] {
+        assert!(text.contains(&format!("warning: the {file} ends here")), "{text}");
     }
 }
 
@@ -42,13 +81,15 @@ fn a_c_program_runs_on_either_firmware() {
 fn the_statistics_and_the_recording_count_the_requests() {
     let tool = with_client();
     let stats = |options: &str| -> serde_json::Value {
-        let line = format!("-d sim:rx7900xtx --json run --stats {options} ./client work");
+        let line = format!("-d sim:rx7900xtx --json run --stats {options}");
         serde_json::from_str(&tool.fails(0, &line)).unwrap()
     };
-    let (alone, ours) = (stats("--direct --record requests.txt"), stats(""));
+    let (alone, ours) =
+        (stats("--direct --record requests.txt ./client work"), stats("./client work"));
     assert_eq!([&alone["requests"], &alone["transfers"], &ours["requests"]], [249, 249, 249]);
-    // A pause of the program sends a run of writes early.
-    assert!(ours["transfers"].as_u64().unwrap() < 200, "{ours}");
+    // The work is 203 requests. A pause of the program sends a run of writes early.
+    let [start, end] = [stats("./client"), ours].map(|it| it["transfers"].as_u64().unwrap());
+    assert!(end - start < 150, "{start} to {end}");
     assert_eq!(String::from_utf8(tool.read("requests.txt")).unwrap().lines().count(), 1 + 249);
 
     let text =
@@ -69,6 +110,17 @@ fn a_failed_run_ends_and_names_the_broken_link() {
     assert_eq!(text.matches("the slot has no power").count(), 1, "{text}");
     let text = tool.fails(3, "-d sim:rx7900xtx,fw=stock run ./client");
     assert!(text.contains("the dock runs the stock") && !text.contains("DEV="), "{text}");
+}
+
+#[test]
+#[ignore = "needs a C compiler and libusb's header"]
+fn hcq2_is_ended_before_it_can_use_a_lost_download() {
+    let tool = with_client();
+    let run = |setting| format!("-d sim:rx7900xtx run env HCQ2={setting} ./client heedless");
+    // The program's own status shows that it has gone on.
+    tool.fails(6, &run(0));
+    let text = tool.fails(1, &run(1));
+    assert!(text.contains("download of 8192 bytes") && text.contains("was ended"), "{text}");
 }
 
 #[test]

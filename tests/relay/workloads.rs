@@ -1,101 +1,116 @@
-//! tinygrad's recorded steps, alone and through the relay. `--nocapture` shows what they cost.
-
-use std::time::Duration;
+//! tinygrad's recorded work, alone and through the relay. `--nocapture` shows what it costs.
 
 use usbpci::asm24::Relay;
-use usbpci::sim::Simulator;
-use usbpci::usb::{Pipe, Request, Transport};
 
-use crate::decode::{Seen, accesses, capture, replayed};
-use crate::program::*;
-use crate::support::{Dock, Tool, noise};
+use crate::decode::{Seen, capture_of, replayed, seen};
+use crate::program::FIRMWARES;
+use crate::recorded_gpu::Gpu;
+use crate::replay::{Cost, Replay, parts};
+use crate::support::{Dock, Tool};
 
 const CARD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/workloads/softgpu.toml");
 const RELEASED: &str = include_str!("../../workloads/tinygrad-0.14.0.requests");
 const COMPILED: &str = include_str!("../../workloads/tinygrad-hcq2.requests");
 
-/// Carries out one line of a recording, and plays the GPU's part.
-fn play(program: &mut Program, sim: &Simulator, line: &str, is_download_armed: &mut bool) {
-    let hex = |word| u16::from_str_radix(word, 16).unwrap();
-    let started = line.strip_prefix("start ");
-    let (request, data) = match Vec::from_iter(started.unwrap_or(line).split(' '))[..] {
-        ["wait", "control"] => return drop(program.wait(Pipe::Control).unwrap()),
-        ["wait", "out"] => return drop(program.wait(Pipe::BulkOut).unwrap()),
-        ["control", kind, request, value, index, length, ref data @ ..] => {
-            let data = hex::decode(data.concat()).unwrap();
-            *is_download_armed |= request == "f2" && hex(value) >= 0x8000;
-            if (request, index) == ("f0", "0002") {
-                // A signal counts up from 1.
-                sim.poke(u64::from_le_bytes(*data.first_chunk().unwrap()), &[9]).unwrap();
-            }
-            let (kind, request) = (hex(kind) as u8, hex(request) as u8);
-            (control(kind, request, hex(value), hex(index), length.parse().unwrap()), data)
-        }
-        ["out", length] => (Request::BulkOut, noise(1, length.parse().unwrap())),
-        ["in", length] => {
-            if std::mem::take(is_download_armed) {
-                deliver(sim, &[1; 4]);
-            }
-            (Request::BulkIn { length: length.parse().unwrap() }, vec![])
-        }
-        _ => panic!("{line}"),
-    };
-    program.start(request, &data);
-    if started.is_none() {
-        program.wait(request.pipe()).unwrap();
-    }
-}
+/// A part's transfers and microseconds: as the rig counts them alone, and then the most that the
+/// relay may take on the field firmware and on ours.
+type Row = (&'static str, [(u64, u128); 3]);
 
-/// The transfers and modelled time of the last step with an input, and of the last bare one.
-fn costs(recording: &str, dock: &Dock, usb: Box<dyn Transport>) -> [(u64, Duration); 2] {
-    let (mut program, mut is_download_armed) = (Program::open(usb), false);
-    let (mut costs, mut kind, mut start) = ([Default::default(); 2], 0, dock.sim.stats());
-    for line in recording.lines() {
-        let now = dock.sim.stats();
-        match line.strip_prefix("# ") {
-            Some("end") => {
-                costs[kind] = (now.transfers - start.transfers, now.modelled - start.modelled)
-            }
-            Some(mark) => (kind, start) = (usize::from(mark == "bare step"), now),
-            None => play(&mut program, &dock.sim, line, &mut is_download_armed),
-        }
+/// Of two parts with one name, the first only brings the relay to a steady state.
+fn costs<'a>(recording: &'a str, keys: &str, is_relayed: bool) -> Vec<(&'a str, Cost)> {
+    let dock = Dock::new(&format!("{CARD},{keys}"));
+    let gpu = Gpu::new(&dock.sim);
+    let relay = match is_relayed {
+        true => Relay::new(gpu.connect(), dock.options()),
+        false => Relay::direct(gpu.connect()),
+    };
+    let mut replay = Replay::new(&dock.sim, &gpu, relay);
+    let mut costs = Vec::new();
+    for (name, lines) in parts(recording) {
+        costs.pop_if(|(last, _)| *last == name);
+        costs.push((name, replay.play(lines)));
     }
     costs
 }
 
+fn check(tinygrad: &str, recording: &str, rows: &[Row]) {
+    // The long headers are tinygrad's.
+    let alone = costs(recording, "fw=field,strict=off", false);
+    let [field, ours] = FIRMWARES.map(|firmware| costs(recording, &format!("fw={firmware}"), true));
+    let found = Vec::from_iter((0..alone.len()).map(|n| {
+        let costs =
+            [alone[n].1, field[n].1, ours[n].1].map(|(count, time)| (count, time.as_micros()));
+        println!("{tinygrad}, alone, field and ours: {:?},", (alone[n].0, costs));
+        (alone[n].0, costs)
+    }));
+    assert_eq!(found.len(), rows.len());
+    for ((name, [alone, relayed @ ..]), (expected, [recorded, budgets @ ..])) in
+        found.iter().zip(rows)
+    {
+        assert_eq!((name, alone), (expected, recorded), "{tinygrad} alone");
+        for ((cost, budget), firmware) in relayed.iter().zip(budgets).zip(FIRMWARES) {
+            let cell = format!("{tinygrad} on {firmware}: {name} takes {cost:?}");
+            assert!(cost.0 <= budget.0 && cost.1 <= budget.1, "{cell}, over {budget:?}");
+            assert!(cost.1 <= alone.1, "{cell}, and alone {alone:?}");
+        }
+    }
+}
+
 #[test]
-fn a_capture_of_the_recorded_steps_replays_as_the_same_accesses() {
+fn released_tinygrad_keeps_its_budgets_and_is_never_slower_than_alone() {
+    check(
+        "0.14.0",
+        RELEASED,
+        &[
+            ("Start to the first kernel", [(4082, 933796), (2133, 686196), (2022, 761505)]),
+            ("A step of eight numbers", [(46, 4506), (36, 2313), (15, 921)]),
+            ("A frame", [(72, 7476), (62, 4728), (35, 3070)]),
+            ("Tiny LLM, a token", [(114, 11307), (78, 5598), (23, 1458)]),
+            ("SmolLM2, a token", [(614, 61308), (334, 30097), (29, 3065)]),
+            ("SmolLM2, 269 MB of safetensors: a slice", [(160, 23433), (160, 17763), (112, 13803)]),
+            ("SmolLM2, 145 MB of GGUF: a slice", [(90, 15741), (91, 12553), (63, 10134)]),
+            ("SmolLM2, the first three tokens: a slice", [(724, 72307), (44, 2463), (12, 1118)]),
+        ],
+    );
+}
+
+#[test]
+fn compiled_tinygrad_keeps_its_budgets_and_is_never_slower_than_alone() {
+    check(
+        "HCQ2",
+        COMPILED,
+        &[
+            ("Start to the first kernel", [(3806, 906097), (2028, 677700), (1911, 725492)]),
+            ("A step of eight numbers", [(52, 5892), (52, 3708), (13, 1770)]),
+            ("A frame", [(86, 10636), (86, 7090), (26, 3996)]),
+            ("Tiny LLM, a token", [(38, 7145), (38, 5496), (11, 4022)]),
+            ("SmolLM2, 269 MB of safetensors: a slice", [(198, 27245), (198, 19055), (72, 11857)]),
+            ("SmolLM2, 145 MB of GGUF: a slice", [(106, 14507), (107, 10144), (36, 6351)]),
+        ],
+    );
+}
+
+#[test]
+fn a_capture_of_the_recorded_work_replays_as_the_same_accesses() {
     for (recording, firmware) in [(RELEASED, "field"), (COMPILED, "field"), (COMPILED, "usbpci")] {
         let (tool, dock) = (Tool::new(), Dock::new(&format!("{CARD},fw={firmware}")));
-        dock.sim.log_accesses(true);
-        costs(recording, &dock, Box::new(Relay::new(capture(&tool, &dock), dock.options())));
+        let gpu = Gpu::new(&dock.sim);
+        let relay = Relay::new(capture_of(&tool, gpu.connect()), dock.options());
+        let mut replay = Replay::new(&dock.sim, &gpu, relay);
+        // The boot reads some places twice in a row, which the usbpci firmware takes for a wait.
+        let mut parts = parts(recording).take_while(|(name, _)| !name.starts_with("SmolLM2"));
+        let start = parts.next().unwrap().1;
+        replay.play(&start[..start.find("read ").min(start.find("write ")).unwrap()]);
+        parts.for_each(|(_, lines)| _ = replay.play(lines));
+        drop(replay);
+        gpu.work();
         // What is read is the GPU's doing, which a replay lacks.
         let without_answers = |mut accesses: Vec<Seen>| {
             accesses.iter_mut().filter(|access| !access.0).for_each(|read| read.4 = 0);
             accesses
         };
-        let [original, again] = [accesses(&dock), replayed(&tool, CARD)].map(without_answers);
+        let original = gpu.state().accesses.drain(..).map(seen).collect();
+        let [original, again] = [original, replayed(&tool, CARD)].map(without_answers);
         assert!(original.len() > 100 && again == original, "{firmware}");
-    }
-}
-
-#[test]
-fn no_recorded_step_costs_more_through_the_relay_than_alone() {
-    for (name, recording, transfers) in [
-        ("0.14.0", RELEASED, [[46, 28], [36, 18], [16, 5]]),
-        ("HCQ2", COMPILED, [[52, 22], [52, 22], [20, 6]]),
-    ] {
-        // The long headers are tinygrad's.
-        let dock = Dock::new(&format!("{CARD},fw=field,strict=off"));
-        let alone = costs(recording, &dock, dock.sim.connect());
-        let [field, ours] = FIRMWARES.map(|firmware| {
-            let dock = Dock::new(&format!("{CARD},fw={firmware}"));
-            costs(recording, &dock, Box::new(Relay::new(dock.sim.connect(), dock.options())))
-        });
-        println!("{name}: alone {alone:?}, field firmware {field:?}, ours {ours:?}");
-        assert_eq!([alone, field, ours].map(|costs| costs.map(|cost| cost.0)), transfers, "{name}");
-        for kind in 0..2 {
-            assert!(field[kind].1 <= alone[kind].1 && ours[kind].1 < alone[kind].1, "{name}");
-        }
     }
 }

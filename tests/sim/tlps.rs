@@ -102,11 +102,23 @@ fn f0_cuts_a_running_stream() {
 }
 
 #[test]
-fn data_must_wait_for_its_request() {
-    let mut host = Host::with_drive("");
-    host.submit(control(0x40, 0xF0, 0x0F40, 1, 12), &f0_payload(BAR, 1));
-    host.bulk_out(&[1; 4]).unwrap();
+fn an_upload_must_wait_for_its_request() {
+    let mut host = Host::with_drive("early-data=held");
+    host.submit(control(0x40, 0xF2, 1, 0x100, 0), &[]);
+    host.bulk_out(&[1; 512]).unwrap();
     host.broke(&["bulk-before-request"]);
+}
+
+#[test]
+fn a_stream_may_come_with_its_request_unless_the_chip_mishandles_that() {
+    for (key, in_card, in_sram) in [("held", 1, 0), ("dropped", 0, 0), ("misdirected", 0, 1)] {
+        let mut host = Host::with_drive(&format!("early-stream={key}"));
+        host.submit(control(0x40, 0xF0, 0x0F40, 1, 12), &f0_payload(BAR, 1));
+        host.bulk_out(&[1; 4]).unwrap();
+        let mut seen = [0; 4];
+        host.dock.peek(BAR, &mut seen).unwrap();
+        assert_eq!((seen[0], host.dock.sram()[0]), (in_card, in_sram), "{key}");
+    }
 }
 
 #[test]

@@ -1,6 +1,10 @@
 //! The basic commands of the `usbpci` tool.
 
 mod bringup;
+mod capture_formats;
+mod decode;
+mod decode_errors;
+mod drive;
 mod memory;
 mod nvme;
 mod replay;

@@ -1,4 +1,4 @@
-//! nusb and libusb on Linux's USB stack, in a guest with simulated bridges on its xHCI controller.
+//! usbfs, nusb and libusb on Linux's USB stack, in a guest with simulated bridges on its xHCI controller.
 
 use std::process::Command;
 
@@ -9,6 +9,7 @@ use crate::redir::Served;
 use crate::suite;
 
 const STACKS: &[Stack] = &[
+    Stack::Usbfs,
     Stack::Nusb,
     #[cfg(feature = "libusb")]
     Stack::Libusb,

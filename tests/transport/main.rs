@@ -11,6 +11,8 @@ mod serve;
 mod suite;
 #[path = "../support/mod.rs"]
 mod support;
+#[cfg(unix)]
+mod waiting;
 
 use usbpci::sim::Simulator;
 

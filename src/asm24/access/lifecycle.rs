@@ -3,6 +3,7 @@
 use super::traffic::Traffic;
 use crate::asm24::link::config::Root;
 use crate::asm24::link::{self, Link};
+use crate::asm24::protocol::Shortcut;
 use crate::asm24::recovery::{POLICY, not_up};
 use crate::device::Reset;
 use crate::pci::{self, Address, Layout};
@@ -47,10 +48,14 @@ impl Traffic {
         if !link::is_running(self.protocol()?)? {
             self.switch_on()?;
         }
-        match self.set_up(afresh) {
+        let layout = match self.set_up(afresh) {
             Err(error) if self.slot.heal_after(&error)?.is_some() => self.set_up(afresh),
             outcome => outcome,
+        }?;
+        if self.slot.has_endpoint() {
+            self.slot.protocol.supports(Shortcut::Pairing)?;
         }
+        Ok(layout)
     }
 
     fn set_up(&mut self, afresh: bool) -> Result<Layout> {

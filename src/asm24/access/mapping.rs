@@ -11,7 +11,7 @@ pub(crate) struct Mapping {
     pub base: u64,
     /// Whether the card promises that reads have no side effects.
     pub is_prefetchable: bool,
-    /// See `Slot::generation`.
+    /// `Slot::generation` at that time. The mapping is void once that has changed.
     pub generation: u64,
 }
 

@@ -1,6 +1,5 @@
 //! A driver's accesses, in program order: combining, checking, flushing, and the card's resets.
 
-mod combiner;
 mod lifecycle;
 mod mapping;
 mod rom;

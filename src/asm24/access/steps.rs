@@ -1,4 +1,4 @@
-//! The steps of a batch in one exchange, on firmware that can do that.
+//! Running the steps of a driver's batch in one round trip, on firmware that can do that.
 
 use super::mapping::{Mapping, mapping_of};
 use super::traffic::{Traffic, ends_in_ones};
@@ -21,7 +21,7 @@ impl Traffic {
         for step in &*steps {
             places.push(match mapping_of(mappings, step.space) {
                 None => Place::Config(function, step.offset as u16),
-                // Going singly reports why, once the steps before it have run.
+                // The caller makes this step as a single access, which then reports the error.
                 Some(mapping) if self.require_reachable(mapping).is_err() => break,
                 Some(mapping) if mapping.is_prefetchable => {
                     Place::Prefetchable(mapping.base + step.offset)

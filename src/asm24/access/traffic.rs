@@ -1,13 +1,18 @@
 //! Reads and writes of a card's BARs and configuration space, in program order.
+//!
+//! Adjacent writes to plain memory are held back, and any other access sends them first. PCIe does
+//! not acknowledge writes, and some failed reads look like data. So suspicious reads and every
+//! flush are followed by a check that the card still answers.
 
-use super::combiner::{Combiner, RUN_LIMIT};
 use super::mapping::Mapping;
+use crate::asm24::combiner::{Combiner, RUN_LIMIT};
 use crate::asm24::link::{config, memory, xdata};
 use crate::asm24::protocol::{Protocol, in_pieces, mark_indeterminate};
 use crate::asm24::recovery::Slot;
 use crate::asm24::wire::registers::Bank;
 use crate::asm24::wire::tlp::split_at_dwords;
 use crate::pci::Address;
+use crate::pci::registers::{COMMAND, COMMAND_BUS_MASTER};
 use crate::{Caching, Error, ErrorKind, Layer, Result};
 
 /// What the caller says about reading an address twice.
@@ -28,8 +33,9 @@ impl From<Caching> for ReadEffects {
 
 pub(crate) struct Traffic {
     pub slot: Slot,
-    combiner: Combiner,
-    /// A posted write that failed where nobody could be told.
+    combiner: Combiner<Mapping>,
+    /// The error of held-back writes that were sent when no call could return it. The next call
+    /// does.
     deferred: Option<Error>,
 }
 
@@ -77,7 +83,8 @@ impl Traffic {
             }
             Ok(()) if ends_in_ones(data) => self.slot.check_alive(function),
             Ok(()) => return Ok(()),
-            // A card in a slot reads as all ones while it resets itself, and its driver expects that.
+            // A card in a slot reads as all ones while it resets itself, and its driver expects
+            // that.
             Err(error) if error.layer() == Layer::Pcie && self.slot.wait_out_self_reset() => {
                 data.fill(0xff);
                 self.slot.check_alive(function)
@@ -147,6 +154,33 @@ impl Traffic {
         outcome
     }
 
+    /// Turns bus mastering off in a function that is being closed. The write's completion comes
+    /// behind the last of the card's DMA.
+    pub fn stop_dma(&mut self, function: Address) {
+        if self.slot.function(Some(function)).is_err() {
+            return;
+        }
+        self.send_or_defer();
+        // Nothing is repaired for this: a card that has been reset or lost has stopped.
+        let (protocol, mut command) = (&mut *self.slot.protocol, [0]);
+        let outcome = config::read(protocol, function, COMMAND, &mut command).and_then(|()| {
+            let stopped = [command[0] & !(COMMAND_BUS_MASTER as u8)];
+            if stopped == command {
+                Ok(())
+            } else {
+                config::write(protocol, function, COMMAND, &stopped)
+            }
+        });
+        match outcome {
+            Err(error)
+                if error.layer() == Layer::Usb && error.kind() != ErrorKind::Disconnected =>
+            {
+                tracing::warn!("{function} may still do DMA after it was closed: {error}");
+            }
+            _ => {}
+        }
+    }
+
     /// Hands the combined writes to the firmware's protocol, after reporting an earlier failure.
     pub fn drain(&mut self) -> Result<()> {
         if let Some(error) = self.deferred.take() {
@@ -190,13 +224,14 @@ impl Traffic {
     }
 }
 
-/// As a stream does once the card has stopped answering.
+/// Whether the last two dwords are equal, as in a TLP stream once the card has stopped answering.
 fn ends_in_repeat(address: u64, data: &[u8]) -> bool {
     let [_, dwords, _] = split_at_dwords(address, data.len());
     data[dwords].last_chunk::<8>().is_some_and(|end| end[..4] == end[4..])
 }
 
-/// A dead card reads like this, but so do the blocks of a live one that are powered down.
+/// Whether the last dword is all ones. A dead card reads like this, but so do the blocks of a live
+/// one that are powered down.
 pub(super) fn ends_in_ones(data: &[u8]) -> bool {
     !data.is_empty() && data.iter().rev().take(4).all(|&byte| byte == 0xff)
 }

@@ -1,4 +1,7 @@
 //! A function's configuration space as it is: nothing is brought up, checked or repaired.
+//!
+//! This is for looking at a card that another program has set up, or that fails to come up, without
+//! changing what is to be seen.
 
 use std::sync::Arc;
 
@@ -14,7 +17,7 @@ use crate::{
 
 const DISPLAY_CLASS: u32 = 0x03;
 
-/// The functions that the bridges' present bus numbers lead to.
+/// The functions that can be reached with the bus numbers that the PCI bridges have now.
 pub(super) struct Survey {
     session: Shared,
     location: String,
@@ -42,7 +45,8 @@ impl Survey {
         self.functions.iter().map(|function| self.open(function)).collect()
     }
 
-    /// The function at `address`, or the card's main one.
+    /// The function at `address`, or the card's main one: its first display function, or else its
+    /// first that is no bridge.
     pub fn pick(self: &Arc<Self>, address: Option<Address>) -> Result<Box<dyn PciDevice>> {
         let mut functions = self.functions.iter();
         let found = match address {
@@ -107,7 +111,8 @@ impl PciDevice for AsIs {
     fn write_config(&self, offset: u16, data: &[u8]) -> Result<()> {
         check_config_range(offset, data.len())?;
         let traffic = &mut lock(&self.survey.session).traffic;
-        // This process may have the card's BARs mapped as well.
+        // This process may also have the card's BARs mapped, and the write could move or disable
+        // them. So the next access to a BAR checks that first.
         traffic.slot.decoding.in_doubt = true;
         config::write(traffic.protocol()?, self.identity.address, offset, data)
     }

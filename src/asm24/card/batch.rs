@@ -1,4 +1,9 @@
-//! Batches: in few exchanges where the firmware can do that, and otherwise step by step.
+//! Running a [`Batch`] behind a bridge.
+//!
+//! The usbpci firmware takes many steps in one command list. The host carries out the others one by
+//! one: a configuration write, which could move the BARs that later steps use; a step that is too
+//! large for a list; a step at which a list has stopped early, such as a poll that takes long; and
+//! on other firmware, every step.
 
 use std::time::Duration;
 
@@ -9,7 +14,8 @@ use crate::device::{Action, Batch, Space, Step};
 use crate::sync::lock;
 use crate::{Caching, Result};
 
-/// These bound what is encoded in vain when a step has to be finished by the host.
+/// The most that goes to the firmware at once. If it stops early, the later steps have been encoded
+/// in vain, so this bounds that waste.
 const MOST_STEPS: usize = 1024;
 const MOST_BYTES: usize = 64 << 10;
 
@@ -44,7 +50,9 @@ impl Card {
         })
     }
 
-    /// Other threads get their turn between the reads of a poll.
+    /// Carries out one step from the host. `polled` is how long the firmware has already tried it,
+    /// if it is a poll. The lock is released between a poll's reads, so that other threads get a
+    /// turn.
     fn run_singly(&self, mappings: &[Mapping], step: &mut Step, polled: Duration) -> Result<()> {
         let Step { space, offset, action, .. } = *step;
         let (function, mapping) = (self.identity.address, mapping_of(mappings, space));
@@ -73,7 +81,7 @@ impl Card {
     }
 }
 
-/// How many of `steps` can go together.
+/// How many of the first `steps` can go to the firmware together.
 fn listable(steps: &[Step]) -> usize {
     let mut bytes = 0;
     let fits = |step: &&Step| {

@@ -1,20 +1,19 @@
-//! The public handles to a bridge.
+//! The public handle to a bridge.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::as_is::Survey;
 use super::function::Card;
 use super::interrupts::Registry;
-use super::session::{Session, Shared};
+use super::session::{Session, Shared, Tenancy};
 use crate::asm24::access::Traffic;
 use crate::asm24::link::{self, Link};
 use crate::asm24::options::Options;
-use crate::asm24::protocol::extensions::{self, FirmwareCounters};
-use crate::asm24::protocol::{self, Protocol, Recoveries};
+use crate::asm24::protocol::{self, Protocol, Recoveries, Shortcut};
 use crate::asm24::recovery::Slot;
-use crate::asm24::sram::Sram;
 use crate::asm24::wire::identity::Firmware;
 use crate::asm24::wire::registers::{Bank, Telemetry};
 use crate::device::{Identity, check_config_range, check_range};
@@ -33,7 +32,8 @@ const ATX_RISE_TIME: Duration = Duration::from_millis(500);
 /// An open bridge, of which this process is the only owner.
 ///
 /// Clones share it, as do the devices, regions and buffers that come from it. It is closed when
-/// the last of them is dropped, which leaves the card running.
+/// the last of them is dropped, which leaves the card running. But a function that was given DMA
+/// buffers stops bus mastering once its devices, regions and buffers are dropped, as in a slot.
 ///
 /// ```
 /// use usbpci::asm24::{Bridge, LinkState, Options};
@@ -58,8 +58,8 @@ pub struct Bridge {
 }
 
 impl Bridge {
-    /// Claims the bridge and clears away whatever its last owner left unfinished, and puts
-    /// back DMA windows that it moved. It does not touch the card.
+    /// Claims the bridge. It clears away whatever the last owner left unfinished, and restores any
+    /// of the chip's DMA windows that the last owner moved. It does not touch the card.
     pub fn open(transport: Box<dyn Transport>, options: Options) -> Result<Self> {
         let port = Port::new(transport);
         Ok(Self {
@@ -67,10 +67,10 @@ impl Bridge {
             firmware: protocol::firmware_at(&port)?,
             clock: port.clock().clone(),
             interrupts: options.interrupts.then(Registry::default),
-            session: Arc::new(Mutex::new(Session {
-                traffic: Traffic::new(Slot::open(protocol::claim(port, &options)?, &options)?),
-                sram: Sram::default(),
-            })),
+            session: Arc::new(Mutex::new(Session::new(Traffic::new(Slot::open(
+                protocol::claim(port, &options)?,
+                &options,
+            )?)))),
         })
     }
 
@@ -96,11 +96,12 @@ impl Bridge {
 
     /// Sends the writes that are being held back for combining, for a caller that is about to
     /// sleep. Unlike a flush it does not wait for the card. The next call reports a failure.
+    #[doc(hidden)]
     pub fn send(&self) {
         lock(&self.session).traffic.send_or_defer();
     }
 
-    /// The faults that it has got over so far, and by which steps.
+    /// The faults that it has recovered from so far, and by which steps.
     pub fn recoveries(&self) -> Recoveries {
         lock(&self.session).traffic.slot.protocol.journal().recoveries.clone()
     }
@@ -113,13 +114,15 @@ impl Bridge {
         lock(&self.session).traffic.up(false)
     }
 
-    /// As [`up`](Self::up), but always sizes and places the BARs anew, which voids all regions.
+    /// As [`up`](Self::up), but always sizes and places the BARs anew. Existing regions become
+    /// stale.
     pub fn up_afresh(&self) -> Result<Layout> {
         lock(&self.session).traffic.up(true)
     }
 
     /// The layout, if the card is up already and [`up`](Self::up) would leave it alone.
     /// This only reads.
+    #[doc(hidden)]
     pub fn running_layout(&self) -> Result<Option<Layout>> {
         let is_up = self.link()?.require_up().is_ok();
         if is_up { lock(&self.session).traffic.slot.confirmed_layout() } else { Ok(None) }
@@ -127,6 +130,7 @@ impl Bridge {
 
     /// Reads a dword of configuration space without bringing the card up, for diagnosis.
     /// The bridges above `function` must already have their bus numbers.
+    #[doc(hidden)]
     pub fn read_config(&self, function: Address, offset: u16) -> Result<u32> {
         let mut dword = [0; 4];
         check_config_range(offset, dword.len())?;
@@ -149,8 +153,10 @@ impl Bridge {
             function.device,
             function.class,
         );
+        drop(session);
+        let tenancy = Tenancy::begin(&self.session, identity.address);
         let (clock, interrupts) = (self.clock(), self.interrupts.clone());
-        Ok(Box::new(Card { session: self.session.clone(), identity, clock, interrupts }))
+        Ok(Box::new(Card { session: self.session.clone(), tenancy, identity, clock, interrupts }))
     }
 
     /// The configuration space of the function at `address`, or of the card's main one, as it is.
@@ -162,6 +168,7 @@ impl Bridge {
     }
 
     /// Every function that [`device_as_is`](Self::device_as_is) can reach, in address order.
+    #[doc(hidden)]
     pub fn devices_as_is(&self) -> Result<Vec<Box<dyn PciDevice>>> {
         Ok(Survey::take(&self.session, &self.info.location, self.clock())?.all())
     }
@@ -172,7 +179,7 @@ impl Bridge {
         lock(&self.session).traffic.power_on()
     }
 
-    /// Switches the slot off. The card loses its state and regions become void.
+    /// Switches the slot off. The card loses its state, and existing regions become stale.
     pub fn power_off(&self) -> Result<()> {
         lock(&self.session).traffic.power_off()
     }
@@ -220,7 +227,8 @@ impl Bridge {
     }
 
     /// Writes whole sectors at the starts of slots, back to back, with the usbpci firmware arming
-    /// the engine for each. It shows whether a dock bears [`Options::self_rearm`].
+    /// the engine for each. It shows whether [`Options::self_rearm`] works on a dock.
+    #[doc(hidden)]
     pub fn write_sram_queued(&self, uploads: &[(usize, &[u8])]) -> Result<()> {
         lock(&self.session).with_sram(|sram, traffic| sram.poke_sram_queued(traffic, uploads))
     }
@@ -233,6 +241,17 @@ impl Bridge {
         lock(&self.session).traffic.restart()
     }
 
+    /// Whether `shortcut` works on this dock. It runs a trial, unless the verdict is remembered.
+    /// The trial of overlapped uploads overwrites the SRAM beyond its first page.
+    pub(crate) fn supports(&self, shortcut: Shortcut) -> Result<Option<bool>> {
+        self.with_protocol(|protocol| protocol.supports(shortcut))
+    }
+
+    /// The file in which the verdicts on shortcuts are remembered.
+    pub(crate) fn shortcuts_file(&self) -> Option<PathBuf> {
+        lock(&self.session).traffic.slot.protocol.journal().verdicts.path().map(Into::into)
+    }
+
     fn with_protocol<T>(&self, run: impl FnOnce(&mut dyn Protocol) -> Result<T>) -> Result<T> {
         run(lock(&self.session).traffic.protocol()?)
     }
@@ -241,33 +260,5 @@ impl Bridge {
 impl fmt::Debug for Bridge {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Bridge({}, {})", self.info.location, self.firmware)
-    }
-}
-
-/// A view of a bridge's link and supply that works while another process owns the bridge.
-pub struct Monitor(Box<dyn Protocol>);
-
-impl Monitor {
-    /// Opens the bridge without claiming it.
-    pub fn open(transport: Box<dyn Transport>) -> Result<Self> {
-        protocol::observe(Port::new(transport)).map(Self)
-    }
-
-    /// The state of the link, without waiting.
-    pub fn link(&mut self) -> Result<Link> {
-        link::probe(&mut *self.0)
-    }
-
-    /// The supply's readings, if the firmware reports them.
-    pub fn telemetry(&mut self) -> Result<Option<Telemetry>> {
-        link::telemetry(&mut *self.0)
-    }
-
-    /// The firmware's error counters. Only the usbpci firmware keeps any.
-    pub fn firmware_counters(&mut self) -> Result<Option<FirmwareCounters>> {
-        if !extensions::is_extended(self.0.port().info()) {
-            return Ok(None);
-        }
-        protocol::repeat(&mut *self.0, |protocol| extensions::counters(protocol.port())).map(Some)
     }
 }

@@ -1,62 +1,82 @@
-//! One allocation of the chip's DMA memory.
+//! A DMA buffer behind a bridge: one allocation of the chip's memory.
+//!
+//! How the host reaches its bytes depends on its [`DmaUse`]:
+//!
+//! | Use                    | Write                   | Read                                 |
+//! |------------------------|-------------------------|--------------------------------------|
+//! | `ToCard`               | an upload               | from the host's copy                 |
+//! | `FromCard`             | refused                 | a download, after `prepare_read`     |
+//! | `Bidirectional`        | an upload               | a download, after `prepare_read`     |
+//! | `Polled`, `Completion` | through XDATA, bytewise | through XDATA                        |
 
-use std::ops::Range;
-use std::sync::Mutex;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::lane::SramLane;
-use super::session::Shared;
-use crate::asm24::sram::{Pools, engine, window_address};
-use crate::asm24::wire::sram_map::SRAM_BUS;
-use crate::device::{DmaMemory, Lane, Lanes, Segment};
+use super::session::{Session, Shared, Tenancy};
+use super::sram_queue::SramQueue;
+use crate::asm24::access::Traffic;
+use crate::asm24::protocol::repeat;
+use crate::asm24::sram::{OtherWriter, Pools, Sram, engine, window_address};
+use crate::asm24::wire::registers::Bank;
+use crate::asm24::wire::sram_map::{SECTOR, SRAM_BUS};
+use crate::device::{DmaMemory, Segment, StreamMemory, TransferQueue};
+use crate::remedy::Setting;
 use crate::sync::lock;
+use crate::usb::Assumption;
 use crate::{DmaBuffer, DmaRequest, DmaUse, Error, Layer, Result};
 
-const ORDER_OF_A_READ: &str = "call `prepare_read` on this range first, then have the card write \
-    the data and after it a `DmaUse::Completion` buffer, and then read; for a few bytes that are \
-    read at any time, allocate `DmaUse::Polled`";
-
-/// How far the last `prepare_read` has come. Ranges are offsets in the SRAM.
-enum Readback {
-    None,
-    Armed(Range<usize>),
-    Fetched(Range<usize>),
+struct ChipMemory {
+    /// Declared first, so that it is dropped first. If this buffer is the function's last handle,
+    /// that stops the card's DMA before the memory is free for another use.
+    _tenancy: Arc<Tenancy>,
+    allocation: Allocation,
+    usage: DmaUse,
+    /// Whether a DMA stream has used it, which leaves the host's copy of it out of date.
+    has_streamed: AtomicBool,
 }
 
-struct ChipMemory {
+/// A block of the chip's memory, which is free again once this is dropped.
+struct Allocation {
     session: Shared,
     bus: u64,
-    usage: DmaUse,
-    /// Locked before the session.
-    readback: Mutex<Readback>,
 }
 
-pub(super) fn allocate(session: &Shared, request: DmaRequest) -> Result<DmaBuffer> {
-    allocate_by(session, request, Pools::take)
+pub(super) fn allocate(tenancy: &Arc<Tenancy>, request: DmaRequest) -> Result<DmaBuffer> {
+    request.or_packed(|request| allocate_by(tenancy, request, Pools::take))
 }
 
 /// Polled memory for interrupt messages.
-pub(super) fn allocate_mailboxes(session: &Shared, len: usize) -> Result<DmaBuffer> {
-    allocate_by(session, DmaRequest::new(len, DmaUse::Polled).aligned(4), Pools::take_mailboxes)
+pub(super) fn allocate_mailboxes(tenancy: &Arc<Tenancy>, len: usize) -> Result<DmaBuffer> {
+    allocate_by(tenancy, DmaRequest::new(len, DmaUse::Polled).aligned(4), Pools::take_mailboxes)
 }
 
 fn allocate_by(
-    session: &Shared,
+    tenancy: &Arc<Tenancy>,
     request: DmaRequest,
     take: fn(&mut Pools, DmaRequest) -> Result<u64>,
 ) -> Result<DmaBuffer> {
     request.validate()?;
     let bus = {
-        let mut session = lock(session);
+        let mut session = lock(&tenancy.session);
         engine(&mut *session.traffic.slot.protocol)?;
-        take(&mut session.sram.pools, request)?
+        let bus = take(&mut session.sram.pools, request)?;
+        session.note_dma(tenancy.function);
+        let addresses = bus..bus + request.len.next_multiple_of(SECTOR) as u64;
+        // Tells a simulator that overwriting what the card left here earlier is no violation.
+        session.traffic.slot.protocol.port().assume(Assumption::Unwanted(addresses));
+        bus
     };
-    let readback = Mutex::new(Readback::None);
-    let memory = ChipMemory { session: session.clone(), bus, usage: request.usage, readback };
+    let memory = ChipMemory {
+        _tenancy: tenancy.clone(),
+        allocation: Allocation { session: tenancy.session.clone(), bus },
+        usage: request.usage,
+        has_streamed: AtomicBool::new(false),
+    };
     if memory.is_polled() {
         memory.zero(request.len)?;
     }
-    Ok(DmaBuffer::with_lanes(Segment { address: bus, len: request.len }, memory))
+    Ok(DmaBuffer::with_streams(Segment { address: bus, len: request.len }, memory))
 }
 
 impl ChipMemory {
@@ -64,12 +84,12 @@ impl ChipMemory {
         matches!(self.usage, DmaUse::Polled | DmaUse::Completion)
     }
 
-    fn in_sram(&self, offset: usize, len: usize) -> Range<usize> {
-        let start = (self.bus - SRAM_BUS) as usize + offset;
-        start..start + len
+    fn in_sram(&self, offset: usize) -> usize {
+        (self.allocation.bus - SRAM_BUS) as usize + offset
     }
 
-    /// A write costs a transfer for each byte, so only the bytes that need it are written.
+    /// Zeroes a polled buffer. Each byte that is written costs a transfer, so bytes that are zero
+    /// already are skipped.
     fn zero(&self, len: usize) -> Result<()> {
         let mut old = vec![0; len];
         self.read(0, &mut old)?;
@@ -77,97 +97,92 @@ impl ChipMemory {
     }
 
     fn wrong_way(&self, verb: &str) -> Error {
-        let message =
-            format!("the host cannot {verb} the {:?} buffer at {:#x}", self.usage, self.bus);
-        Error::unsupported(Layer::Dma, message).advise("allocate it as `DmaUse::Bidirectional`")
+        let (usage, bus) = (self.usage, self.allocation.bus);
+        let message = format!("the host cannot {verb} the {usage:?} buffer at {bus:#x}");
+        Error::unsupported(Layer::Dma, message)
+            .advise(format!("allocate it as {}", Setting::BidirectionalUse))
     }
 }
 
 impl DmaMemory for ChipMemory {
     fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
-        match self.usage {
-            DmaUse::FromCard => Err(self.wrong_way("write")),
-            _ if self.is_polled() => lock(&self.session).with_sram(|sram, traffic| {
-                sram.write_window(traffic, self.bus + offset as u64, data)
-            }),
-            _ => lock(&self.session).with_sram(|sram, traffic| {
-                sram.upload(traffic, self.in_sram(offset, 0).start, data)
-            }),
-        }
+        self.write_batch(&[(offset, data)])
+    }
+
+    fn write_batch(&self, writes: &[(usize, &[u8])]) -> Result<()> {
+        let Session { sram, traffic, .. } = &mut *lock(&self.allocation.session);
+        let write_singly = |sram: &mut Sram, traffic: &mut Traffic| {
+            writes.iter().try_for_each(|&(offset, data)| {
+                sram.write_window(traffic, self.allocation.bus + offset as u64, data)
+            })
+        };
+        let other_writer = match self.usage {
+            DmaUse::FromCard => return Err(self.wrong_way("write")),
+            DmaUse::Polled => return write_singly(sram, traffic),
+            DmaUse::Completion => return sram.with_engine(traffic, write_singly),
+            _ if self.has_streamed.load(Relaxed) => OtherWriter::Stream,
+            DmaUse::ToCard => OtherWriter::None,
+            DmaUse::Bidirectional => OtherWriter::Card,
+        };
+        let writes = Vec::from_iter(writes.iter().map(|&(at, data)| (self.in_sram(at), data)));
+        sram.with_engine(traffic, |sram, traffic| sram.upload(traffic, &writes, other_writer))
     }
 
     fn prepare_read(&self, offset: usize, len: usize) -> Result<()> {
         match self.usage {
-            DmaUse::ToCard => return Err(self.wrong_way("fetch")),
-            _ if self.is_polled() => return Ok(()),
-            _ => {}
+            DmaUse::ToCard => Err(self.wrong_way("fetch")),
+            _ if self.is_polled() => Ok(()),
+            _ => lock(&self.allocation.session).with_sram(|sram, traffic| {
+                let range = self.in_sram(offset)..self.in_sram(offset + len);
+                sram.prepare_read(traffic, self.allocation.bus, range)
+            }),
         }
-        let mut readback = lock(&self.readback);
-        let mut session = lock(&self.session);
-        if let Readback::Armed(_) = std::mem::replace(&mut *readback, Readback::None) {
-            session.with_sram(|sram, traffic| sram.disarm(traffic));
-        }
-        session.with_sram(|sram, traffic| sram.arm_download(traffic, self.in_sram(offset, len)))?;
-        *readback = Readback::Armed(self.in_sram(offset, len));
-        Ok(())
+    }
+
+    fn cancel_read(&self) {
+        lock(&self.allocation.session)
+            .with_sram(|sram, traffic| sram.cancel_read(traffic, self.allocation.bus));
     }
 
     fn read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
-        let mut readback = lock(&self.readback);
-        let mut session = lock(&self.session);
-        if self.is_polled() {
-            return session.with_sram(|sram, traffic| {
-                sram.read_window(traffic, self.bus + offset as u64, data)
-            });
+        let Allocation { session, bus } = &self.allocation;
+        let Session { sram, traffic, .. } = &mut *lock(session);
+        match self.usage {
+            _ if self.is_polled() => sram.read_window(traffic, bus + offset as u64, data)?,
+            DmaUse::ToCard => sram.read_copy(traffic, self.in_sram(offset), data),
+            _ => sram.read(traffic, *bus, self.in_sram(offset), data)?,
         }
-        let wanted = self.in_sram(offset, data.len());
-        let covers = |range: &Range<usize>| range.start <= wanted.start && wanted.end <= range.end;
-        match &*readback {
-            _ if self.usage == DmaUse::ToCard => {}
-            Readback::Fetched(range) if covers(range) => {}
-            Readback::Armed(range) if covers(range) => {
-                let range = range.clone();
-                *readback = Readback::None;
-                session
-                    .with_sram(|sram, traffic| sram.download(traffic))
-                    .inspect_err(|_| session.with_sram(|sram, traffic| sram.disarm(traffic)))?;
-                *readback = Readback::Fetched(range);
-            }
-            _ => {
-                let bus = self.bus + offset as u64;
-                window_address(bus, data.len()).map_err(|error| error.advise(ORDER_OF_A_READ))?;
-                session.with_sram(|sram, traffic| sram.read_window(traffic, bus, data))?;
-                session.sram.shadow()[wanted].copy_from_slice(data);
-                return Ok(());
-            }
-        }
-        data.copy_from_slice(&session.sram.shadow()[wanted]);
         Ok(())
     }
 }
 
-impl Lanes for ChipMemory {
-    fn open(&self, offset: usize) -> Result<Box<dyn Lane>> {
+impl StreamMemory for ChipMemory {
+    fn open(&self, offset: usize) -> Result<Box<dyn TransferQueue>> {
         if !matches!(self.usage, DmaUse::ToCard | DmaUse::Bidirectional) {
             return Err(self.wrong_way("stream through"));
         }
-        Ok(Box::new(SramLane::new(self.session.clone(), self.in_sram(offset, 0).start)))
+        self.has_streamed.store(true, Relaxed);
+        Ok(Box::new(SramQueue::new(self.allocation.session.clone(), self.in_sram(offset))))
     }
 
     fn read_count(&self, offset: usize, wanted: u8, patience: Duration) -> Result<u8> {
-        let bus = self.bus + offset as u64;
-        lock(&self.session)
+        let bus = self.allocation.bus + offset as u64;
+        lock(&self.allocation.session)
             .with_sram(|sram, traffic| sram.read_count(traffic, bus, wanted, patience))
+    }
+
+    fn zero_byte(&self, offset: usize) -> Result<()> {
+        let address = window_address(self.allocation.bus + offset as u64, 1)?;
+        repeat(lock(&self.allocation.session).traffic.protocol()?, |protocol| {
+            protocol.write_xdata(Bank::Main, address, &[0])
+        })
     }
 }
 
-impl Drop for ChipMemory {
+impl Drop for Allocation {
     fn drop(&mut self) {
-        let is_armed = matches!(*lock(&self.readback), Readback::Armed(_));
-        let mut session = lock(&self.session);
-        if is_armed {
-            session.with_sram(|sram, traffic| sram.disarm(traffic));
-        }
-        session.sram.pools.release(self.bus);
+        let Session { sram, traffic, .. } = &mut *lock(&self.session);
+        sram.cancel_read(traffic, self.bus);
+        sram.pools.release(self.bus);
     }
 }

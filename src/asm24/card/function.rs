@@ -3,24 +3,28 @@
 use std::sync::Arc;
 
 use super::dma_buffer;
-use super::interrupts::Registry;
-use super::session::Shared;
+use super::interrupts::{Registry, Source};
+use super::session::{Shared, Tenancy};
 use crate::asm24::access::Mapping;
 use crate::asm24::recovery::not_up;
 use crate::asm24::wire::sram_map::{SLOT, SRAM_SIZE};
 use crate::device::{
     Batch, Features, Identity, InterruptKind, Interrupts, RegionAccess, Reset, check_config_range,
+    messages_or_pin,
 };
 use crate::pci::{Bar, Function};
+use crate::remedy::{Remedy, Setting};
 use crate::sync::lock;
 use crate::{
     Caching, Clock, DmaBuffer, DmaRequest, Error, ErrorKind, Layer, PciDevice, PciDeviceExt,
     Region, Result,
 };
 
+/// A handle to one function. Each call takes the bridge's lock, and passes on to its traffic.
 #[derive(Clone)]
 pub(super) struct Card {
     pub session: Shared,
+    pub tenancy: Arc<Tenancy>,
     pub identity: Identity,
     pub clock: Clock,
     /// `None` unless the options allow interrupts.
@@ -31,7 +35,8 @@ impl Card {
     /// Where a memory BAR lies now, and its size.
     pub fn mapping(&self, index: u8) -> Result<(Mapping, u64)> {
         lock(&self.session).traffic.slot.require_well()?;
-        // Taken first: if another thread moves the BARs meanwhile, the mapping is born void.
+        // The generation is read before the address. If another thread moves the BARs in between,
+        // the mapping is then refused as stale, and never used with a wrong address.
         let generation = lock(&self.session).traffic.slot.generation;
         let function = self.identity.address;
         let bar = self.memory_bar(index)?;
@@ -41,7 +46,7 @@ impl Card {
                 ErrorKind::Device,
                 format!("BAR {index} of {function} has no address"),
             )
-            .advise("call `Bridge::up_afresh`")
+            .advise(Remedy::BringUpAfresh)
         })?;
         Ok((
             Mapping {
@@ -102,6 +107,7 @@ impl PciDevice for Card {
         Ok(above.map(|Function { address, vendor, device, class, .. }| {
             let mut card = Box::new(self.clone());
             card.identity = Identity::new(location.clone(), address, vendor, device, class);
+            card.tenancy = Tenancy::begin(&self.session, address);
             card as _
         }))
     }
@@ -116,12 +122,17 @@ impl PciDevice for Card {
 
     fn map_bar(&self, index: u8, caching: Caching) -> Result<Region> {
         let (mapping, size) = self.mapping(index)?;
-        let access = MappedBar { session: self.session.clone(), mapping, caching };
+        let access = MappedBar {
+            session: self.session.clone(),
+            mapping,
+            caching,
+            _tenancy: self.tenancy.clone(),
+        };
         Ok(Region::new(index, size, Arc::new(access)))
     }
 
     fn alloc_dma(&self, request: DmaRequest) -> Result<DmaBuffer> {
-        dma_buffer::allocate(&self.session, request)
+        dma_buffer::allocate(&self.tenancy, request)
     }
 
     fn run(&self, batch: &mut Batch) -> Result<()> {
@@ -134,30 +145,47 @@ impl PciDevice for Card {
 
     fn reset(&self, kind: Reset) -> Result<()> {
         lock(&self.session).traffic.reset(self.identity.address, kind)?;
-        self.interrupts.as_ref().map_or(Ok(()), Registry::restore)
+        self.interrupts.as_ref().map_or(Ok(()), |it| it.restore(self.identity.address, kind))
     }
 
     fn interrupts(&self, kind: InterruptKind, vectors: u16) -> Result<Box<dyn Interrupts>> {
-        let registry = self.interrupts.as_ref().ok_or_else(|| {
-            let message = "interrupts behind a bridge are off, since no dock has yet shown them";
-            Error::unsupported(Layer::Bridge, message)
-                .advise("set `Options::interrupts`, or poll instead")
-        })?;
-        let mailboxes = |len| dma_buffer::allocate_mailboxes(&self.session, len);
-        registry.enable(Box::new(self.clone()), kind, vectors, mailboxes)
+        messages_or_pin(Box::new(self.clone()), kind, vectors, || {
+            let registry = self.interrupts.as_ref().ok_or_else(|| {
+                let message =
+                    format!("{kind} is off behind a bridge, since no dock has yet shown it");
+                Error::unsupported(Layer::Bridge, message).advise(format!(
+                    "{}, or use the card's pin, INTx",
+                    Remedy::Set(Setting::Interrupts)
+                ))
+            })?;
+            registry.enable(Box::new(self.clone()), kind, vectors)
+        })
+    }
+}
+
+impl Source for Card {
+    fn tenancy(&self) -> &Arc<Tenancy> {
+        &self.tenancy
+    }
+
+    fn locate_bar(&self, index: u8) -> Result<(Mapping, u64)> {
+        self.mapping(index)
     }
 }
 
 impl Drop for Card {
     fn drop(&mut self) {
+        // Other handles may keep the bridge open, and combined writes must not wait for those.
         lock(&self.session).traffic.send_or_defer();
     }
 }
 
+/// The bridge's side of a [`Region`].
 struct MappedBar {
     session: Shared,
     mapping: Mapping,
     caching: Caching,
+    _tenancy: Arc<Tenancy>,
 }
 
 impl RegionAccess for MappedBar {

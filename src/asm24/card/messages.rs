@@ -1,4 +1,5 @@
-//! Aiming a function's MSI or MSI-X messages at memory.
+//! Programming a function's MSI or MSI-X capability, so that its interrupt messages are writes to
+//! the addresses that the caller chooses.
 
 use crate::device::{Batch, InterruptKind, Space};
 use crate::pci::{CapabilityId, find_capability};
@@ -6,7 +7,8 @@ use crate::{PciDevice, PciDeviceExt, Result};
 
 /// Each vector writes a dword of its own.
 pub(super) const MESSAGE_SIZE: usize = 4;
-/// One byte, so that a read cannot tear it and one request clears it.
+/// The value that a vector writes. Only its lowest byte is set, so the host sees it whole in a
+/// one-byte read, and clears it with a one-byte write.
 const MESSAGE: u32 = 1;
 
 const CONTROL: u16 = 2;
@@ -19,10 +21,13 @@ const MSI_X_ENABLE: u16 = 1 << 15;
 const MSI_X_MASK_ALL: u16 = 1 << 14;
 const MSI_X_LAST_ENTRY: u16 = 0x7ff;
 const MSI_X_TABLE: u16 = 4;
-const MSI_X_TABLE_BAR: u32 = 7;
-const ENTRY_SIZE: u64 = 16;
-const ENTRY_CONTROL: u64 = 12;
-const ENTRY_MASKED: u32 = 1;
+const MSI_X_PENDING_BITS: u16 = 8;
+const MSI_X_BAR: u32 = 7;
+pub(super) const ENTRY_SIZE: u64 = 16;
+pub(super) const ENTRY_ADDRESS: u64 = 0;
+pub(super) const ENTRY_DATA: u64 = 8;
+pub(super) const ENTRY_CONTROL: u64 = 12;
+pub(super) const ENTRY_MASKED: u32 = 1;
 
 /// The capability of one kind of interrupt.
 pub(super) struct Messages {
@@ -34,10 +39,7 @@ pub(super) struct Messages {
 
 impl Messages {
     pub fn find(device: &dyn PciDevice, kind: InterruptKind) -> Result<Option<Self>> {
-        let id = match kind {
-            InterruptKind::Msi => CapabilityId::MSI,
-            InterruptKind::MsiX => CapabilityId::MSI_X,
-        };
+        let id = if kind == InterruptKind::Msi { CapabilityId::MSI } else { CapabilityId::MSI_X };
         let found = find_capability(|offset| device.read_config_u32(offset), id)?;
         Ok(found.map(|it| Self { kind, offset: it.offset, control: (it.header >> 16) as u16 }))
     }
@@ -46,7 +48,7 @@ impl Messages {
     pub fn offered(&self) -> u16 {
         match self.kind {
             InterruptKind::Msi => 1 << (self.control >> 1 & 7),
-            InterruptKind::MsiX => (self.control & MSI_X_LAST_ENTRY) + 1,
+            _ => (self.control & MSI_X_LAST_ENTRY) + 1,
         }
     }
 
@@ -55,7 +57,7 @@ impl Messages {
         Ok(device.read_config_u16(self.offset + CONTROL)? & enable != 0)
     }
 
-    /// No message follows the completion of this write.
+    /// Turns the messages off. A configuration write is acknowledged, so none arrives after this.
     pub fn disable(&self, device: &dyn PciDevice) -> Result<()> {
         self.set_control(device, 0)
     }
@@ -64,8 +66,23 @@ impl Messages {
     pub fn enable(&self, device: &dyn PciDevice, first: u64, count: u16) -> Result<()> {
         match self.kind {
             InterruptKind::Msi => self.enable_msi(device, first),
-            InterruptKind::MsiX => self.enable_msi_x(device, first, count),
+            _ => self.enable_msi_x(device, first, count),
         }
+    }
+
+    /// The BAR and the offset of the MSI-X table.
+    pub fn table(&self, device: &dyn PciDevice) -> Result<(u8, u64)> {
+        self.place(device, MSI_X_TABLE)
+    }
+
+    /// The BAR and the offset of the bits that show which masked vectors have fired.
+    pub fn pending_bits(&self, device: &dyn PciDevice) -> Result<(u8, u64)> {
+        self.place(device, MSI_X_PENDING_BITS)
+    }
+
+    fn place(&self, device: &dyn PciDevice, register: u16) -> Result<(u8, u64)> {
+        let place = device.read_config_u32(self.offset + register)?;
+        Ok(((place & MSI_X_BAR) as u8, (place & !MSI_X_BAR).into()))
     }
 
     fn enable_msi(&self, device: &dyn PciDevice, address: u64) -> Result<()> {
@@ -80,12 +97,12 @@ impl Messages {
     fn enable_msi_x(&self, device: &dyn PciDevice, first: u64, count: u16) -> Result<()> {
         // Some cards let their table be written only while MSI-X is on.
         self.set_control(device, MSI_X_ENABLE | MSI_X_MASK_ALL)?;
-        let table = device.read_config_u32(self.offset + MSI_X_TABLE)?;
-        let bar = Space::Bar((table & MSI_X_TABLE_BAR) as u8);
+        let (bar, table) = self.table(device)?;
+        let bar = Space::Bar(bar);
         let mut batch = Batch::new();
         for vector in 0..u64::from(self.offered()) {
-            let entry = u64::from(table & !MSI_X_TABLE_BAR) + vector * ENTRY_SIZE;
-            // An earlier owner may have left any entry open.
+            let entry = table + vector * ENTRY_SIZE;
+            // An earlier owner may have left any entry unmasked.
             batch.write_u32(bar, entry + ENTRY_CONTROL, ENTRY_MASKED);
             if vector < count.into() {
                 let address = first + vector * MESSAGE_SIZE as u64;

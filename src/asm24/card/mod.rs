@@ -6,8 +6,11 @@ mod bridge;
 mod dma_buffer;
 mod function;
 mod interrupts;
-mod lane;
 mod messages;
+mod monitor;
+mod reserved_vector;
 mod session;
+mod sram_queue;
 
-pub use bridge::{Bridge, Monitor};
+pub use bridge::Bridge;
+pub use monitor::Monitor;

@@ -10,8 +10,12 @@ use crate::asm24::wire::tlp::{Reply, Tlp, split_at_dwords};
 use crate::pci::{self, Address, ConfigBus, ConfigReply, Layout, Verdict};
 use crate::{Clock, Error, ErrorKind, Layer, Result};
 
-/// On hardware the engine's error flag is sometimes spurious; upstream hosts try this often.
+/// On hardware the TLP engine's error flag is sometimes spurious. tinygrad makes this many
+/// attempts.
 pub(super) const ATTEMPTS: usize = 10;
+/// For reading the IDs of devices 1 to 31 of a bus. Those are nearly always absent, so that every
+/// attempt fails. Ten each would add a third of a second to a GPU's bring-up.
+const ATTEMPTS_AT_LIKELY_GAP: usize = 3;
 pub(super) const ATTEMPT_PAUSE: Duration = Duration::from_millis(1);
 
 /// The bus as bring-up sees it. Its writes set registers to fixed values, so they may be repeated.
@@ -25,11 +29,11 @@ impl<'a> Root<'a> {
         Self { clock: protocol.port().clock().clone(), protocol }
     }
 
-    fn exchange(&mut self, tlp: Tlp) -> Result<ConfigReply> {
-        Ok(match request_patiently(self.protocol, tlp)? {
+    fn exchange(&mut self, tlp: Tlp, attempts: usize) -> Result<ConfigReply> {
+        Ok(match request_patiently(self.protocol, tlp, attempts)? {
             Reply::Done(dword) => ConfigReply::Done(dword),
             Reply::Retry => ConfigReply::Retry,
-            // Which of these an empty position gives is not recorded.
+            // Nobody has recorded which of these the chip gives for an absent device.
             Reply::Unsupported | Reply::Aborted | Reply::Lost => ConfigReply::Absent,
         })
     }
@@ -37,11 +41,13 @@ impl<'a> Root<'a> {
 
 impl ConfigBus for Root<'_> {
     fn read(&mut self, function: Address, offset: u16) -> Result<ConfigReply> {
-        self.exchange(Tlp::config_read(function, offset, 4))
+        let is_likely_gap = function.device > 0 && offset == pci::registers::ID;
+        let attempts = if is_likely_gap { ATTEMPTS_AT_LIKELY_GAP } else { ATTEMPTS };
+        self.exchange(Tlp::config_read(function, offset, 4), attempts)
     }
 
     fn write(&mut self, function: Address, offset: u16, data: &[u8]) -> Result<ConfigReply> {
-        self.exchange(Tlp::config_write(function, offset, data))
+        self.exchange(Tlp::config_write(function, offset, data), ATTEMPTS)
     }
 
     fn clock(&self) -> Clock {
@@ -58,8 +64,8 @@ impl ConfigBus for Root<'_> {
 
 /// Compares the hardware with `layout` in a few exchanges for each function.
 ///
-/// No host has been seen to stream configuration reads, and a stream hides errors. So a skim
-/// counts only if it gives every expected value, and single reads decide otherwise.
+/// No host has been seen to stream configuration reads, and a stream hides errors. So reading by
+/// streams counts only if it gives every expected value. Otherwise single reads decide.
 pub(crate) fn confirm(protocol: &mut dyn Protocol, layout: &Layout) -> Result<Verdict> {
     // A stream would hang the field firmware if the TLP engine has stopped.
     let probe = Tlp::config_read(Address::default(), 0, 4);
@@ -107,9 +113,9 @@ impl ConfigBus for Skimmer<'_> {
     }
 }
 
-/// Only for requests that are safe to repeat.
-fn request_patiently(protocol: &mut dyn Protocol, tlp: Tlp) -> Result<Reply> {
-    for _ in 1..ATTEMPTS {
+/// Sends `tlp` up to `attempts` times, until a completion comes. It must be safe to repeat.
+fn request_patiently(protocol: &mut dyn Protocol, tlp: Tlp, attempts: usize) -> Result<Reply> {
+    for _ in 1..attempts {
         match request_through_errors(protocol, tlp)? {
             Reply::Lost => protocol.port().clock().sleep(ATTEMPT_PAUSE),
             reply => return Ok(reply),
@@ -144,7 +150,7 @@ pub(crate) fn read(
 ) -> Result<()> {
     pieces(offset, data.len()).try_for_each(|piece| {
         let tlp = Tlp::config_read(function, offset + piece.start as u16, piece.len());
-        tlp.take(request_patiently(protocol, tlp)?, &mut data[piece])
+        tlp.take(request_patiently(protocol, tlp, ATTEMPTS)?, &mut data[piece])
     })
 }
 

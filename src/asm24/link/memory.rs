@@ -8,7 +8,8 @@ use crate::{Error, ErrorKind, Layer, Result};
 /// A longer read is repeated only once a single dword has come through.
 const SHORT_READ: usize = 64;
 
-/// As [`read`], for memory whose reads have no side effects: it outlasts the engine's error flag.
+/// As [`read`], but it tries again if no completion comes, since the TLP engine's error flag can be
+/// spurious. Only for memory whose reads have no side effects.
 pub(crate) fn read_patiently(
     protocol: &mut dyn Protocol,
     address: u64,
@@ -36,7 +37,8 @@ fn got_no_completion(error: &Error) -> bool {
     (error.layer(), error.kind()) == (Layer::Pcie, ErrorKind::Indeterminate)
 }
 
-/// Only for write-combining regions, which the caller has declared to be plain memory.
+/// As [`write`], but repeated after a USB error. Only for plain memory, where a second write does
+/// no harm.
 pub(crate) fn write_plain(protocol: &mut dyn Protocol, address: u64, data: &[u8]) -> Result<()> {
     in_pieces(protocol, address, data.len(), |protocol, piece| {
         write(protocol, address + piece.start as u64, &data[piece])

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::asm24::protocol::{Protocol, repeat};
 use crate::asm24::wire::registers::{Bank, LTSSM, Telemetry};
+use crate::remedy::{Remedy, Setting};
 use crate::{Error, ErrorKind, Layer, Result};
 
 const SLOT_3V3: u16 = 0xc656;
@@ -18,8 +19,6 @@ const RETRAIN_TIME: Duration = Duration::from_millis(50);
 pub(crate) const SETTLE_TIME: Duration = Duration::from_millis(100);
 /// Cold docks have taken 9 s.
 const LONGEST_TRAINING: Duration = Duration::from_secs(10);
-/// Below this, a 12 V supply is not doing its job. A board with no monitor reads exactly zero.
-const LOWEST_MILLIVOLTS: u16 = 9000;
 
 /// How far link training has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -155,13 +154,13 @@ pub(crate) fn wait(protocol: &mut dyn Protocol, timeout: Duration) -> Result<Lin
     if let Some(fault) = supply_fault(protocol, link)? {
         return Err(fault);
     }
-    // Only a card that has had its time can be blamed.
-    const MORE_TIME: &str = "raise `Options::link_timeout`, since a cold card can take 9 s";
+    // With a short timeout, the card may simply not have been ready.
+    let more_time = &format!("raise {}, since a cold card can take 9 s", Setting::LinkTimeout);
     Err(match link.state {
         LinkState::Off => error,
-        _ if timeout.is_zero() => link.down("the driver did not wait for it", MORE_TIME),
+        _ if timeout.is_zero() => link.down("the driver did not wait for it", more_time),
         _ if timeout < LONGEST_TRAINING => {
-            link.down(format_args!("the driver waited only {timeout:?} for it"), MORE_TIME)
+            link.down(format_args!("the driver waited only {timeout:?} for it"), more_time)
         }
         LinkState::Detect => link.down(
             "no card detected, so the slot is empty or the card has no power",
@@ -181,17 +180,17 @@ pub(crate) fn require_up(protocol: &mut dyn Protocol, link: Link) -> Result<()> 
 }
 
 fn supply_fault(protocol: &mut dyn Protocol, link: Link) -> Result<Option<Error>> {
-    let Some(Telemetry { millivolts, fault, .. }) = telemetry(protocol)? else { return Ok(None) };
-    let volts = f64::from(millivolts) / 1e3;
-    Ok(if fault == Some(true) {
+    let Some(supply) = telemetry(protocol)? else { return Ok(None) };
+    let volts = f64::from(supply.millivolts) / 1e3;
+    Ok(if supply.fault == Some(true) {
         Some(link.down(
             format_args!("the supply signals a fault, at {volts:.1} V"),
             "switch off, and check the supply's rating, its cables and the card",
         ))
-    } else if link.state == LinkState::Detect && (1..LOWEST_MILLIVOLTS).contains(&millivolts) {
+    } else if link.state == LinkState::Detect && supply.is_dead() {
         Some(link.down(
             format_args!("the card has no power, since the 12 V supply reads {volts:.1} V"),
-            "connect it and switch it on; for an ATX supply, call `Bridge::set_atx_supply`",
+            &format!("connect it and switch it on; for an ATX supply, {}", Remedy::SwitchAtxOn),
         ))
     } else {
         None

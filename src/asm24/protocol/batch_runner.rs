@@ -1,4 +1,4 @@
-//! The seam for firmware that runs many accesses in one exchange.
+//! The trait for firmware that runs many accesses in one round trip.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ pub(crate) enum Place {
     Memory(u64),
     /// Memory whose reads have no side effects.
     Prefetchable(u64),
-    /// Never for a write, which could move the BARs that later steps use.
+    /// Only for reads. A config write could move the BARs that later steps use.
     Config(Address, u16),
 }
 

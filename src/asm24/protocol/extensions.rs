@@ -25,7 +25,7 @@ pub(crate) fn is_extended(device: &DeviceInfo) -> bool {
     Firmware::of(device) == Some(Firmware::Usbpci) && device.device_version >> 8 == PROTOCOL_MAJOR
 }
 
-/// USB 1.1's packets are too small to gain anything.
+/// Whether to use command lists. At USB 1.1 a packet holds too few operations to gain anything.
 pub(crate) fn takes_lists(device: &DeviceInfo) -> bool {
     is_extended(device) && device.speed > Speed::Full
 }
@@ -48,7 +48,7 @@ pub struct FirmwareCounters {
     pub engine_resets: u16,
 }
 
-/// Later firmware may have more to say than `N` bytes.
+/// Reads the first `N` bytes of a record, which later firmware may make longer.
 fn query<const N: usize>(port: &mut Port, request: u8) -> Result<[u8; N]> {
     let setup = Setup { request_type: VENDOR_IN, request, value: 0, index: 0, length: N as u16 };
     let mut record = [0; N];
@@ -69,7 +69,8 @@ pub(crate) fn counters(port: &mut Port) -> Result<FirmwareCounters> {
     })
 }
 
-/// Whether a trial image has seen its copy in flash become void.
+/// Whether an image on a trial boot has made its own copy in flash invalid, so that a power cycle
+/// leads to the ROM.
 pub(crate) fn has_voided_itself(port: &mut Port) -> Result<bool> {
     query::<STATUS_LEN>(port, STATUS).map(|record| record[STATUS_TRIAL] == b'V')
 }

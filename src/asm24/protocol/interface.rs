@@ -1,8 +1,9 @@
-//! The seam between the driver and a firmware.
+//! The trait by which the driver uses any of the firmwares.
 
 use super::batch_runner::BatchRunner;
 use super::repeat::Connection;
 use super::sram_engine::SramEngine;
+use super::verdicts::Shortcut;
 use crate::asm24::wire::registers::{Bank, LTSSM_UP, Telemetry};
 use crate::asm24::wire::tlp::{Reply, Tlp};
 use crate::{ErrorKind, Layer, Result};
@@ -42,6 +43,12 @@ pub(crate) trait Protocol: Connection + Send {
     /// copy of the one before, even at the end of the data.
     fn hides_read_errors(&self) -> bool {
         false
+    }
+
+    /// Whether the dock supports `shortcut`, which is tried now unless the verdict is remembered.
+    /// `None` if this firmware has no use for it, or the trial could not tell.
+    fn supports(&mut self, _shortcut: Shortcut) -> Result<Option<bool>> {
+        Ok(None)
     }
 
     /// Sends whatever has been held back.

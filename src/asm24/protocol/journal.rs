@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use super::verdicts::Verdicts;
 use crate::Error;
 
-/// A step of the recovery ladder.
+/// A way in which the driver gets over a fault. It tries the mildest that may work first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum RecoveryStep {
@@ -92,7 +93,9 @@ impl Recoveries {
 #[derive(Default)]
 pub(crate) struct Journal {
     pub recoveries: Recoveries,
-    /// Whether an enclosing `repeat` will try again, so that attempts do not multiply.
+    pub verdicts: Verdicts,
+    /// Whether the current code runs inside `repeat`. An inner `repeat` then leaves retries to the
+    /// outer one, and an access is known to do no harm if it happens twice.
     pub(super) is_repeating: bool,
 }
 

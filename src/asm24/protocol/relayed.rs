@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use super::field::{Field, Leftover, REQUEST_TIMEOUT};
 use super::interface::Protocol;
-use super::repeat::Connection;
-use crate::usb::{Port, Setup};
+use super::repeat::{Connection, repeat};
+use crate::asm24::wire::field_request::Arming;
+use crate::asm24::wire::registers::Bank;
+use crate::usb::Port;
 use crate::{Error, Result};
 
 /// The field firmware takes up to 0.3 ms over the last packet of a stream.
@@ -15,13 +17,33 @@ pub(crate) trait Relayed: Protocol {
     /// Ends whatever is under way, so that the field requests may follow.
     fn field(&mut self) -> Result<&mut Field>;
 
-    /// Returns once the posted writes have been carried out, as far as the firmware tells.
-    fn confirm(&mut self) -> Result<()>;
+    /// Returns once the accesses so far have been carried out, as far as the firmware tells.
+    /// `ends_in_write` is whether the last of them was posted.
+    fn confirm(&mut self, ends_in_write: bool) -> Result<()>;
 
-    /// Arms a download of `len` bytes, if the firmware has a better way to than the request.
-    fn arm_download_in_order(&mut self, _len: usize) -> Option<Result<()>> {
+    /// Returns once the firmware has all that was sent.
+    fn await_sent(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether a write to the memory that the card shares can be [posted](Self::post_xdata).
+    fn can_post_xdata(&self) -> bool {
+        false
+    }
+
+    /// Writes to that memory behind the earlier accesses. It may be held back as a posted write is.
+    fn post_xdata(&mut self, address: u16, data: &[u8]) -> Result<()> {
+        repeat(self, |driver| driver.write_xdata(Bank::Main, address, data))
+    }
+
+    /// Arms an upload behind the earlier writes. `None` if the caller is to send the field request
+    /// instead.
+    fn arm_upload_in_order(&mut self, _arming: Arming) -> Option<Result<()>> {
         None
     }
+
+    /// Arms a download behind the earlier writes. With `when_idle`, also behind the last upload.
+    fn arm_download_in_order(&mut self, arming: Arming, when_idle: bool) -> Result<()>;
 
     /// Readies the IN endpoint for the armed download's data.
     fn before_download(&mut self) -> Result<()>;
@@ -39,13 +61,19 @@ impl Relayed for Field {
         Ok(self)
     }
 
-    fn confirm(&mut self) -> Result<()> {
-        self.port().clock().sleep(STREAM_TAIL);
-        Ok(())
+    fn confirm(&mut self, ends_in_write: bool) -> Result<()> {
+        if ends_in_write {
+            self.port().clock().sleep(STREAM_TAIL);
+        }
+        self.check_zeros()
+    }
+
+    fn arm_download_in_order(&mut self, arming: Arming, when_idle: bool) -> Result<()> {
+        self.arm_for_program(arming, when_idle)
     }
 
     fn before_download(&mut self) -> Result<()> {
-        self.ready().map(drop)
+        repeat(self, |field| field.ready().map(drop))
     }
 
     fn after_download(&mut self) {
@@ -54,23 +82,44 @@ impl Relayed for Field {
 }
 
 impl Field {
-    /// The port, for a transfer that the driver will hear nothing of.
+    /// Lends the port out for a transfer of the program's, once the endpoints are ready for it.
     pub fn lend(&mut self) -> Result<&mut Port> {
-        Ok(&mut self.ready()?.port)
+        repeat(self, |field| field.ready().map(drop))?;
+        Ok(self.port())
+    }
+
+    /// Lets `count` reads of zeros in a row from plain memory go without a check that the card
+    /// answered. [`Relayed::confirm`] checks the last of them.
+    pub fn allow_unchecked_zeros(&mut self, count: u32) {
+        self.unchecked_zeros.allowed = count;
     }
 
     /// Notes an arming of the SRAM engine that is made on the lent port.
-    pub fn note_arming(&mut self, is_upload: bool) {
-        if is_upload { self.engine.forget_state() } else { self.engine.note_armed_download() }
+    pub fn note_arming(&mut self, arming: Arming) {
+        match arming.is_upload {
+            true => self.engine.note_armed_upload(),
+            false => self.engine.note_armed_download(),
+        }
     }
 
-    /// Makes such an arming again, once the engine is idle.
-    pub fn rearm(&mut self, setup: Setup, is_upload: bool) -> Result<()> {
-        self.risking(Leftover::Anything, |field| {
-            field.await_idle_engine()?;
-            field.note_arming(is_upload);
-            field.port().control_out(setup, &[], REQUEST_TIMEOUT)
-        })
+    /// Notes that the armed upload's data is about to be sent on the lent port.
+    pub fn note_upload_sent(&mut self) {
+        self.engine.forget_state();
+    }
+
+    /// Makes a program's arming. Whether a failed one took effect is unknown, so the engine is
+    /// reset.
+    pub fn arm_for_program(&mut self, arming: Arming, when_idle: bool) -> Result<()> {
+        repeat(self, |field| {
+            field.risking(Leftover::Anything, |field| {
+                if when_idle {
+                    field.await_idle_engine()?;
+                }
+                field.ready()?.port.control_out(arming.setup(), &[], REQUEST_TIMEOUT)
+            })
+        })?;
+        self.note_arming(arming);
+        Ok(())
     }
 
     pub fn await_idle_engine(&mut self) -> Result<()> {
@@ -80,6 +129,7 @@ impl Field {
 
     /// Has the endpoints and the SRAM engine reset before their next use.
     pub fn reset_after(&mut self, cause: &Error) {
-        self.endpoints.spoil(Leftover::Anything, Some(cause));
+        self.engine.forget_state();
+        self.endpoints.note_leftover(Leftover::Anything, Some(cause));
     }
 }

@@ -1,4 +1,4 @@
-//! Repeating what is safe to repeat after a USB error, and owning up to the rest.
+//! Repeating an access after a USB error where that is safe, and reporting it where it is not.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -7,8 +7,11 @@ use super::journal::{Journal, RecoveryStep};
 use crate::usb::Port;
 use crate::{Error, ErrorKind, Result};
 
-/// Before each further attempt. They grow, to outlast a burst of errors or a port's resume.
-const PAUSES_MS: [u64; 5] = [0, 1, 10, 50, 250];
+/// The pause before each further attempt. They grow, to outlast a burst of errors or a port's
+/// resume.
+const PAUSES_MS: [u64; 15] = [0, 0, 1, 1, 2, 2, 5, 5, 10, 10, 20, 20, 50, 100, 250];
+/// A timeout takes seconds, so fewer are tolerated: a dead bridge must be reported in good time.
+const MOST_TIMEOUTS: usize = 6;
 const LONGEST_PIECE: usize = 256 << 10;
 
 /// A bridge's USB port, with the record of the faults that were got over on it.
@@ -29,16 +32,19 @@ pub(crate) fn repeat<P: Connection + ?Sized, T>(
     repeat_within(protocol, attempt)
 }
 
-/// [`repeat`], even within another one, for a step that the outer one could not make up for.
+/// As [`repeat`], but it retries even inside another `repeat`. That is for a step that must get
+/// through by itself, because starting the outer attempt again would not help.
 pub(crate) fn repeat_within<P: Connection + ?Sized, T>(
     protocol: &mut P,
     mut attempt: impl FnMut(&mut P) -> Result<T>,
 ) -> Result<T> {
     let was_repeating = std::mem::replace(&mut protocol.journal().is_repeating, true);
     let mut outcome = attempt(protocol);
+    let mut timeouts = 0;
     for pause in PAUSES_MS {
+        timeouts += usize::from(outcome.as_ref().is_err_and(|it| it.kind() == ErrorKind::Timeout));
         let cause = match outcome {
-            Err(error) if error.is_transient() => error,
+            Err(error) if error.is_transient() && timeouts < MOST_TIMEOUTS => error,
             _ => break,
         };
         protocol.port().clock().sleep(Duration::from_millis(pause));
@@ -74,7 +80,8 @@ pub(crate) fn in_pieces<P: Connection + ?Sized>(
     Ok(())
 }
 
-/// The error of an access with side effects, which USB may have failed before or after them.
+/// Turns a USB error into `Indeterminate`, for an access with side effects. The transfer may have
+/// failed before or after they happened.
 pub(crate) fn mark_indeterminate(error: Error) -> Error {
     if !error.is_transient() {
         return error;

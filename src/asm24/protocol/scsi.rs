@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::remedy::{Remedy, Setting};
 use crate::usb::{Operation, Pipe, Port, Setup};
 use crate::{Error, ErrorKind, Layer, Result};
 
@@ -65,7 +66,8 @@ impl Scsi {
     pub fn command(&mut self, cdb: &[u8], mut data: Data, timeout: Duration) -> Result<()> {
         let mut status = self.exchange(cdb, &mut data, timeout)?;
         let mut sense = self.sense_after(&status)?;
-        // This only reports the last reset: the command did not run.
+        // Unit Attention only reports an earlier reset. The command did not run, so it is sent
+        // again.
         if sense.is_some_and(|[key, ..]| key == UNIT_ATTENTION) {
             status = self.exchange(cdb, &mut data, timeout)?;
             sense = self.sense_after(&status)?;
@@ -205,7 +207,10 @@ fn take_interface(port: &mut Port, detach: bool) -> Result<()> {
                 .advise("use Linux for an enclosure that runs its ROM or stock firmware")
         }
         ErrorKind::Busy if !detach => Error::new(Layer::Bridge, ErrorKind::Busy, error.message())
-            .advise("set `Options::detach_storage` to take the enclosure from the storage driver"),
+            .advise(format!(
+                "{} to take the enclosure from the storage driver",
+                Remedy::Set(Setting::DetachStorage)
+            )),
         _ => error,
     })
 }

@@ -43,7 +43,7 @@ pub(crate) fn claim(port: Port, options: &Options) -> Result<Box<dyn Protocol>> 
 /// Becomes the owner of a bridge that takes the field requests.
 pub(crate) fn claim_relayed(port: Port, options: &Options) -> Result<Box<dyn Relayed>> {
     let takes_lists = extensions::takes_lists(port.info()) && !options.field_requests;
-    let field = Field::claim(port, options.gap)?;
+    let field = Field::claim(port, options)?;
     Ok(if takes_lists { Box::new(Lists::new(field, options)) } else { Box::new(field) })
 }
 

@@ -19,7 +19,7 @@ const ASM236X_SELECTOR: u8 = 0x00;
 const INQUIRY: [u8; 6] = [0x12, 0, 0, 0, 36, 0];
 const PROBE_ATTEMPTS: usize = 4;
 const LONGEST_READ: usize = 255;
-/// Six bytes, the first three a date.
+/// The XDATA address of the firmware's version: six bytes, the first three a date.
 const VERSION: u16 = 0x07f0;
 /// Stock firmware's link has been seen to rest in this state too.
 const LTSSM_ALSO_UP: u8 = 0x48;
@@ -29,7 +29,7 @@ const TLP_LENGTH: u16 = 0xb213;
 const TLP_ENABLES: u16 = 0xb217;
 const TLP_ADDRESS_LOW: u16 = 0xb218;
 const TLP_ADDRESS_HIGH: u16 = 0xb21c;
-/// The completion's header follows it.
+/// The dword to write, or the one that was read. The completion's header follows this register.
 const TLP_DATA: u16 = 0xb220;
 const COMPLETION_STATUS: u16 = 0xb22a;
 const TLP_GO: u16 = 0xb254;
@@ -49,8 +49,8 @@ pub(crate) struct Stock {
     loaded: [Option<u8>; REQUEST_REGISTERS],
 }
 
-/// Asks a mass-storage device what its descriptors left open, and confirms that one which
-/// `seems` to run stock firmware is an ASM2464. The ROM is not asked if it is plain to see.
+/// Finds out by SCSI commands what a mass-storage device runs, where its descriptors only say what
+/// it `seems` to. A device that shows itself as the ROM is not asked.
 pub(crate) fn probe(scsi: &mut Scsi, seems: Firmware) -> Result<Firmware> {
     if seems == Firmware::Rom {
         return Ok(seems);
@@ -81,7 +81,7 @@ fn answers(scsi: &mut Scsi, selector: u8, may_be_rom: bool) -> Result<bool> {
             Err(error) if !may_be_rom || error.kind() == ErrorKind::Disconnected => {
                 return Err(error);
             }
-            // A bad cable breaks a standard command too.
+            // If a standard command fails too, the cable is at fault and not the ROM.
             Err(_) => scsi.command(&INQUIRY, Data::In(&mut [0; 36]), QUICK_COMMAND)?,
         }
     }
@@ -131,7 +131,7 @@ impl Stock {
     }
 
     fn exchange(&mut self, tlp: Tlp) -> Result<Reply> {
-        // Or the flags of the last request would be taken for this one's.
+        // Clears the flags, or those of the last request would be taken for this one's.
         self.poke(Bank::Main, TLP_STATUS, FAILED | COMPLETED | SENT)?;
         self.issue(tlp)?;
         // The completion overwrites the data register.
@@ -151,7 +151,8 @@ impl Stock {
         Ok(Reply::from_completion(status, u32::from_le_bytes([d0, d1, d2, d3])))
     }
 
-    /// After a failure the firmware may have used the engine for a recovery of its own.
+    /// Forgets the registers after a failure, since the firmware may have used the TLP engine for a
+    /// recovery of its own.
     fn settle<T>(&mut self, tlp: Tlp, outcome: Result<T>) -> Result<T> {
         outcome.inspect_err(|_| self.loaded.fill(None)).map_err(|error| error.context(tlp))
     }

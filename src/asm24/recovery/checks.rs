@@ -29,7 +29,7 @@ impl Slot {
         decoding.switched_off.retain(|other| *other != function);
         decoding.switched_off.extend(is_off(COMMAND_MEMORY).then_some(function));
         if (vendor, class >> 16) == (AMD, DISPLAY_CLASS) {
-            decoding.parked_gpu = is_off(COMMAND_BUS_MASTER).then_some(function);
+            decoding.gpu_without_dma = is_off(COMMAND_BUS_MASTER).then_some(function);
             decoding.may_be_resetting = false;
         }
     }
@@ -75,13 +75,15 @@ impl Slot {
         })
     }
 
-    /// After a read of all ones, which a dead card gives, but also a live one's unpowered blocks.
+    /// Checks that `function` answers. Call it after a read of all ones, which a dead card gives,
+    /// but so do a live one's unpowered blocks.
     pub fn check_alive(&mut self, function: Address) -> Result<()> {
         self.wait_out_self_reset();
         self.ask_card(|protocol| read_command(protocol, function).map(drop))
     }
 
-    /// After a read that would not have reported a failure.
+    /// Checks that accesses still reach `function`. Call it after a read that could not have
+    /// reported a failure.
     pub fn check_route(&mut self, function: Address) -> Result<()> {
         self.wait_out_self_reset();
         let layout = self.layout.as_ref().ok_or_else(not_up)?;
@@ -92,7 +94,8 @@ impl Slot {
         }
     }
 
-    /// A read cannot overtake posted writes to the same function, so its answer proves them.
+    /// Checks that earlier writes have arrived, by reading from the same function. A read cannot
+    /// overtake them.
     pub fn check_arrival(&mut self, accesses: Unflushed) -> Result<()> {
         let Unflushed { function, memory } = accesses;
         let must_decode = self.decoding.is_as_assigned();

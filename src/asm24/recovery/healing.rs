@@ -1,4 +1,7 @@
-//! The steps of the ladder on the PCIe side: finding out why the card fails, and bringing it back.
+//! Finding out why the card does not answer, and bringing it back.
+//!
+//! `examine` names the [`Ailment`] by reads alone. Its cures are then tried, mildest first, with
+//! another examination after each. Those that reset the card need `Options::may_reset`.
 
 use std::time::Duration;
 
@@ -12,6 +15,7 @@ use crate::asm24::protocol::{Protocol, repeat};
 use crate::asm24::wire::registers::Bank;
 use crate::pci::power::wake_functions;
 use crate::pci::{self, Address, ConfigBus, ConfigReply, Verdict};
+use crate::remedy::Remedy;
 use crate::{Error, ErrorKind, Layer, Result};
 
 const BUS_NUMBERS: u16 = 0x18;
@@ -33,7 +37,7 @@ enum Ailment {
 }
 
 impl Ailment {
-    fn remedies(&self) -> &'static [RecoveryStep] {
+    fn cures(&self) -> &'static [RecoveryStep] {
         match self {
             Self::LinkDown(_) => &[SlotCycled],
             Self::Wedged => &[SlotCycled, BridgeRestarted],
@@ -55,10 +59,10 @@ impl Ailment {
             Self::AllOnes => (Layer::Pcie, ErrorKind::Device, "the card reads all ones"),
             Self::Reset => (Layer::Pcie, ErrorKind::Stale, "the card has lost its configuration"),
         };
-        Error::new(layer, kind, problem).advise(
-            "open it with `Options::may_reset`, which resets the card; \
-             if that fails, remove all power from the dock",
-        )
+        Error::new(layer, kind, problem).advise(format!(
+            "{}, which resets the card; if that fails, remove all power from the dock",
+            Remedy::AllowReset
+        ))
     }
 }
 
@@ -94,8 +98,9 @@ impl Slot {
         }
     }
 
-    /// AMD's mode-1 reset leaves a GPU deaf for a while, which is no fault, and wants no requests
-    /// meanwhile. Waits that out if one may be under way, and returns whether it did.
+    /// An AMD GPU that its driver resets (a mode-1 reset) does not answer for a while, and should
+    /// get no requests meanwhile. Waits if such a reset may be under way, and returns whether it
+    /// did.
     pub fn wait_out_self_reset(&mut self) -> bool {
         let may_be_resetting = std::mem::take(&mut self.decoding.may_be_resetting);
         if may_be_resetting {
@@ -133,7 +138,7 @@ impl Slot {
         self.void_mappings();
         self.is_ailing = true;
         let may_reset = self.may_reset;
-        for &step in ailment.remedies().iter().filter(|step| may_reset || !step.resets_card()) {
+        for &step in ailment.cures().iter().filter(|step| may_reset || !step.resets_card()) {
             match self.take(step, &ailment) {
                 Err(error) if error.layer() == Layer::Usb || step == BridgeRestarted => {
                     return Err(error);
@@ -166,7 +171,7 @@ impl Slot {
         Err(ailment.error())
     }
 
-    /// Works outwards from the chip, by reads alone.
+    /// Checks the link, the chip's own port, the card and its configuration, in that order.
     fn examine(&mut self) -> Result<Option<Ailment>> {
         let protocol = &mut *self.protocol;
         if !link::is_running(protocol)?

@@ -2,7 +2,6 @@
 
 mod checks;
 mod healing;
-mod layout_cache;
 mod slot;
 
 pub(super) use slot::{POLICY, Slot, not_up};

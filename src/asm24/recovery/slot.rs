@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use super::layout_cache::LayoutCache;
+use crate::asm24::cache_file::CacheFile;
 use crate::asm24::link::config::{self, Root};
 use crate::asm24::link::dma_windows;
 use crate::asm24::options::Options;
 use crate::asm24::protocol::Protocol;
 use crate::pci::power::wake_functions;
 use crate::pci::{self, Address, Function, Layout, Policy, Verdict};
+use crate::remedy::Remedy;
 use crate::{Error, ErrorKind, Layer, Result};
 
 /// The bases are those known to work with AMD cards, and lie above the chip's DMA addresses.
@@ -19,11 +20,15 @@ pub(crate) const POLICY: Policy = Policy {
     grow_bars: true,
 };
 
-/// A card's switch has two ports above its endpoint. Beyond this, a bring-up wakes them all.
+/// Part of the cache file's name, so that older files, which lack the power control registers, are
+/// not read.
+const LAYOUT_FORMAT: &str = "2";
+/// How many levels of sleeping functions are woken in turn. A GPU has three: two ports of its own
+/// switch, and itself. A deeper tree gets a fresh bring-up.
 const DEEPEST_SLEEP: usize = 4;
 
-/// What the driver's own configuration writes may have done to the card. That is not for us to
-/// put back, and is checked before an access.
+/// What config writes by the card's driver may have done to the card. Recovery must not undo those,
+/// so accesses are checked against this instead.
 #[derive(Default)]
 pub(crate) struct Decoding {
     /// Whether the layout or a power state may have changed.
@@ -31,8 +36,8 @@ pub(crate) struct Decoding {
     pub switched_off: Vec<Address>,
     pub asleep: Vec<Address>,
     /// An AMD GPU whose bus mastering is off, as it is before its driver has it reset itself.
-    pub parked_gpu: Option<Address>,
-    /// Whether that GPU has been written to since it last had its quiet time.
+    pub gpu_without_dma: Option<Address>,
+    /// Whether that GPU has been written to since `wait_out_self_reset` last waited for it.
     pub may_be_resetting: bool,
 }
 
@@ -63,20 +68,22 @@ pub(crate) struct Slot {
     pub link_timeout: Duration,
     pub max_link_speed: Option<pci::LinkSpeed>,
     pub grow_bars: bool,
-    cache: Option<LayoutCache>,
+    /// A BAR's size can only be learnt by disturbing the card, so the layout is remembered.
+    cache: Option<CacheFile>,
 }
 
 pub(crate) fn not_up() -> Error {
     Error::new(Layer::Pcie, ErrorKind::Stale, "the card has not been brought up")
-        .advise("call `Bridge::up`")
+        .advise(Remedy::BringUp)
 }
 
 impl Slot {
     pub fn open(mut protocol: Box<dyn Protocol>, options: &Options) -> Result<Self> {
         dma_windows::restore(&mut *protocol)?;
         let info = protocol.port().info();
+        let dock = format!("{} {}", info.location, info.serial);
         Ok(Self {
-            cache: options.layout_cache.as_ref().map(|directory| LayoutCache::new(directory, info)),
+            cache: options.layout_cache.as_ref().map(|at| CacheFile::new(at, &dock, LAYOUT_FORMAT)),
             protocol,
             layout: None,
             generation: 0,
@@ -108,7 +115,7 @@ impl Slot {
         Ok(self.confirm()?.filter(|(_, verdict)| *verdict == Verdict::Intact).map(|found| found.0))
     }
 
-    /// As that, after waking the functions that sleep.
+    /// As `confirmed_layout`, after waking the functions that sleep.
     pub fn awake_layout(&mut self) -> Result<Option<Layout>> {
         // Each round may bring to light the functions behind a bridge that slept.
         for _ in 0..DEEPEST_SLEEP {
@@ -162,7 +169,7 @@ impl Slot {
 
     /// Has the next flush look at `function`, by reading `memory` if there is any.
     pub fn confirm_at_flush(&mut self, function: Address, memory: Option<u64>) {
-        self.decoding.may_be_resetting |= self.decoding.parked_gpu == Some(function);
+        self.decoding.may_be_resetting |= self.decoding.gpu_without_dma == Some(function);
         match self.unflushed.iter_mut().find(|entry| entry.function == function) {
             Some(entry) => entry.memory = memory.or(entry.memory),
             None => self.unflushed.push(Unflushed { function, memory }),

@@ -1,21 +1,31 @@
-//! A program's accesses to the card. Every TLP carries one dword, so joining adjacent writes
-//! changes nothing that the card sees but the time.
+//! A relayed program's reads and writes of the card, with adjacent writes joined.
+//!
+//! Every TLP carries one dword, so joining adjacent writes changes nothing that the card sees but
+//! the time. Writes to memory are held back until the program could observe them. A write to a
+//! register goes at once, since it may start the card's work.
+//!
+//! A *signal* is a few bytes of the card's memory that the program polls to learn that work has
+//! ended. A *fence* serves the same purpose, but lies in the bridge's memory.
+
+use std::collections::BTreeSet;
 
 use super::bars::{Bars, Kind};
+use crate::asm24::combiner::Combiner;
 use crate::asm24::link::{self, memory};
 use crate::asm24::protocol::{Relayed, in_pieces, mark_indeterminate, repeat};
 use crate::asm24::wire::tlp::{Reply, Tlp};
 use crate::pci::Address;
 use crate::{ErrorKind, Layer, Result};
 
-/// A longer run would be cut into several streams again.
-const LONGEST_RUN: usize = 256 << 10;
-/// The longest read that is taken for a look at a signal.
+/// A read of memory counts as polling a signal if it is no longer than this.
 const SIGNAL_LEN: usize = 8;
-/// About a second's worth.
+/// Far more 64-bit registers than a program keeps writing.
+const MOST_WIDE_REGISTERS: usize = 64;
+/// How often a program that polls a fence has the link checked: about once a second.
 const FENCE_READS_PER_CHECK: u32 = 10_000;
 
-/// A program that reads the same value from the same memory, with nothing in between.
+/// The program's last read of a signal. `is_repeated` if the read before gave the same value, so
+/// that the program is evidently waiting for it to change.
 struct Wait {
     address: u64,
     value: Vec<u8>,
@@ -25,14 +35,18 @@ struct Wait {
 #[derive(Default)]
 pub(super) struct Accesses {
     bars: Bars,
-    /// The one run of ascending, adjacent writes that is held back.
-    run: Vec<u8>,
-    run_start: u64,
-    /// Whether the firmware's protocol may be holding writes too.
+    combiner: Combiner<Kind>,
+    /// Whether any write is still on the host, in the combiner or held back by the driver.
     has_unsent: bool,
+    /// Whether the last access was a write, so that no answer has yet shown that it went out.
     has_unconfirmed: bool,
     wait: Option<Wait>,
-    /// The looks at the bridge's own memory since the last write to the card, if there was one.
+    /// The registers that the program last wrote by two single TLPs, lower half first.
+    wide_registers: BTreeSet<u64>,
+    /// The address of the last access, if that was a single write of a dword.
+    last_single: Option<u64>,
+    /// How often a fence has been read since the last write to the card, or `None` before any
+    /// write.
     fence_reads: Option<u32>,
 }
 
@@ -41,44 +55,74 @@ impl Accesses {
         self.has_unsent
     }
 
-    /// Writes whole dwords.
-    pub fn write(&mut self, driver: &mut dyn Relayed, address: u64, data: &[u8]) -> Result<()> {
-        let continues = self.run_start + self.run.len() as u64 == address
-            && self.bars.kind_at(self.run_start) == self.bars.kind_at(address)
-            && self.run.len() < LONGEST_RUN;
-        if !continues {
-            self.end_run(driver)?;
+    /// Carries out a single memory request, and returns the answer to a read.
+    pub fn single(&mut self, driver: &mut dyn Relayed, tlp: Tlp) -> Result<Option<Reply>> {
+        match (tlp.format_type.has_data(), tlp.byte_enables) {
+            (false, _) => return self.read_tlp(driver, tlp).map(Some),
+            (true, 0x0f) => self.write_dword(driver, tlp.address, tlp.data)?,
+            (true, _) => {
+                self.end_run(driver)?;
+                driver.post(tlp).map_err(mark_indeterminate)?;
+                self.note_write();
+                self.send_to_register(driver, tlp.address)?;
+            }
         }
-        if self.run.is_empty() {
-            self.run_start = address;
-        }
-        self.run.extend_from_slice(data);
-        self.note_write(driver, address)
+        Ok(None)
     }
 
-    /// Writes part of a dword.
-    pub fn post(&mut self, driver: &mut dyn Relayed, tlp: Tlp) -> Result<()> {
-        self.end_run(driver)?;
-        driver.post(tlp).map_err(mark_indeterminate)?;
-        self.note_write(driver, tlp.address)
+    /// Writes whole dwords.
+    pub fn write(&mut self, driver: &mut dyn Relayed, address: u64, data: &[u8]) -> Result<()> {
+        self.hold(driver, address, data)?;
+        self.send_to_register(driver, address)
+    }
+
+    /// The lower half of a 64-bit doorbell waits for the upper half, to share its round trip.
+    fn write_dword(&mut self, driver: &mut dyn Relayed, address: u64, dword: u32) -> Result<()> {
+        let is_upper_half = address % 8 == 4 && self.last_single == Some(address - 4);
+        // The register is listed again only if the upper half does follow. So a 32-bit write to it
+        // is delayed at most once.
+        let awaits_upper_half = self.wide_registers.remove(&address);
+        if is_upper_half
+            && self.bars.kind_at(address) == Kind::Registers
+            && self.wide_registers.len() < MOST_WIDE_REGISTERS
+        {
+            self.wide_registers.insert(address - 4);
+        }
+        self.hold(driver, address, &dword.to_le_bytes())?;
+        self.last_single = Some(address);
+        if awaits_upper_half { Ok(()) } else { self.send_to_register(driver, address) }
+    }
+
+    fn hold(&mut self, driver: &mut dyn Relayed, address: u64, data: &[u8]) -> Result<()> {
+        let kind = self.bars.kind_at(address);
+        if !self.combiner.try_append(&kind, address, data) {
+            self.end_run(driver)?;
+            self.combiner.begin(kind, address, data);
+        }
+        self.note_write();
+        Ok(())
+    }
+
+    fn note_write(&mut self) {
+        (self.has_unsent, self.has_unconfirmed, self.wait) = (true, true, None);
+        (self.fence_reads, self.last_single) = (Some(0), None);
     }
 
     /// A register or doorbell sets the card going, so it is not held back.
-    fn note_write(&mut self, driver: &mut dyn Relayed, address: u64) -> Result<()> {
-        (self.has_unsent, self.has_unconfirmed, self.wait) = (true, true, None);
-        self.fence_reads = Some(0);
+    fn send_to_register(&mut self, driver: &mut dyn Relayed, address: u64) -> Result<()> {
         if self.bars.kind_at(address) == Kind::Registers { self.send(driver) } else { Ok(()) }
     }
 
     /// Hands the held writes to the firmware's protocol, which keeps them ahead of what follows.
     pub fn end_run(&mut self, driver: &mut dyn Relayed) -> Result<()> {
-        let (start, run) = (self.run_start, &self.run);
+        let Some((start, run)) = self.combiner.drain() else { return Ok(()) };
         let outcome = match self.bars.kind_at(start) {
-            _ if run.is_empty() => Ok(()),
-            Kind::Memory => memory::write_plain(driver, start, run),
+            // Longer data is simply repeated after a USB error. A single word must arrive exactly
+            // once: the card may wait for it and then clear it, and a second write would set it
+            // again.
+            Kind::Memory if run.len() > SIGNAL_LEN => memory::write_plain(driver, start, run),
             _ => driver.write_dwords(start, run),
         };
-        self.run.clear();
         outcome.map_err(mark_indeterminate)
     }
 
@@ -91,16 +135,32 @@ impl Accesses {
     pub fn confirm(&mut self, driver: &mut dyn Relayed) -> Result<()> {
         self.has_unsent = false;
         self.end_run(driver)?;
-        if std::mem::take(&mut self.has_unconfirmed) { driver.confirm() } else { Ok(()) }
+        driver.confirm(std::mem::take(&mut self.has_unconfirmed))
     }
 
-    /// Gets ready for something that the firmware answers, and that so speaks for the writes.
+    /// Writes to the memory that the bridge shares with the card.
+    pub fn write_xdata(
+        &mut self,
+        driver: &mut dyn Relayed,
+        address: u16,
+        data: &[u8],
+    ) -> Result<()> {
+        self.end_run(driver)?;
+        (self.has_unsent, self.has_unconfirmed) = (true, true);
+        (self.wait, self.last_single) = (None, None);
+        driver.post_xdata(address, data)
+    }
+
+    /// Call this before any request that the firmware answers. The answer comes behind the earlier
+    /// writes, so it confirms them.
     pub fn before_answer(&mut self, driver: &mut dyn Relayed) -> Result<()> {
         (self.has_unsent, self.has_unconfirmed, self.wait) = (false, false, None);
+        self.last_single = None;
         self.end_run(driver)
     }
 
-    /// A fence in the bridge can be read for ever after the card that should write it has gone.
+    /// Checks the link now and then. The bridge answers reads of a fence even when the card has
+    /// gone, so the program would poll for ever.
     pub fn note_fence_read(&mut self, driver: &mut dyn Relayed) -> Result<()> {
         self.fence_reads = self.fence_reads.map(|reads| (reads + 1) % FENCE_READS_PER_CHECK);
         if self.fence_reads != Some(0) || link::is_running(driver)? {
@@ -109,7 +169,7 @@ impl Accesses {
         require_link(driver).map_err(|down| down.context("waiting for the card"))
     }
 
-    pub fn read_tlp(&mut self, driver: &mut dyn Relayed, tlp: Tlp) -> Result<Reply> {
+    fn read_tlp(&mut self, driver: &mut dyn Relayed, tlp: Tlp) -> Result<Reply> {
         self.before_answer(driver)?;
         match self.bars.kind_at(tlp.address) {
             Kind::Memory => repeat(driver, |driver| driver.request(tlp)),
@@ -135,9 +195,14 @@ impl Accesses {
         Ok(reply)
     }
 
-    /// Reads whole dwords. Registers that do not answer read as all ones, as they do in a slot,
-    /// since drivers poll a card that is resetting itself.
-    pub fn read(&mut self, driver: &mut dyn Relayed, address: u64, data: &mut [u8]) -> Result<()> {
+    /// Reads whole dwords, and returns whether they may be a signal. Registers that do not answer
+    /// read as all ones, as they do in a slot, since drivers poll a card that is resetting itself.
+    pub fn read(
+        &mut self,
+        driver: &mut dyn Relayed,
+        address: u64,
+        data: &mut [u8],
+    ) -> Result<bool> {
         let wait =
             self.wait.take().filter(|it| (it.address, it.value.len()) == (address, data.len()));
         self.before_answer(driver)?;
@@ -167,7 +232,7 @@ impl Accesses {
             let is_repeated = wait.is_some_and(|wait| wait.value == data);
             self.wait = Some(Wait { address, value: data.into(), is_repeated });
         }
-        Ok(())
+        Ok(kind == Kind::Memory && data.len() <= SIGNAL_LEN)
     }
 }
 

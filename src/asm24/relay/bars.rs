@@ -1,4 +1,7 @@
-//! Learning where a program puts the BARs, by watching it size them.
+//! Learning where a program puts the BARs, by watching its config accesses.
+//!
+//! The relay must know plain memory, whose accesses may be joined and repeated, from registers.
+//! A program sizes a BAR by writing all ones and reading back, and then writes its address.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -69,7 +72,8 @@ impl Bars {
     pub(super) fn kind_at(&self, address: u64) -> Kind {
         let Some(bar) = self.find(address) else { return Kind::Unknown };
         let memories = self.placed.iter().filter(|it| it.function == bar.function);
-        // Of equals this takes the last, which in reverse is the first BAR.
+        // Among BARs of equal size the first is the memory. `max_by_key` takes the last, hence
+        // `rev`.
         let largest = memories
             .filter(|it| it.is_prefetchable)
             .rev()

@@ -1,34 +1,40 @@
 //! A program's transfers from their submission until it collects them, in order on each pipe.
+//!
+//! Each is a [`Flight`]. The relay carries most requests out at once, so they start as `Ended`.
+//! Uploads and downloads stop at `Returned`, where an error can be repaired unseen.
+//!
+//! ```text
+//! Flying --- an upload or download ---> Returned ---> Ended ---> the program collects it
+//!   |  ^--- a download's rest is asked for ---'         ^
+//!   '------ any other transfer -------------------------'
+//! ```
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::standing::{Failure, Harm};
 use crate::asm24::protocol::mark_indeterminate;
-use crate::asm24::wire::field_request::reaches_card;
-use crate::asm24::wire::registers::Bank;
+use crate::asm24::wire::field_request::{Arming, reaches_card};
 use crate::usb::{Buffer, Completion, Fault, Pipe, Port, Request};
 use crate::{Error, ErrorKind, Layer};
 
 pub(super) const PIPES: [Pipe; 3] = [Pipe::Control, Pipe::BulkOut, Pipe::BulkIn];
 /// All of the SRAM takes 13 ms at USB 2, so a transfer that lasts this long is started anew.
 const SRAM_TIMEOUT: Duration = Duration::from_secs(2);
-/// A control transfer ends by itself, unless the host controller is dead.
+/// The newest tinygrad gives up a download after 1 s. A transfer that got lost must be made again
+/// before that.
+const FIRST_DOWNLOAD_TIMEOUT: Duration = Duration::from_millis(400);
+/// A control transfer has a timeout of its own. It is cancelled this much later, in case the host
+/// controller is dead.
 const CONTROL_GRACE: Duration = Duration::from_secs(1);
 
-/// Why a transfer was passed to the bridge as it came. All but the first can be made good.
+/// What a transfer is for that was passed to the bridge unchanged. An `Unknown` one cannot be
+/// repaired.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
     Unknown,
-    /// A read of XDATA that has no side effect.
-    Look {
-        bank: Bank,
-        address: u16,
-    },
-    Arming,
-    Upload {
-        slot: u8,
-    },
-    /// `head` has come already, by `attempts` that were spoilt.
+    Upload(Arming),
+    /// `head` holds the bytes that arrived in the `attempts` that have failed so far.
     Download {
         head: Vec<u8>,
         attempts: u32,
@@ -39,61 +45,105 @@ pub(super) struct Flight {
     pub request: Request,
     pub len: usize,
     pub purpose: Purpose,
-    pub state: State,
+    pub stage: Stage,
 }
 
-pub(super) enum State {
+pub(super) enum Stage {
     /// The deadline is set by the first wait.
-    Flying {
-        deadline: Option<Duration>,
-    },
-    /// It has failed, and the program is not to hear of that unless the repair fails too.
-    Spoilt(Completion, Error),
-    Ended(Completion),
+    Flying { deadline: Option<Duration> },
+    /// An upload or download is back, perhaps with an error that is yet to be repaired.
+    Returned(Completion, Option<Error>),
+    /// The program may collect it.
+    Ended(Completion, Option<Failure>),
+}
+
+impl Stage {
+    pub fn succeeded(buffer: Buffer) -> Self {
+        Self::Ended(Completion { transferred: buffer.len(), buffer, status: Ok(()) }, None)
+    }
+
+    /// `fault` is what the transfer itself came back with, if it did.
+    pub fn failed(buffer: Buffer, fault: Option<Fault>, failure: Failure) -> Self {
+        let is_gone = failure.error.kind() == ErrorKind::Disconnected;
+        let fault = if is_gone { Fault::Disconnected } else { fault.unwrap_or(Fault::Io) };
+        Self::Ended(Completion::failed(buffer, fault), Some(failure))
+    }
 }
 
 impl Flight {
     fn is_flying(&self) -> bool {
-        matches!(self.state, State::Flying { .. })
+        matches!(self.stage, Stage::Flying { .. })
     }
 
     fn timeout(&self) -> Option<Duration> {
         match (self.request, &self.purpose) {
             (Request::Control { timeout, .. }, _) => Some(timeout.saturating_add(CONTROL_GRACE)),
             (_, Purpose::Unknown) => None,
+            (_, Purpose::Download { attempts: 0, .. }) => Some(FIRST_DOWNLOAD_TIMEOUT),
             _ => Some(SRAM_TIMEOUT),
         }
+    }
+
+    fn land(&mut self, port: &mut Port, done: Completion) {
+        let (request, is_known) = (self.request, self.purpose != Purpose::Unknown);
+        let is_short = is_known && done.transferred != request.length(&done.buffer);
+        let fault = done.status.err().or(is_short.then_some(Fault::Io));
+        let timeout = match request {
+            Request::Control { timeout, .. } => timeout,
+            _ => SRAM_TIMEOUT,
+        };
+        let mut blame = |fault| port.blame(request, self.len, fault, timeout);
+        self.stage = match (fault, &self.purpose) {
+            (None, Purpose::Unknown) => Stage::Ended(done, None),
+            // Whoever cancels a transfer knows why it has ended.
+            (Some(Fault::Cancelled), Purpose::Unknown) if request.pipe() != Pipe::Control => {
+                Stage::Ended(done, None)
+            }
+            (Some(Fault::Overflow), Purpose::Unknown) => {
+                let advice = "the program must ask for whole packets, or for all that is due";
+                let error = blame(Fault::Overflow).advise(advice);
+                Stage::Ended(done, Some(Failure::new(error, Harm::None)))
+            }
+            (Some(fault), Purpose::Unknown) if reaches_card(request) => {
+                Stage::Ended(done, Some(mark_indeterminate(blame(fault)).into()))
+            }
+            (Some(fault), Purpose::Unknown) => {
+                Stage::Ended(done, Some(Failure::new(blame(fault), Harm::None)))
+            }
+            (Some(Fault::Cancelled), Purpose::Download { .. }) => {
+                let error = blame(Fault::Cancelled);
+                let error = if error.is_transient() { undelivered(self.len) } else { error };
+                Stage::Returned(done, Some(error))
+            }
+            (fault, _) => Stage::Returned(done, fault.map(blame)),
+        };
     }
 }
 
 #[derive(Default)]
 pub(super) struct Flights {
     pipes: [VecDeque<Flight>; 3],
-    /// The last failure of a transfer that could not be made good.
-    pub last_error: Option<Error>,
-    /// Such a failure that may have cost the card an access, until the relay has heard of it.
-    pub loss: Option<Error>,
 }
 
 impl Flights {
-    /// Adds a transfer that has been dealt with.
-    pub fn add_ended(&mut self, request: Request, done: Completion) {
-        let (len, purpose, state) = (done.transferred, Purpose::Unknown, State::Ended(done));
-        self.pipes[request.pipe() as usize].push_back(Flight { request, len, purpose, state });
+    /// Adds a transfer that the relay has carried out or refused itself.
+    pub fn add(&mut self, request: Request, stage: Stage) {
+        let flight = Flight { request, len: 0, purpose: Purpose::Unknown, stage };
+        self.on(request.pipe()).push_back(flight);
     }
 
     pub fn pass(&mut self, port: &mut Port, request: Request, buffer: Buffer, purpose: Purpose) {
-        let (len, state) = (request.length(&buffer), State::Flying { deadline: None });
-        self.pipes[request.pipe() as usize].push_back(Flight { request, len, purpose, state });
+        let (len, stage) = (request.length(&buffer), Stage::Flying { deadline: None });
+        self.on(request.pipe()).push_back(Flight { request, len, purpose, stage });
         port.pass(request, buffer);
     }
 
     /// The oldest transfer on `pipe`, if it has ended.
-    pub fn take(&mut self, pipe: Pipe) -> Option<Completion> {
-        let flights = &mut self.pipes[pipe as usize];
-        let has_ended = matches!(flights.front()?.state, State::Ended(_));
-        match has_ended.then(|| flights.pop_front())??.state {
-            State::Ended(done) => Some(done),
+    pub fn take(&mut self, pipe: Pipe) -> Option<(Completion, Option<Failure>)> {
+        let flights = self.on(pipe);
+        let has_ended = matches!(flights.front()?.stage, Stage::Ended(..));
+        match has_ended.then(|| flights.pop_front())??.stage {
+            Stage::Ended(done, failure) => Some((done, failure)),
             _ => None,
         }
     }
@@ -110,28 +160,24 @@ impl Flights {
         self.flying(pipe).next().is_some()
     }
 
+    pub fn has_uploads(&self) -> bool {
+        self.flying(Pipe::BulkOut).any(|flight| flight.purpose != Purpose::Unknown)
+    }
+
+    pub fn has_returned(&self, pipe: Pipe) -> bool {
+        self.pipes[pipe as usize].iter().any(|flight| matches!(flight.stage, Stage::Returned(..)))
+    }
+
     pub fn is_quiet(&self) -> bool {
         !PIPES.into_iter().any(|pipe| self.is_busy(pipe))
     }
 
-    /// Whether a bulk transfer is in flight that may be waiting for requests yet to come.
-    pub fn has_unknown_bulk(&self) -> bool {
-        let mut bulk = self.flying(Pipe::BulkOut).chain(self.flying(Pipe::BulkIn));
-        bulk.any(|flight| flight.purpose == Purpose::Unknown)
-    }
-
-    /// The purpose and the error of each spoilt transfer.
-    pub fn spoilt(&self) -> impl Iterator<Item = (&Purpose, &Error)> {
-        self.pipes.iter().flatten().filter_map(|flight| match &flight.state {
-            State::Spoilt(_, error) => Some((&flight.purpose, error)),
+    /// The error of the first transfer on `pipe` that has returned with one.
+    pub fn first_error(&self, pipe: Pipe) -> Option<&Error> {
+        self.pipes[pipe as usize].iter().find_map(|flight| match &flight.stage {
+            Stage::Returned(_, error) => error.as_ref(),
             _ => None,
         })
-    }
-
-    /// Why the SRAM engine cannot be trusted to be in step with the uploads, if it cannot.
-    pub fn engine_upset(&self) -> Option<&Error> {
-        let mut spoilt = self.spoilt();
-        spoilt.find(|it| matches!(it.0, Purpose::Arming | Purpose::Upload { .. })).map(|it| it.1)
     }
 
     /// Waits up to `patience` for the oldest transfer in flight on `pipe`. False if none has ended.
@@ -140,18 +186,19 @@ impl Flights {
         let Some(flight) = self.on(pipe).iter_mut().find(|it| it.is_flying()) else { return false };
         let timeout = flight.timeout();
         let mut left = Duration::MAX;
-        if let (State::Flying { deadline }, Some(timeout)) = (&mut flight.state, timeout) {
+        if let (Stage::Flying { deadline }, Some(timeout)) = (&mut flight.stage, timeout) {
             left = deadline.get_or_insert(now.saturating_add(timeout)).saturating_sub(now);
         }
         match port.reap_passed(pipe, patience.min(left)) {
-            Some(done) => self.land(port, pipe, done),
+            Some(done) => flight.land(port, done),
             None if patience < left => return false,
             None => self.recall(port, pipe),
         }
         true
     }
 
-    /// Lets the transfers on `pipe` end, and cuts short one that might never.
+    /// Waits for all transfers on `pipe`. One with no deadline of its own is cancelled after
+    /// `SRAM_TIMEOUT`.
     pub fn drain(&mut self, port: &mut Port, pipe: Pipe) {
         while self.is_busy(pipe) {
             let timeout = self.flying(pipe).next().and_then(Flight::timeout);
@@ -161,63 +208,31 @@ impl Flights {
         }
     }
 
-    /// Ends the transfers on `pipe` now.
+    /// Cancels the transfers on `pipe`, and takes in how each ended.
     pub fn recall(&mut self, port: &mut Port, pipe: Pipe) {
-        for done in port.recall(pipe, self.flying(pipe).count()) {
-            self.land(port, pipe, done);
+        port.recall_passed(pipe);
+        for flight in self.on(pipe).iter_mut().filter(|flight| flight.is_flying()) {
+            if let Some(done) = port.reap_passed(pipe, Duration::ZERO) {
+                flight.land(port, done);
+            }
         }
     }
 
-    /// Lets the program see the spoilt transfers fail, and returns the first one's error.
-    pub fn give_up(&mut self) -> Option<Error> {
-        let first = self.spoilt().next().map(|(_, error)| error.clone());
-        for flight in self.pipes.iter_mut().flatten() {
-            if let State::Spoilt(done, _) = &mut flight.state {
+    /// Ends every transfer. Uploads and downloads fail, but for those that were whole already.
+    pub fn give_up(&mut self, port: &mut Port, failure: &Failure) {
+        for pipe in PIPES {
+            self.recall(port, pipe);
+            let mut is_whole = true;
+            for flight in self.on(pipe) {
+                let Stage::Returned(done, error) = &mut flight.stage else { continue };
+                is_whole &= error.is_none() && done.transferred == flight.len;
                 let (buffer, fault) = (std::mem::take(&mut done.buffer), done.status.err());
-                flight.state = State::Ended(Completion::failed(buffer, fault.unwrap_or(Fault::Io)));
+                flight.stage = match is_whole {
+                    true => Stage::succeeded(buffer),
+                    false => Stage::failed(buffer, fault, failure.clone()),
+                };
             }
         }
-        first
-    }
-
-    fn land(&mut self, port: &mut Port, pipe: Pipe, done: Completion) {
-        let upset = self.engine_upset().cloned();
-        let flights = &mut self.pipes[pipe as usize];
-        let Some(flight) = flights.iter_mut().find(|it| it.is_flying()) else { return };
-        let is_known = flight.purpose != Purpose::Unknown;
-        let short = (is_known && done.transferred != flight.request.length(&done.buffer))
-            .then_some(Fault::Io);
-        let timeout = match flight.request {
-            Request::Control { timeout, .. } => timeout,
-            _ => SRAM_TIMEOUT,
-        };
-        let error = match (done.status.err().or(short), &flight.purpose) {
-            // Whoever cancels a transfer knows why it has ended.
-            (Some(Fault::Cancelled), Purpose::Unknown) if pipe != Pipe::Control => None,
-            (Some(Fault::Cancelled), Purpose::Download { .. }) => {
-                let error = port.blame(flight.request, flight.len, Fault::Cancelled, timeout);
-                Some(if error.is_transient() { undelivered(flight.len) } else { error })
-            }
-            (Some(Fault::Overflow), Purpose::Unknown) => {
-                let error = port.blame(flight.request, flight.len, Fault::Overflow, timeout);
-                Some(error.advise("the program must ask for whole packets, or for all that is due"))
-            }
-            (Some(fault), _) => Some(port.blame(flight.request, flight.len, fault, timeout)),
-            // Its data may have gone to the place of the one before.
-            (None, Purpose::Upload { .. }) => upset,
-            (None, _) => None,
-        };
-        flight.state = match error {
-            Some(error) if is_known => State::Spoilt(done, error),
-            error => {
-                // An overflow is the program's own doing.
-                if reaches_card(flight.request) && done.status != Err(Fault::Overflow) {
-                    self.loss = self.loss.take().or(error.clone().map(mark_indeterminate));
-                }
-                self.last_error = error;
-                State::Ended(done)
-            }
-        };
     }
 }
 

@@ -1,4 +1,5 @@
-//! The relay as its program sees it.
+//! The relay as its program sees it: a [`Transport`] that claims the bridge at first use, refuses
+//! requests after a loss, and hands the others to the translator.
 
 use std::fmt;
 use std::ops::AddAssign;
@@ -6,17 +7,20 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::flights::{Flights, Purpose};
-use super::translator::Translator;
+use super::flights::{Flights, Purpose, Stage};
+use super::standing::{Failure, Harm, Intent, Standing};
+use super::state::Event;
+use super::translator::{Translator, event_of};
 use crate::asm24::link;
 use crate::asm24::options::Options;
-use crate::asm24::protocol::{claim_relayed, firmware_at};
+use crate::asm24::protocol::firmware_at;
 use crate::asm24::wire::field_request::FieldRequest;
-use crate::asm24::wire::identity::Firmware;
+use crate::asm24::wire::identity::{Firmware, takes_field_requests};
 use crate::asm24::wire::registers::{Bank, LTSSM};
 use crate::asm24::wire::sram_map::is_in_window;
+use crate::remedy::{Remedy, Setting};
 use crate::usb::{
-    Buffer, Completion, DeviceInfo, Fault, Operation, Pipe, Port, Request, Transport,
+    Buffer, Completion, Counters, DeviceInfo, Operation, Pipe, Port, Request, Transport,
 };
 use crate::{Clock, Error, ErrorKind, Layer, Result};
 
@@ -53,43 +57,55 @@ impl fmt::Display for Tally {
     }
 }
 
-enum Back {
-    /// Everything passes through. With options, that lasts until the program claims the bridge.
-    Bare(Box<Port>, Option<Options>),
+/// The relay's hold on the bridge.
+enum Hold {
+    /// The program has only read from the bridge so far, which needs no claim. With options this
+    /// becomes `Translating`, and without them `Direct`.
+    Unclaimed(Box<Port>, Option<Options>),
+    /// Everything passes through, and every failure is left to the program.
+    Direct(Box<Port>),
     Translating(Box<Translator>),
     /// The bridge failed while it was being claimed.
-    Gone,
+    Lost,
+}
+
+impl Hold {
+    fn port(&mut self) -> Option<&mut Port> {
+        match self {
+            Self::Unclaimed(port, _) | Self::Direct(port) => Some(port),
+            Self::Translating(translator) => Some(translator.driver.port()),
+            Self::Lost => None,
+        }
+    }
 }
 
 /// A bridge as a program that speaks the field firmware's requests expects it, whichever firmware
-/// runs. The card sees the same accesses in the same order, but they take fewer transfers, and USB
-/// errors are got over where that is safe.
+/// runs. The card sees the same accesses once and in order, but they take fewer round trips, and
+/// nearly all USB errors are got over.
 ///
 /// Writes to memory are held back until something could observe them, so call
 /// [`send`](Self::send) when the program pauses.
 ///
-/// Once an access has been lost, every later access to the card fails, because compiled programs
-/// do not look at errors. [`failure`](Self::failure) says why. A standard
-/// [operation](Transport::perform) or switching the slot ends that state.
+/// Once an access or a download has been lost, every later access to the card fails, because
+/// compiled programs may not look at errors. [`failure`](Self::failure) says why. The program ends
+/// that state by a standard [operation](Transport::perform), by switching the slot, or by writing
+/// to the memory that the bridge shares with the card. After a download, arming again does too.
 pub struct Relay {
-    back: Back,
+    hold: Hold,
+    standing: Standing,
+    flights: Flights,
     info: DeviceInfo,
     clock: Clock,
-    flights: Flights,
     requests: u64,
-    is_claimed: bool,
-    /// What lost an access, and whether a call has failed because of it.
-    loss: Option<(Error, bool)>,
-    is_disconnected: bool,
-    /// A program that ends just after a look at the link has probably found it down.
+    /// Whether the last request read the link's state. A program that ends there has probably found
+    /// the link down.
     has_just_seen_link: bool,
 }
 
 impl Relay {
     /// Sends nothing yet. The bridge is claimed by the first request that changes anything.
     pub fn new(transport: Box<dyn Transport>, options: Options) -> Self {
-        let takes_requests =
-            matches!(Firmware::of(transport.info()), Some(Firmware::Field | Firmware::Usbpci));
+        let takes_requests = takes_field_requests(transport.info());
         Self::with(transport, takes_requests.then_some(options))
     }
 
@@ -102,12 +118,10 @@ impl Relay {
         Self {
             info: transport.info().clone(),
             clock: transport.clock(),
-            back: Back::Bare(Box::new(Port::new(transport)), options),
+            hold: Hold::Unclaimed(Box::new(Port::new(transport)), options),
+            standing: Standing::Sound,
             flights: Flights::default(),
             requests: 0,
-            is_claimed: false,
-            loss: None,
-            is_disconnected: false,
             has_just_seen_link: false,
         }
     }
@@ -115,25 +129,25 @@ impl Relay {
     /// Sends the writes that are being held back. The next request reports a failure.
     pub fn send(&mut self) {
         if self.is_holding() {
-            _ = self.translating(|translator, _| translator.send());
+            _ = self.translating(|translator, flights| translator.send(flights, false));
         }
     }
 
     /// As [`send`](Self::send), and waits until the bridge has carried them out.
     pub fn settle(&mut self) {
-        _ = self.translating(|translator, _| translator.confirm());
+        _ = self.translating(|translator, flights| translator.send(flights, true));
     }
 
     /// Why the last transfer failed, or the next will.
     pub fn failure(&self) -> Option<&Error> {
-        self.loss.as_ref().map(|(error, _)| error).or(self.flights.last_error.as_ref())
+        self.standing.error()
     }
 
     /// The counts so far.
     pub fn tally(&mut self) -> Tally {
-        let counters = self.port().map(|port| port.counters()).unwrap_or_default();
-        let recoveries = match &mut self.back {
-            Back::Translating(translator) => translator.driver.journal().recoveries.total(),
+        let counters = self.hold.port().map(|port| port.counters()).unwrap_or_default();
+        let recoveries = match &mut self.hold {
+            Hold::Translating(translator) => translator.driver.journal().recoveries.total(),
             _ => 0,
         };
         let (requests, transfers, errors) = (self.requests, counters.transfers, counters.errors);
@@ -142,29 +156,39 @@ impl Relay {
 
     /// Whether there are writes to [`send`](Self::send).
     pub fn is_holding(&self) -> bool {
-        matches!(&self.back, Back::Translating(translator) if translator.is_holding())
+        matches!(&self.hold, Hold::Translating(translator) if translator.is_holding())
     }
 
     /// Whether the bridge has left the bus, and must be opened again.
     pub fn is_disconnected(&self) -> bool {
-        self.is_disconnected
+        self.standing.harm() == Some(Harm::Gone)
+    }
+
+    /// Whether the program goes on with its accesses although they fail, and so must be ended.
+    pub fn is_failure_ignored(&self) -> bool {
+        self.standing.is_ignored()
+    }
+
+    /// Whether a call has reported the loss of an access or a download, since the last fresh start.
+    pub fn has_reported_loss(&self) -> bool {
+        self.standing.is_told_loss()
     }
 
     /// The loss of writes that the program was told had succeeded, if no call has reported it.
     pub fn untold_failure(&self) -> Option<&Error> {
-        self.loss.as_ref().filter(|(_, is_told)| !is_told).map(|(error, _)| error)
+        self.standing.error().filter(|_| self.standing.is_untold_loss())
     }
 
     /// Looks for a reason why the program cannot reach the card.
     pub fn diagnose(&mut self) -> Option<Error> {
-        let is_quiet = self.flights.is_quiet();
         let has_reason = self.failure().is_some() || self.has_just_seen_link;
-        match &mut self.back {
-            Back::Translating(translator) if is_quiet && has_reason => {
+        self.settle();
+        match &mut self.hold {
+            Hold::Translating(translator) if has_reason && self.flights.is_quiet() => {
                 let link = link::probe(&mut *translator.driver).ok()?;
                 link::require_up(&mut *translator.driver, link).err()
             }
-            Back::Bare(port, _) => match firmware_at(port) {
+            Hold::Unclaimed(port, _) | Hold::Direct(port) => match firmware_at(port) {
                 Ok(Firmware::Field | Firmware::Usbpci) => None,
                 Ok(other) => Some(
                     Error::unsupported(Layer::Bridge, format!("the dock runs the {other}"))
@@ -176,112 +200,134 @@ impl Relay {
         }
     }
 
-    fn port(&mut self) -> Option<&mut Port> {
-        port_of(&mut self.back)
-    }
-
-    /// Runs `work` if there is a translator, and remembers its failure.
+    /// Runs `work` if there is a translator. If it fails, so does everything in flight.
     fn translating(
         &mut self,
-        work: impl FnOnce(&mut Translator, &mut Flights) -> Result<()>,
-    ) -> Result<()> {
-        let Back::Translating(translator) = &mut self.back else { return Ok(()) };
-        let outcome = work(translator, &mut self.flights);
-        self.note_passed_loss();
-        outcome.inspect_err(|error| {
-            self.flights.give_up();
-            self.lose(error);
-        })
+        work: impl FnOnce(&mut Translator, &mut Flights) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let Hold::Translating(translator) = &mut self.hold else { return Ok(()) };
+        let Err(failure) = work(translator, &mut self.flights) else { return Ok(()) };
+        let failure = with_cable_advice(failure, translator.driver.port());
+        translator.give_up(&mut self.flights, &failure);
+        self.standing.note(failure.clone());
+        Err(failure)
     }
 
-    /// A bare relay leaves such failures to the program.
-    fn note_passed_loss(&mut self) {
-        let is_translating = matches!(self.back, Back::Translating(_));
-        self.flights.loss.take().filter(|_| is_translating).inspect(|error| self.lose(error));
-    }
-
-    fn lose(&mut self, error: &Error) {
-        self.is_disconnected |= error.kind() == ErrorKind::Disconnected;
-        self.loss.get_or_insert_with(|| (error.clone(), false));
-    }
-
-    /// Fails once for a loss, and unless the call `starts_afresh` every time.
-    fn report_loss(&mut self, starts_afresh: bool) -> Result<()> {
-        self.loss.take_if(|(_, is_told)| *is_told && starts_afresh);
-        let Some((error, is_told)) = &mut self.loss else { return Ok(()) };
-        *is_told = true;
-        Err(error.clone())
-    }
-
-    fn claim(&mut self) -> Result<()> {
-        if !self.is_claimed {
-            let Back::Bare(port, _) = &mut self.back else { return Err(gone()) };
-            self.flights.drain(port, Pipe::Control);
-            port.perform(Operation::Claim)?;
-            self.back = match std::mem::replace(&mut self.back, Back::Gone) {
-                Back::Bare(port, Some(options)) => {
-                    let driver = claim_relayed(*port, &options).and_then(|mut driver| {
-                        link::dma_windows::restore(&mut *driver).map(|()| driver)
-                    });
-                    let driver = driver.inspect_err(|error| {
-                        self.is_disconnected = true;
-                        self.lose(error);
-                    })?;
-                    self.flights.loss = None;
-                    Back::Translating(Box::new(Translator::new(driver, options.safe_uploads)))
-                }
-                bare => bare,
-            };
-            self.is_claimed = true;
+    fn admit(&mut self, intent: Intent) -> Result<(), Failure> {
+        let cause = self.standing.error().cloned();
+        match (self.standing.admit(intent)?, cause) {
+            (true, Some(cause)) => {
+                self.translating(|translator, flights| translator.start_afresh(flights, &cause))
+            }
+            _ => Ok(()),
         }
+    }
+
+    fn claim(&mut self) -> Result<(), Failure> {
+        let Hold::Unclaimed(port, _) = &mut self.hold else { return Ok(()) };
+        self.flights.drain(port, Pipe::Control);
+        port.perform(Operation::Claim).map_err(|error| Failure::new(error, Harm::None))?;
+        self.hold = match std::mem::replace(&mut self.hold, Hold::Lost) {
+            Hold::Unclaimed(port, Some(options)) => {
+                let translator = Translator::claim(*port, &options);
+                Hold::Translating(Box::new(
+                    translator.map_err(|error| Failure::new(error, Harm::Gone))?,
+                ))
+            }
+            Hold::Unclaimed(port, None) => Hold::Direct(port),
+            claimed => claimed,
+        };
         Ok(())
     }
 
-    fn try_submit(&mut self, request: Request, buffer: Buffer) -> Result<()> {
-        let (meaning, only_looks) = match request {
-            Request::Control { setup, .. } => (FieldRequest::decode(setup, &buffer), setup.is_in()),
-            _ => (None, false),
-        };
-        self.has_just_seen_link =
-            matches!(meaning, Some(FieldRequest::ReadXdata { address: LTSSM, .. }));
-        // A program may look into what has gone wrong, but not wait for the card's answer.
-        let is_monitoring = match meaning {
-            Some(FieldRequest::Completion) => false,
-            Some(FieldRequest::ReadXdata { bank: Bank::Main, address, .. }) => {
-                !is_in_window(address)
+    fn intent(&self, request: Request, event: Event) -> Intent {
+        let has_armed_download =
+            matches!(&self.hold, Hold::Translating(it) if it.has_armed_download());
+        match event {
+            Event::Bulk { is_out: false, .. } if has_armed_download => Intent::AwaitDownload,
+            Event::Bulk { .. } | Event::Control(Some(FieldRequest::Completion)) => Intent::Access,
+            Event::Control(Some(FieldRequest::Arm(_))) => Intent::Arm,
+            Event::Control(Some(FieldRequest::Power { .. })) => Intent::StartAfresh,
+            Event::Control(Some(FieldRequest::WriteXdata {
+                bank: Bank::Main, address, ..
+            })) if is_in_window(address) => Intent::StartAfresh,
+            // That memory holds fences. After a loss they never move, so reading them must fail
+            // too.
+            Event::Control(Some(FieldRequest::ReadXdata { bank: Bank::Main, address, .. }))
+                if is_in_window(address) =>
+            {
+                Intent::Access
             }
-            _ => only_looks,
-        };
-        if !is_monitoring || self.untold_failure().is_some() {
-            self.report_loss(matches!(meaning, Some(FieldRequest::Power { .. })))?;
+            Event::Control(_) if request.is_in() => Intent::Look,
+            Event::Control(_) => Intent::Access,
         }
-        if !only_looks {
+    }
+
+    /// On an error, the caller must add `request` to the flights as failed.
+    fn try_submit(&mut self, request: Request, buffer: Buffer) -> Result<(), Failure> {
+        let event = event_of(request, &buffer);
+        self.has_just_seen_link =
+            matches!(event, Event::Control(Some(FieldRequest::ReadXdata { address: LTSSM, .. })));
+        self.admit(self.intent(request, event))?;
+        if request.pipe() != Pipe::Control || !request.is_in() {
             self.claim()?;
         }
-        match &mut self.back {
-            Back::Bare(port, _) => self.flights.pass(port, request, buffer, Purpose::Unknown),
-            Back::Translating(_) => {
-                if self.translating(|it, flights| it.submit(flights, request, buffer)).is_err() {
-                    return self.report_loss(false);
-                }
+        match (&mut self.hold, event) {
+            (Hold::Unclaimed(port, _) | Hold::Direct(port), _) => {
+                self.flights.pass(port, request, buffer, Purpose::Unknown);
             }
-            Back::Gone => return Err(gone()),
+            (Hold::Translating(_), Event::Bulk { len: 0, .. }) => {
+                let error = Error::invalid(Layer::Usb, "a bulk transfer must not be empty");
+                return Err(Failure::new(error, Harm::None));
+            }
+            (Hold::Translating(_), _) => {
+                self.translating(|it, flights| it.submit(flights, request, event, buffer))?;
+                _ = self.translating(Translator::after_submit);
+            }
+            (Hold::Lost, _) => return Err(not_claimed()),
         }
         Ok(())
     }
-}
 
-fn port_of(back: &mut Back) -> Option<&mut Port> {
-    match back {
-        Back::Bare(port, _) => Some(port),
-        Back::Translating(translator) => Some(translator.driver.port()),
-        Back::Gone => None,
+    fn try_perform(&mut self, operation: Operation) -> Result<(), Failure> {
+        self.claim()?;
+        if matches!(operation, Operation::Claim | Operation::DetachAndClaim) {
+            return self.hold.port().map(drop).ok_or_else(not_claimed);
+        }
+        self.settle();
+        self.admit(Intent::StartAfresh)?;
+        let outcome = match &mut self.hold {
+            Hold::Translating(translator) => translator.perform(&mut self.flights, operation),
+            other => other.port().ok_or_else(not_claimed)?.perform(operation),
+        };
+        outcome.map_err(|error| Failure::new(error, Harm::None))
     }
 }
 
-fn gone() -> Error {
-    Error::new(Layer::Usb, ErrorKind::Disconnected, "the bridge could not be claimed")
-        .advise("open it again")
+fn not_claimed() -> Failure {
+    let error = Error::new(Layer::Usb, ErrorKind::Disconnected, "the bridge could not be claimed");
+    error.advise("open it again").into()
+}
+
+/// Tells the owner what to do about a USB error that could not be repaired.
+fn with_cable_advice(mut failure: Failure, port: &Port) -> Failure {
+    let Failure { error, harm } = &failure;
+    let is_cable = error.kind() == ErrorKind::Indeterminate && error.layer() == Layer::Usb
+        || error.is_transient() && *harm == Harm::Access;
+    if is_cable {
+        let Counters { errors, transfers, .. } = port.counters();
+        let mut advice = format!(
+            "{errors} of {transfers} USB transfers have failed, so try a shorter cable, and a port \
+             with no hub between"
+        );
+        // The usbpci firmware reports which accesses ran, but is no help with a lost download.
+        if *harm == Harm::Access && Firmware::of(port.info()) == Some(Firmware::Field) {
+            let remedy = Remedy::Set(Setting::Fast);
+            advice += &format!("; the usbpci firmware gets over more errors, so {remedy}");
+        }
+        failure.error = error.clone().with_kind(ErrorKind::Indeterminate).advise(advice);
+    }
+    failure
 }
 
 impl Transport for Relay {
@@ -294,42 +340,40 @@ impl Transport for Relay {
     }
 
     fn perform(&mut self, operation: Operation) -> Result<()> {
-        self.claim()?;
-        if matches!(operation, Operation::Claim | Operation::DetachAndClaim) {
-            return Ok(());
-        }
-        self.settle();
-        self.report_loss(true)?;
-        let outcome = match &mut self.back {
-            Back::Bare(port, _) => port.perform(operation),
-            Back::Translating(translator) => translator.perform(&mut self.flights, operation),
-            Back::Gone => Err(gone()),
-        };
-        outcome.inspect_err(|error| self.is_disconnected |= error.kind() == ErrorKind::Disconnected)
+        self.try_perform(operation).map_err(|failure| {
+            self.standing.note_collected(Some(failure.clone()));
+            failure.error
+        })
+    }
+
+    fn allocate(&mut self, capacity: usize) -> Buffer {
+        let port = self.hold.port();
+        port.map_or_else(|| Buffer::with_capacity(capacity), |port| port.allocate(capacity))
     }
 
     fn submit(&mut self, request: Request, buffer: Buffer) {
         self.requests += 1;
-        if let Err(error) = self.try_submit(request, buffer) {
-            let is_gone = error.kind() == ErrorKind::Disconnected;
-            let fault = if is_gone { Fault::Disconnected } else { Fault::Io };
-            self.flights.add_ended(request, Completion::failed(Buffer::default(), fault));
-            self.flights.last_error = Some(error);
+        if let Err(failure) = self.try_submit(request, buffer) {
+            self.standing.note(failure.clone());
+            self.flights.add(request, Stage::failed(Buffer::default(), None, failure));
         }
     }
 
     fn reap(&mut self, pipe: Pipe, timeout: Duration) -> Option<Completion> {
         let deadline = self.clock.now().saturating_add(timeout);
         loop {
-            if let Some(done) = self.flights.take(pipe) {
-                self.is_disconnected |= done.status == Err(Fault::Disconnected);
-                if done.status.is_err() {
-                    _ = self.report_loss(false);
-                }
+            if let Some((done, failure)) = self.flights.take(pipe) {
+                let failure = match &mut self.hold {
+                    Hold::Translating(it) => {
+                        failure.map(|failure| with_cable_advice(failure, it.driver.port()))
+                    }
+                    _ => failure.map(|failure| Failure::new(failure.error, Harm::None)),
+                };
+                self.standing.note_collected(failure);
                 return Some(done);
             }
             let patience = deadline.saturating_sub(self.clock.now());
-            if !self.flights.advance(port_of(&mut self.back)?, pipe, patience) {
+            if !self.flights.advance(self.hold.port()?, pipe, patience) {
                 return None;
             }
             _ = self.translating(Translator::review);
@@ -337,11 +381,11 @@ impl Transport for Relay {
     }
 
     fn cancel(&mut self, pipe: Pipe) {
-        let Some(port) = port_of(&mut self.back) else { return };
-        self.flights.recall(port, pipe);
-        self.note_passed_loss();
-        if let Some(error) = self.flights.give_up() {
-            self.lose(&error.context("the program gave up waiting"));
+        match &mut self.hold {
+            Hold::Translating(_) => {
+                _ = self.translating(|translator, flights| translator.cancel(flights, pipe));
+            }
+            other => other.port().into_iter().for_each(|port| self.flights.recall(port, pipe)),
         }
     }
 }

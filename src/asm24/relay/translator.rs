@@ -1,323 +1,415 @@
-//! Choosing for each request whether the driver carries it out or the bridge gets it as it came.
+//! Carrying out each of a program's requests, once `state` has said which [`Step`] it is.
+//!
+//! Accesses to the card are made at once, by the driver, so the program finds them ended. Uploads
+//! and downloads pass to the bridge and stay in flight. The two kinds share the USB pipes, so each
+//! step first waits for the transfers that are in its way.
 
-use std::collections::VecDeque;
+use std::time::Duration;
 
 use super::accesses::Accesses;
-use super::flights::{Flights, PIPES, Purpose};
-use super::repair::{Armed, join_download, repair};
+use super::downloads;
+use super::fences::Fences;
+use super::flights::{Flights, Purpose, Stage};
+use super::recent::Recent;
+use super::standing::{Failure, Harm};
+use super::state::{Event, Mode, State, Step};
+use super::uploads::{Pace, Uploads};
 use crate::asm24::link::xdata::is_safe_to_read_again;
-use crate::asm24::protocol::{REQUEST_TIMEOUT, Relayed, repeat};
-use crate::asm24::wire::field_request::{
-    Arming, FieldRequest, Stream, completion_record, tlp_payload,
+use crate::asm24::link::{self, LinkState};
+use crate::asm24::options::Options;
+use crate::asm24::protocol::{
+    REQUEST_TIMEOUT, Relayed, Shortcut, claim_relayed, mark_indeterminate, repeat,
 };
-use crate::asm24::wire::registers::Bank;
-use crate::asm24::wire::sram_map::is_in_window;
-use crate::usb::{Buffer, Completion, Operation, Pipe, Request, Setup};
+use crate::asm24::wire::field_request::{Arming, FieldRequest, Stream, completion_record};
+use crate::asm24::wire::registers::{Bank, LTSSM, LTSSM_UP};
+use crate::asm24::wire::sram_map::{FRONT_PAGE, is_in_window};
+use crate::usb::{Buffer, Operation, Pipe, Port, Request};
 use crate::{Error, ErrorKind, Layer, Result};
 
-/// Programs arm one transfer ahead at most, so older armings are taken for abandoned.
-const MOST_ARMINGS: usize = 32;
+/// How many reads of zeros in a row go without a check that the card has answered. The program
+/// alone would check none, and a card that has stopped answering stays so.
+const UNCHECKED_ZEROS: u32 = 15;
 
-/// What has become of a request.
-enum Route {
-    /// It has been carried out, and the buffer holds the answer.
-    Done,
-    Pass(Purpose),
+/// Whether the program's next read of the link's state is held until the link is up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LinkWait {
+    /// The program has just opened the dock, and will switch the slot on if it sees no link.
+    IfTraining,
+    /// The program has switched the slot on, and would give up if it saw no link.
+    Always,
+    Never,
 }
 
 pub(super) struct Translator {
     pub driver: Box<dyn Relayed>,
+    state: State,
     accesses: Accesses,
-    /// What is left of the program's stream, of which the bridge knows nothing, and its request.
-    stream: Option<(Stream, Setup)>,
-    /// What is left of a stream that the bridge has been given.
-    passed_stream: Option<Stream>,
+    uploads: Uploads,
+    fences: Fences,
+    recent: Recent,
     /// The answer to the program's last TLP.
     completion: Option<[u8; 8]>,
-    armed: VecDeque<Armed>,
-    /// Whether the engine has work that `armed` does not describe.
-    is_engine_unknown: bool,
-    safe_uploads: bool,
+    link_wait: LinkWait,
+    link_timeout: Duration,
 }
 
 impl Translator {
-    pub fn new(driver: Box<dyn Relayed>, safe_uploads: bool) -> Self {
-        Self {
+    pub fn claim(port: Port, options: &Options) -> Result<Self> {
+        let mut driver = claim_relayed(port, options)?;
+        link::dma_windows::restore(&mut *driver)?;
+        let verdict = driver.journal().verdicts.get(Shortcut::Overlap);
+        let verdict = if options.safe_uploads { Some(false) } else { verdict };
+        driver.field()?.allow_unchecked_zeros(UNCHECKED_ZEROS);
+        Ok(Self {
             driver,
+            state: State::default(),
             accesses: Accesses::default(),
-            stream: None,
-            passed_stream: None,
+            uploads: Uploads::new(verdict.map_or(Pace::Untried, Pace::by_verdict)),
+            fences: Fences::default(),
+            recent: Recent::Nothing,
             completion: None,
-            armed: VecDeque::new(),
-            is_engine_unknown: false,
-            safe_uploads,
-        }
+            link_wait: LinkWait::IfTraining,
+            link_timeout: options.link_timeout,
+        })
     }
 
     pub fn is_holding(&self) -> bool {
         self.accesses.is_holding()
     }
 
-    pub fn send(&mut self) -> Result<()> {
-        self.accesses.send(&mut *self.driver)
+    /// Whether a download is armed, and no transfer is waiting for it.
+    pub fn has_armed_download(&self) -> bool {
+        matches!(self.state.mode, Mode::DownloadArmed(_))
     }
 
-    pub fn confirm(&mut self) -> Result<()> {
-        self.accesses.confirm(&mut *self.driver)
+    /// Sends the writes that are held back. With `confirm`, it waits until they have gone out.
+    pub fn send(&mut self, flights: &mut Flights, confirm: bool) -> Result<(), Failure> {
+        self.uploads.finish_arming(&mut *self.driver, flights, None)?;
+        if matches!(self.state.mode, Mode::Passing { .. }) || flights.is_busy(Pipe::Control) {
+            return Ok(());
+        }
+        let (accesses, driver) = (&mut self.accesses, &mut *self.driver);
+        Ok(if confirm { accesses.confirm(driver) } else { accesses.send(driver) }?)
     }
 
-    /// After an error, the request has been added to no queue.
+    /// Carries `request` out or starts it, and adds it to the `flights`, unless this fails.
     pub fn submit(
         &mut self,
         flights: &mut Flights,
         request: Request,
+        event: Event,
         mut buffer: Buffer,
-    ) -> Result<()> {
-        let route = match request {
-            Request::Control { setup, .. } => self.control(flights, setup, &mut buffer)?,
-            Request::BulkOut => self.bulk(flights, true, buffer.len(), &mut buffer)?,
-            Request::BulkIn { length } => self.bulk(flights, false, length, &mut buffer)?,
-        };
-        match route {
-            Route::Done => {
-                let done = Completion { transferred: buffer.len(), buffer, status: Ok(()) };
-                flights.add_ended(request, done);
-            }
-            Route::Pass(purpose) => flights.pass(self.driver.port(), request, buffer, purpose),
+    ) -> Result<(), Failure> {
+        if self.state.may_end_passing(event) && flights.is_quiet() {
+            self.end_passing()?;
+        }
+        let armed = self.armed_upload();
+        let step = self.state.step(event, self.driver.port().speed().bulk_packet());
+        if matches!(event, Event::Control(_)) && !request.is_in() {
+            self.completion = None;
+        }
+        if let Some(answer) = self.recent.answer(step, self.driver.port().clock().now()) {
+            flights.add(request, Stage::succeeded(answer.into()));
+            return Ok(());
+        }
+        match self.carry_out(flights, step, armed, &mut buffer)? {
+            None => flights.add(request, Stage::succeeded(buffer)),
+            Some(purpose) => flights.pass(self.driver.port(), request, buffer, purpose),
         }
         Ok(())
     }
 
-    /// Deals with the transfers that have just ended.
-    pub fn review(&mut self, flights: &mut Flights) -> Result<()> {
-        let driver = &mut *self.driver;
-        let outcome = repair(driver, flights, &self.armed).and_then(|()| {
-            flights.on(Pipe::BulkIn).iter_mut().try_for_each(|it| join_download(driver, it))
-        });
-        let is_downloading =
-            self.armed.iter().any(|armed| !armed.arming.is_upload) || flights.is_busy(Pipe::BulkIn);
-        if outcome.is_ok() && !is_downloading {
-            driver.after_download();
+    /// If a download has just been asked for, sends the held writes, since they make the card start
+    /// it.
+    pub fn after_submit(&mut self, flights: &mut Flights) -> Result<(), Failure> {
+        if matches!(self.state.mode, Mode::Downloading(_)) {
+            self.send(flights, false)?;
+            self.driver.await_sent()?;
         }
-        outcome
+        Ok(())
+    }
+
+    /// Deals with the uploads and downloads that have returned.
+    pub fn review(&mut self, flights: &mut Flights) -> Result<(), Failure> {
+        if flights.has_returned(Pipe::BulkOut) || flights.has_returned(Pipe::BulkIn) {
+            // A repair needs the control pipe.
+            flights.drain(self.driver.port(), Pipe::Control);
+        }
+        let armed = self.armed_upload();
+        self.uploads.review(&mut *self.driver, flights, armed)?;
+        let driver = &mut *self.driver;
+        let is_returned = |stage: &Stage| matches!(stage, Stage::Returned(..));
+        let mut downloads = flights.on(Pipe::BulkIn).iter_mut();
+        let Some(flight) = downloads.find(|it| is_returned(&it.stage)) else { return Ok(()) };
+        let Mode::Downloading(arming) = self.state.mode else {
+            // The program has since done something that the relay cannot follow.
+            return match &mut flight.stage {
+                Stage::Returned(done, None) => {
+                    flight.stage = Stage::succeeded(std::mem::take(&mut done.buffer));
+                    Ok(())
+                }
+                _ => Err(self.cut_short(flights, Pipe::BulkIn)),
+            };
+        };
+        downloads::review(driver, flight).map_err(|error| Failure::new(error, Harm::Download))?;
+        if let Stage::Ended(done, _) = &flight.stage {
+            self.state.mode = Mode::Idle;
+            driver.after_download();
+            self.uploads.note_download(driver, arming, &done.buffer)?;
+        }
+        Ok(())
+    }
+
+    /// Ends the transfers on `pipe`, since the program has given up waiting.
+    pub fn cancel(&mut self, flights: &mut Flights, pipe: Pipe) -> Result<(), Failure> {
+        flights.recall(self.driver.port(), pipe);
+        if flights.first_error(pipe).is_none() {
+            return self.review(flights);
+        }
+        if let Mode::Downloading(arming) = self.state.mode
+            && flights.on(pipe).iter().any(downloads::is_untouched)
+        {
+            self.state.mode = Mode::DownloadArmed(arming);
+        }
+        Err(self.cut_short(flights, pipe))
     }
 
     pub fn perform(&mut self, flights: &mut Flights, operation: Operation) -> Result<()> {
-        self.hand_stream_over(flights)?;
-        self.passed_stream = None;
+        flights.drain(self.driver.port(), Pipe::Control);
         self.step_aside()?;
-        PIPES.into_iter().for_each(|pipe| flights.recall(self.driver.port(), pipe));
-        flights.give_up();
-        flights.loss = None;
+        let message = format!("the program is {}", operation.describe("the dock"));
+        let ended = Error::new(Layer::Usb, ErrorKind::Interrupted, message);
+        flights.give_up(self.driver.port(), &Failure::new(ended, Harm::None));
         repeat(self.driver.field()?, |field| field.lend()?.perform(operation))?;
-        if matches!(operation, Operation::Configure | Operation::Reset) {
-            (self.armed, self.is_engine_unknown) = (VecDeque::new(), false);
-            self.driver.after_download();
+        self.state.end_stream();
+        match (operation, self.state.mode) {
+            (Operation::Configure | Operation::Reset, _) => self.forget_announcements(),
+            (_, Mode::Downloading(arming)) => self.state.mode = Mode::DownloadArmed(arming),
+            _ => {}
         }
         Ok(())
     }
 
-    fn control(&mut self, flights: &mut Flights, setup: Setup, data: &mut Buffer) -> Result<Route> {
-        let request = FieldRequest::decode(setup, data);
-        if let (Some(FieldRequest::Completion), Some(record)) = (request, self.completion) {
-            *data = record[..].into();
-            return Ok(Route::Done);
-        }
-        // Compiled tinygrad arms a download between a write's request and its data.
-        let spares_writes = matches!(
-            request,
-            Some(
-                FieldRequest::ReadXdata { .. } | FieldRequest::Arm(Arming { is_upload: false, .. })
-            )
-        );
-        if !(spares_writes && self.stream.is_some_and(|(stream, _)| stream.is_write)) {
-            self.hand_stream_over(flights)?;
-        }
-        if request.is_some_and(FieldRequest::ends_stream) {
-            self.passed_stream = None;
-        }
-        if !setup.is_in() {
-            self.completion = None;
-        }
-        let limit = if self.driver.port().speed().is_super() { 255 } else { 64 };
-        match request {
-            Some(FieldRequest::Stream(stream)) if self.take_over(flights)? => {
-                self.stream = Some((stream, setup));
-            }
-            Some(FieldRequest::Memory(tlp)) if self.take_over(flights)? => {
-                let (accesses, driver) = (&mut self.accesses, &mut *self.driver);
-                match (tlp.format_type.has_data(), tlp.byte_enables) {
-                    (true, 0x0f) => accesses.write(driver, tlp.address, &tlp.data.to_le_bytes())?,
-                    (true, _) => accesses.post(driver, tlp)?,
-                    (false, _) => {
-                        let reply = accesses.read_tlp(driver, tlp)?;
-                        self.completion = Some(completion_record(tlp, false, reply));
-                    }
-                }
-            }
-            Some(FieldRequest::Config { tlp, function, offset }) if self.take_over(flights)? => {
-                let reply = self.accesses.configure(&mut *self.driver, tlp, (function, offset))?;
-                self.completion = Some(completion_record(tlp, true, reply));
-            }
-            Some(FieldRequest::ReadXdata { bank, address, len })
-                if len <= limit && is_safe_to_read_again(bank, address, len) =>
-            {
-                // A pipelined upload reads its fence beside the transfers in flight.
-                if !flights.is_quiet() {
-                    return self.pass(Purpose::Look { bank, address });
-                }
-                self.accesses.before_answer(&mut *self.driver)?;
-                data.resize(len);
-                repeat(&mut *self.driver, |driver| driver.read_xdata(bank, address, data))?;
-                if is_in_window(address) {
-                    self.accesses.note_fence_read(&mut *self.driver)?;
-                }
-            }
-            Some(FieldRequest::WriteXdata { bank: Bank::Main, address, byte })
-                if is_in_window(address) && self.take_over(flights)? =>
-            {
-                self.accesses.before_answer(&mut *self.driver)?;
-                repeat(&mut *self.driver, |it| it.write_xdata(Bank::Main, address, &[byte]))?;
-            }
-            Some(FieldRequest::Arm(arming)) => return self.arm(flights, setup, arming),
-            _ => {
-                match request {
-                    Some(FieldRequest::Stream(stream)) => self.passed_stream = Some(stream),
-                    Some(FieldRequest::OtherArming) => self.is_engine_unknown = true,
-                    _ => {}
-                }
-                return self.pass(Purpose::Unknown);
-            }
-        }
-        Ok(Route::Done)
+    /// Ends everything in flight, after a failure that could not be repaired.
+    pub fn give_up(&mut self, flights: &mut Flights, failure: &Failure) {
+        self.uploads.abandon(self.driver.port());
+        flights.give_up(self.driver.port(), failure);
     }
 
-    fn arm(&mut self, flights: &mut Flights, setup: Setup, arming: Arming) -> Result<Route> {
-        let Arming { is_upload, len, .. } = arming;
-        self.is_engine_unknown |= self.armed.len() == MOST_ARMINGS;
-        if self.is_engine_unknown {
-            return self.pass(Purpose::Unknown);
-        }
-        let is_only = self.armed.is_empty() && !flights.is_busy(Pipe::BulkIn);
-        let mut listed = None;
-        if is_only && (!is_upload || self.safe_uploads) && self.take_over(flights)? {
-            self.accesses.end_run(&mut *self.driver)?;
-            match is_upload {
-                true => self.driver.field()?.await_idle_engine()?,
-                false => listed = self.driver.arm_download_in_order(len).transpose()?,
-            }
-        }
-        let route = if listed.is_some() {
-            Route::Done
-        } else {
-            self.step_aside()?;
-            self.driver.field()?.note_arming(is_upload);
-            Route::Pass(Purpose::Arming)
-        };
-        self.armed.push_back(Armed { setup, arming, left: len });
-        Ok(route)
+    /// Clears away what a failure has left, for a program that starts afresh.
+    pub fn start_afresh(&mut self, flights: &mut Flights, cause: &Error) -> Result<(), Failure> {
+        flights.drain(self.driver.port(), Pipe::Control);
+        self.driver.field()?.reset_after(cause);
+        self.forget_announcements();
+        Ok(())
     }
 
-    fn bulk(
+    fn forget_announcements(&mut self) {
+        (self.state, self.recent) = (State::default(), Recent::Nothing);
+        self.uploads.abandon(self.driver.port());
+        self.driver.after_download();
+    }
+
+    fn cut_short(&mut self, flights: &Flights, pipe: Pipe) -> Failure {
+        let unknown = || Error::new(Layer::Usb, ErrorKind::Io, "a transfer was cut short");
+        let error = flights.first_error(pipe).cloned().unwrap_or_else(unknown);
+        Failure::new(error, if pipe == Pipe::BulkIn { Harm::Download } else { Harm::Access })
+    }
+
+    /// Returns `None` if the request is done, with any answer in `data`. Otherwise the caller
+    /// passes it to the bridge, for the purpose returned. `armed` is the upload that awaited its
+    /// data before this step.
+    fn carry_out(
         &mut self,
         flights: &mut Flights,
-        is_out: bool,
-        len: usize,
+        step: Step,
+        armed: Option<Arming>,
         data: &mut Buffer,
-    ) -> Result<Route> {
-        if len == 0 {
-            return Err(Error::invalid(Layer::Usb, "a bulk transfer must not be empty"));
-        }
-        let share = self.stream_share(is_out, len);
-        if let Some(((Stream { address, len, .. }, setup), moved)) = self.stream.zip(share)
-            && self.take_over(flights)?
-        {
-            let (address_after, left) = (address + moved as u64, len - moved as u64);
-            let rest = Stream { is_write: is_out, address: address_after, len: left };
-            self.stream = (left > 0).then_some((rest, setup));
-            if is_out {
-                self.accesses.write(&mut *self.driver, address, data)?;
-            } else {
-                data.resize(moved);
-                self.accesses.read(&mut *self.driver, address, data)?;
+    ) -> Result<Option<Purpose>> {
+        let longest_read = if self.driver.port().speed().is_super() { 255 } else { 64 };
+        match (step, self.completion) {
+            (Step::Accept, _) => {}
+            (Step::Completion, Some(record)) => *data = record[..].into(),
+            (Step::Memory(tlp), _) => {
+                let (accesses, driver) = self.take_over(flights)?;
+                let reply = accesses.single(driver, tlp)?;
+                self.completion = reply.map(|reply| completion_record(tlp, false, reply));
             }
-            return Ok(Route::Done);
-        }
-        self.hand_stream_over(flights)?;
-        if let Some(stream) = self.passed_stream.as_mut().filter(|it| it.is_write == is_out) {
-            stream.len = stream.len.saturating_sub(len as u64);
-            self.passed_stream.take_if(|stream| stream.len == 0);
-            return self.pass(Purpose::Unknown);
-        }
-        let Some(armed) = self.armed.front().filter(|it| it.arming.is_upload == is_out) else {
-            return self.pass(Purpose::Unknown);
-        };
-        let (Arming { slot, len: armed_len, .. }, left) = (armed.arming, armed.left);
-        let route = match (left == armed_len && len == left, is_out) {
-            (false, _) => self.pass(Purpose::Unknown)?,
-            (true, true) => self.pass(Purpose::Upload { slot })?,
-            (true, false) => {
-                if self.take_over(flights)? {
-                    self.send()?;
-                    self.driver.before_download()?;
+            (Step::Config(tlp, function, offset), _) => {
+                let (accesses, driver) = self.take_over(flights)?;
+                let reply = accesses.configure(driver, tlp, (function, offset))?;
+                self.completion = Some(completion_record(tlp, true, reply));
+            }
+            (Step::Stream(Stream { is_write: true, address, .. }), _) => {
+                let (accesses, driver) = self.take_over(flights)?;
+                accesses.write(driver, address, data)?;
+            }
+            (Step::Stream(Stream { address, len, .. }), _) => {
+                data.resize(len as usize);
+                let (accesses, driver) = self.take_over(flights)?;
+                // Signals are remembered only while command lists are open. On the field firmware,
+                // the card sees every read that the program makes.
+                if accesses.read(driver, address, data)? && driver.can_post_xdata() {
+                    let now = driver.port().clock().now();
+                    self.recent = Recent::read_signal(address, data, now);
                 }
-                Route::Pass(Purpose::Download { head: Vec::new(), attempts: 0 })
             }
-        };
-        self.is_engine_unknown |= is_out && len > left;
-        self.armed[0].left = left.saturating_sub(len);
-        self.armed.retain(|armed| armed.left > 0);
-        Ok(route)
+            (Step::ReadXdata { address, len }, _)
+                if len <= longest_read && is_safe_to_read_again(Bank::Main, address, len) =>
+            {
+                data.resize(len);
+                self.read_xdata(flights, address, data)?;
+            }
+            (Step::WriteXdata { address, byte }, _) if is_in_window(address) => {
+                let (accesses, driver) = self.take_over(flights)?;
+                accesses.write_xdata(driver, address, &[byte])?;
+                let now = driver.port().clock().now();
+                self.recent = Recent::written_fence(address, byte, now);
+                self.fences.forget();
+            }
+            (Step::Power { on }, _) => {
+                self.take_over(flights)?;
+                self.step_aside()?;
+                link::switch_slot(self.driver.field()?, on)?;
+                self.link_wait = if on { LinkWait::Always } else { LinkWait::Never };
+            }
+            (Step::Arm(arming), _) => self.arm(flights, arming)?,
+            (Step::Upload(arming), _) => {
+                let driver = &mut *self.driver;
+                self.uploads.finish_arming(driver, flights, None)?;
+                flights.drain(driver.port(), Pipe::Control);
+                self.accesses.end_run(driver)?;
+                if self.uploads.prepare(driver, flights, arming, data)? {
+                    self.accesses.before_answer(driver)?;
+                    return Ok(Some(Purpose::Upload(arming)));
+                }
+                self.accesses.write_xdata(driver, FRONT_PAGE.xdata, data)?;
+            }
+            (Step::Download, _) => {
+                self.take_over(flights)?;
+                self.driver.before_download()?;
+                return Ok(Some(Purpose::Download { head: Vec::new(), attempts: 0 }));
+            }
+            (Step::Pass(stream), _) => return self.pass(flights, armed, stream),
+            _ => return self.pass(flights, armed, None),
+        }
+        Ok(None)
     }
 
-    /// How many bytes a bulk transfer of `len` takes from the stream, if it fits that stream.
-    fn stream_share(&mut self, is_out: bool, len: usize) -> Option<usize> {
-        let (stream, _) = self.stream.filter(|(stream, _)| stream.is_write == is_out)?;
-        let packet = self.driver.port().speed().bulk_packet();
-        let moved = usize::try_from(stream.len).map_or(len, |left| left.min(len));
-        let fits = match is_out {
-            true => moved == len && len.is_multiple_of(4),
-            // Otherwise the transfer would cut a packet, or wait for one more.
-            false if moved == len => stream.len == len as u64 || len.is_multiple_of(packet),
-            false => !moved.is_multiple_of(packet),
-        };
-        fits.then_some(moved)
-    }
-
-    /// Starts the rest of the program's stream on the bridge, since something else comes first.
-    fn hand_stream_over(&mut self, flights: &mut Flights) -> Result<()> {
-        let Some((stream, setup)) = self.stream.take() else { return Ok(()) };
-        let Stream { address, len, .. } = *self.passed_stream.insert(stream);
+    fn arm(&mut self, flights: &mut Flights, arming: Arming) -> Result<()> {
         flights.drain(self.driver.port(), Pipe::Control);
-        self.review(flights)?;
+        let driver = &mut *self.driver;
+        if arming.is_upload {
+            self.accesses.end_run(driver)?;
+            return self.uploads.arm(driver, flights, arming);
+        }
+        self.uploads.finish(driver, flights, None)?;
+        self.accesses.end_run(driver)?;
+        let when_idle = self.uploads.needs_idle_engine(driver.port().clock().now());
+        driver.arm_download_in_order(arming, when_idle)
+    }
+
+    /// Leaves uploads in flight, since a program that overlaps them reads its fence meanwhile.
+    fn read_xdata(&mut self, flights: &mut Flights, address: u16, data: &mut [u8]) -> Result<()> {
+        let armed = self.armed_upload();
+        let driver = &mut *self.driver;
+        flights.drain(driver.port(), Pipe::Control);
+        let was_read = self.uploads.finish_arming(driver, flights, Some((address, data)))?;
+        // The fence would never move if an upload had failed that the program has yet to collect.
+        while flights.advance(driver.port(), Pipe::BulkOut, Duration::ZERO) {}
+        self.uploads.review(driver, flights, armed)?;
+        self.accesses.before_answer(driver)?;
+        let mut read =
+            |data: &mut [u8]| repeat(driver, |it| it.read_xdata(Bank::Main, address, data));
+        if !was_read {
+            read(data)?;
+        }
+        self.fences.untear(address, data, read)?;
+        match (address, data) {
+            (LTSSM, [state]) => self.await_link(state),
+            _ if is_in_window(address) => self.accesses.note_fence_read(driver),
+            _ => Ok(()),
+        }
+    }
+
+    /// tinygrad looks at the link once, but a cold card takes seconds to train it.
+    fn await_link(&mut self, state: &mut u8) -> Result<()> {
+        let wait = std::mem::replace(&mut self.link_wait, LinkWait::Never);
+        let driver = &mut *self.driver;
+        if *state == LTSSM_UP || wait == LinkWait::Never || self.link_timeout.is_zero() {
+            return Ok(());
+        }
+        if wait == LinkWait::Always || link::probe(driver)?.state == LinkState::Training {
+            *state = match link::wait(driver, self.link_timeout) {
+                Err(error) if error.kind() == ErrorKind::LinkDown => link::probe(driver),
+                outcome => outcome,
+            }?
+            .ltssm;
+        }
+        Ok(())
+    }
+
+    fn pass(
+        &mut self,
+        flights: &mut Flights,
+        armed: Option<Arming>,
+        stream: Option<Stream>,
+    ) -> Result<Option<Purpose>> {
+        self.uploads.finish_arming(&mut *self.driver, flights, None)?;
+        if matches!(self.state.mode, Mode::Passing { .. }) && flights.has_uploads() {
+            flights.drain(self.driver.port(), Pipe::Control);
+            self.uploads.finish(&mut *self.driver, flights, armed)?;
+        }
         self.step_aside()?;
-        let payload = tlp_payload(address, (len / 4) as u32);
-        let outcome = self.driver.port().control_out(setup, &payload, REQUEST_TIMEOUT);
-        outcome.map_err(|error| error.with_kind(ErrorKind::Indeterminate))
+        self.uploads.arm_after_all(&mut *self.driver)?;
+        if let Some((setup, payload)) = stream.map(Stream::request) {
+            flights.drain(self.driver.port(), Pipe::Control);
+            let outcome = self.driver.port().control_out(setup, &payload, REQUEST_TIMEOUT);
+            outcome.map_err(mark_indeterminate)?;
+        }
+        Ok(Some(Purpose::Unknown))
     }
 
-    /// Whether the driver may have the endpoints. If so, the transfers in its way have ended.
-    fn take_over(&mut self, flights: &mut Flights) -> Result<bool> {
-        let awaits_upload = self.armed.iter().any(|armed| armed.arming.is_upload);
-        let is_in_use = self.passed_stream.is_some() || flights.has_unknown_bulk();
-        if awaits_upload || self.is_engine_unknown || is_in_use {
-            return Ok(false);
+    fn end_passing(&mut self) -> Result<()> {
+        if !self.driver.field()?.is_engine_busy()? {
+            self.forget_announcements();
         }
-        let in_the_way = [Pipe::Control, Pipe::BulkOut];
-        if in_the_way.iter().any(|&pipe| flights.is_busy(pipe)) {
-            in_the_way.into_iter().for_each(|pipe| flights.drain(self.driver.port(), pipe));
-            self.review(flights)?;
-        }
-        Ok(true)
+        Ok(())
     }
 
-    /// Has everything before the next request done, and the endpoints as the program expects.
+    /// The upload for which the SRAM engine is armed, if its data is yet to come.
+    fn armed_upload(&self) -> Option<Arming> {
+        let Mode::UploadArmed(arming) = self.state.mode else { return None };
+        (!self.uploads.is_deferred()).then_some(arming)
+    }
+
+    /// Waits for the transfers that are in the way of an access to the card.
+    fn take_over(&mut self, flights: &mut Flights) -> Result<(&mut Accesses, &mut dyn Relayed)> {
+        let armed = self.armed_upload();
+        let driver = &mut *self.driver;
+        flights.drain(driver.port(), Pipe::Control);
+        self.uploads.finish(driver, flights, armed)?;
+        if self.state.mode == Mode::Idle {
+            self.uploads.await_arrival(driver)?;
+        }
+        driver.supports(Shortcut::Pairing)?;
+        Ok((&mut self.accesses, driver))
+    }
+
+    /// Sends what is held back and closes any command lists, so that the program's own request can
+    /// go to the bridge unchanged.
     fn step_aside(&mut self) -> Result<()> {
         self.accesses.before_answer(&mut *self.driver)?;
-        self.driver.field()?.lend().map(drop)
+        let field = self.driver.field()?;
+        field.forget_tlps();
+        field.lend().map(drop)
     }
+}
 
-    fn pass(&mut self, purpose: Purpose) -> Result<Route> {
-        self.step_aside().map(|()| Route::Pass(purpose))
+/// What `request` means, as far as it shows by itself.
+pub(super) fn event_of(request: Request, data: &[u8]) -> Event {
+    match request {
+        Request::Control { setup, .. } => Event::Control(FieldRequest::decode(setup, data)),
+        bulk => Event::Bulk { is_out: bulk == Request::BulkOut, len: bulk.length(data) },
     }
 }

@@ -1,7 +1,9 @@
-//! The chip's memory that a card can reach: where buffers lie in it, and moving their bytes.
+//! The bridge's memory that a card can reach: where DMA buffers lie in it, and moving their bytes.
 
 mod placement;
+mod raw;
+mod readback;
 mod transfer;
 
 pub(super) use placement::Pools;
-pub(super) use transfer::{Sram, engine, window_address};
+pub(super) use transfer::{OtherWriter, Sram, engine, window_address};

@@ -29,10 +29,10 @@ pub(crate) enum FieldRequest {
     /// Fetches the completion of the last TLP.
     Completion,
     Stream(Stream),
-    /// An F0 request with some other meaning.
+    /// A TLP request (F0) with some other meaning.
     OtherTlp,
     Arm(Arming),
-    /// An F2 request that does not keep within the SRAM or its slots.
+    /// An arming (F2) that does not keep within the SRAM or its slots.
     OtherArming,
     ReadXdata {
         bank: Bank,
@@ -65,8 +65,52 @@ pub(crate) struct Arming {
     pub len: usize,
 }
 
+impl Stream {
+    /// The request that announces it.
+    pub fn request(self) -> (Setup, [u8; 12]) {
+        // The format stays the same throughout, so it must suit the last address.
+        let last = Tlp::memory_read(self.address + self.len - 4, 4);
+        let mut first = Tlp { address: self.address, ..last };
+        first.format_type.set_has_data(self.is_write);
+        let mode = if self.is_write { TlpMode::WriteStream } else { TlpMode::ReadStream };
+        tlp_request(first, mode, (self.len / 4) as u32)
+    }
+}
+
+impl Arming {
+    pub fn setup(self) -> Setup {
+        let direction = if self.is_upload { 0 } else { TO_HOST };
+        let value = direction | (self.len / SECTOR) as u16;
+        let index = u16::from_le_bytes([self.slot, self.len.div_ceil(SLOT) as u8]);
+        Setup { request_type: VENDOR_OUT, request: 0xf2, value, index, length: 0 }
+    }
+}
+
+/// What an F0 request starts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum TlpMode {
+    Single,
+    WriteStream,
+    ReadStream,
+}
+
+/// An F0 request and its data stage. `operand` is a single TLP's data, or a stream's dword count.
+pub(crate) fn tlp_request(first: Tlp, mode: TlpMode, operand: u32) -> (Setup, [u8; 12]) {
+    let value = u16::from_le_bytes([first.format_type.byte(), first.byte_enables]);
+    let mut payload = [0; 12];
+    payload[..8].copy_from_slice(&first.address.to_le_bytes());
+    payload[8..].copy_from_slice(&operand.to_le_bytes());
+    let index = mode as u16;
+    (Setup { request_type: VENDOR_OUT, request: 0xf0, value, index, length: 12 }, payload)
+}
+
+/// The request that reads `len` bytes of the main XDATA bank.
+pub(crate) fn xdata_request(address: u16, len: usize) -> Setup {
+    Setup { request_type: VENDOR_IN, request: 0xe4, value: address, index: 0, length: len as u16 }
+}
+
 impl FieldRequest {
-    /// Every F0 OUT does.
+    /// Whether this request cancels a TLP stream that is under way, as every TLP request does.
     pub fn ends_stream(self) -> bool {
         matches!(self, Self::Memory(_) | Self::Config { .. } | Self::Stream(_) | Self::OtherTlp)
     }
@@ -110,24 +154,18 @@ pub(crate) fn reaches_card(request: Request) -> bool {
     matches!((setup.request_type, setup.request), (VENDOR_OUT | VENDOR_IN, 0xf0 | 0xf2))
 }
 
-/// The data stage of an F0 request. `operand` is a single TLP's data, or a stream's dword count.
-pub(crate) fn tlp_payload(address: u64, operand: u32) -> [u8; 12] {
-    let mut payload = [0; 12];
-    payload[..8].copy_from_slice(&address.to_le_bytes());
-    payload[8..].copy_from_slice(&operand.to_le_bytes());
-    payload
-}
-
 fn decode_tlps(setup: Setup, data: &[u8]) -> Option<FieldRequest> {
     let (address, operand) = data.split_first_chunk()?;
     let (address, operand) = (u64::from_le_bytes(*address), operand.try_into().ok()?);
+    // No BAR ends at the very top, and the address after the access must exist.
+    address.checked_add(8)?;
     let [format_type, enables] = setup.value.to_le_bytes();
     let is_write = format_type & HAS_DATA != 0;
     if setup.index == 0 {
         return decode_tlp(format_type, enables, address, operand);
     }
     let len = 4 * u64::from(u32::from_le_bytes(operand));
-    let end = address.checked_add(len)?;
+    let end = address.checked_add(len + 4)? - 4;
     let is_usual = setup.index == if is_write { 1 } else { 2 }
         && format_type & !(HAS_DATA | LONG_HEADER) == MEMORY_READ
         && (format_type & LONG_HEADER != 0 || end <= FOUR_GIB)
@@ -136,7 +174,7 @@ fn decode_tlps(setup: Setup, data: &[u8]) -> Option<FieldRequest> {
     is_usual.then_some(FieldRequest::Stream(Stream { is_write, address, len }))
 }
 
-/// `dword` has the data of a write in its lanes.
+/// For a write, `dword` has each byte at its place within the dword.
 fn decode_tlp(format_type: u8, enables: u8, address: u64, dword: [u8; 4]) -> Option<FieldRequest> {
     let (lane, len) = (enables.trailing_zeros() as usize, enables.count_ones() as usize);
     let bytes = dword.get(lane..lane + len).filter(|_| len > 0 && address.is_multiple_of(4))?;

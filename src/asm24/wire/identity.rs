@@ -98,6 +98,17 @@ pub fn identify(device: &DeviceInfo) -> Option<Firmware> {
     Firmware::of(device).filter(|_| known)
 }
 
+/// Whether a bridge runs one of the firmwares that take the field requests.
+pub(crate) fn takes_field_requests(device: &DeviceInfo) -> bool {
+    matches!(Firmware::of(device), Some(Firmware::Field | Firmware::Usbpci))
+}
+
+/// Whether `device`, which may be anything, is a dock that a GPU driver can use.
+#[cfg(all(unix, any(feature = "run", feature = "libusb-abi")))]
+pub(crate) fn is_working_dock(device: &DeviceInfo) -> bool {
+    identify(device).is_some() && takes_field_requests(device)
+}
+
 /// Whether `device` has a dock's IDs but a blank name, so that its firmware cannot be told.
 pub(crate) fn is_nameless_dock(device: &DeviceInfo) -> bool {
     is_dock((device.vendor_id, device.product_id))

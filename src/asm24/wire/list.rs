@@ -1,15 +1,16 @@
-//! The bytes of command lists and their replies, as docs/protocol.md specifies them.
+//! The bytes of command lists and their replies, as firmware/PROTOCOL.md specifies them.
 
 use std::time::Duration;
 
 use super::registers::Bank;
 use super::sram_map::SECTOR;
 use super::tlp::{Reply, Tlp};
+use crate::remedy::{Remedy, Setting};
 use crate::{Error, ErrorKind, Layer};
 
 pub(crate) const LIST_HEADER: usize = 4;
 pub(crate) const REPLY_HEADER: usize = 8;
-/// What an operation on TLPs takes before its data.
+/// The bytes of an operation on TLPs, without its data.
 pub(crate) const TLP_HEADER: usize = 12;
 pub(crate) const XDATA_HEADER: usize = 8;
 /// The most dwords in one operation.
@@ -179,7 +180,8 @@ impl Cause {
 /// The head of a reply, which the status request gives too.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Report {
-    /// In a reply that list's, and in the status the next that is expected.
+    /// In a reply, the number of the list that it answers. In the status, the next that is
+    /// expected.
     pub sequence: u16,
     /// What failed first. Nothing has run since.
     pub cause: Option<Cause>,
@@ -252,7 +254,7 @@ impl From<Failure> for Error {
                     .advise("if this keeps happening, try a shorter cable or another port")
             }
             _ => Self::new(Layer::Bridge, ErrorKind::Protocol, format!("{what}: {cause:?}"))
-                .advise("set `Options::field_requests`, and report this"),
+                .advise(format!("{}, and report this", Remedy::Set(Setting::FieldRequests))),
         }
     }
 }

@@ -27,6 +27,11 @@ pub struct Telemetry {
 }
 
 impl Telemetry {
+    /// Whether the 12 V supply is not doing its job. A board with no monitor reads exactly zero.
+    pub(crate) fn is_dead(self) -> bool {
+        (1..9000).contains(&self.millivolts)
+    }
+
     pub(crate) fn decode(record: &[u8]) -> Option<Self> {
         let (&[v0, v1, a0, a1], rest) = record.split_first_chunk()?;
         Some(Self {

@@ -8,7 +8,7 @@ const PLACES_BESIDE_STAGING: [u16; 7] = [0x0000, 0x0400, 0x0800, 0x0c00, 0x8400,
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ReplyCopies {
-    /// Protocol 1.0 has only the RAM in which a load stages its firmware.
+    /// Protocol 1.0 keeps them only in the RAM that a firmware load also uses.
     InStaging,
     BesideStaging,
 }

@@ -1,6 +1,6 @@
 //! The chip's memory that a card can reach.
 //!
-//! The host's ways in are lopsided. An upload starts on a slot and covers whole sectors. A
+//! The host's access is limited. An upload starts on a slot and covers whole sectors. A
 //! download starts at slot 0, and only after the card has written to the completion page. Only
 //! three small windows can be read and written at will, a byte at a time.
 

@@ -6,6 +6,7 @@ use std::ops::Range;
 use bitfield::bitfield;
 
 use crate::pci::Address;
+use crate::remedy::Remedy;
 use crate::{Error, ErrorKind, Layer, Result};
 
 /// Memory requests from here up need the long header.
@@ -33,7 +34,7 @@ pub(crate) struct Tlp {
     pub byte_enables: u8,
     /// A multiple of 4.
     pub address: u64,
-    /// The bytes of a write, in their lanes.
+    /// The bytes of a write, each at its place within the dword.
     pub data: u32,
 }
 
@@ -82,6 +83,15 @@ impl Tlp {
         self
     }
 
+    /// Whether no completion answers it.
+    pub fn is_posted(&self) -> bool {
+        self.is_memory() && self.format_type.has_data()
+    }
+
+    pub fn is_memory(&self) -> bool {
+        self.format_type.kind() == MEMORY
+    }
+
     fn lanes(&self) -> Range<usize> {
         let first = self.byte_enables.trailing_zeros() as usize;
         first..first + self.byte_enables.count_ones() as usize
@@ -97,7 +107,7 @@ impl Tlp {
                 return Ok(());
             }
             Reply::Unsupported => {
-                (ErrorKind::Device, "nothing claims it", "call `Bridge::up_afresh`")
+                (ErrorKind::Device, "nothing claims it", &*Remedy::BringUpAfresh.to_string())
             }
             Reply::Retry => (ErrorKind::Busy, "the card is still starting", "try again shortly"),
             Reply::Aborted => {
@@ -113,7 +123,7 @@ impl fmt::Display for Tlp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verb = if self.format_type.has_data() { "write" } else { "read" };
         let address = self.address + self.lanes().start as u64;
-        if self.format_type.kind() == MEMORY {
+        if self.is_memory() {
             return write!(f, "memory {verb} at {address:#x}");
         }
         let [_, _, device_function, bus, ..] = address.to_le_bytes();

@@ -137,9 +137,6 @@ pub fn pack(context: &Context, PackArgs { file, output }: PackArgs) -> Result<()
     else {
         bail!("flash: {} holds an image already; flash it as it is", file.display());
     };
-    if output.is_file() && matches!(FirmwareFile::load(&output), Ok(FirmwareFile::Backup(_))) {
-        bail!("flash: {} is a backup, and is never overwritten", output.display());
-    }
     let image = Image::pack(&code)?;
     let mut packed = Output::create(&output)?;
     packed.append(image.bytes())?;

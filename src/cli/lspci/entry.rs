@@ -180,7 +180,17 @@ pub fn label(numeric: u8, name: impl FnOnce() -> String, number: String) -> Stri
     match numeric {
         0 => name(),
         1 => number,
-        _ => format!("{} [{number}]", name()),
+        _ => {
+            // The name of something unknown has its number at the end already.
+            let (name, bracketed) = (name(), format!(" [{number}]"));
+            let unknown = ["Class", "Vendor", "Device"].map(|kind| format!("{kind} {number}"));
+            let bare = if unknown.contains(&name) {
+                name.split(' ').next()
+            } else {
+                name.strip_suffix(&bracketed)
+            };
+            format!("{}{bracketed}", bare.unwrap_or(&name))
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod details;
 mod entry;
-mod filters;
+mod machine;
 mod tree;
 
 use std::collections::BTreeSet;
@@ -12,14 +12,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
 use entry::{EXTENDED_SIZE, Entry, HEADER_SIZE, STANDARD_SIZE, device_label, label};
-pub use filters::spell_out;
 use serde_json::Value;
 use usbpci::PciDevice;
 use usbpci::asm24::Bridge;
-use usbpci::pci::{self, Address, IdFilter, Layout, SlotFilter, Snapshot, names};
+use usbpci::pci::{self, Address, Layout, SlotFilter, Snapshot, names};
 use usbpci::text::printable;
 
 use crate::context::Context;
+use crate::filters::Filters;
 use crate::inspect::{self, AsIs};
 use crate::output;
 
@@ -59,12 +59,11 @@ pub struct Args {
     /// Show bus addresses, which is all that this tool ever shows
     #[arg(short, hide = true)]
     bus_centric: bool,
-    /// Only functions at [[[DOMAIN]:]BUS]:][DEVICE][.[FUNCTION]]; also written -s
-    #[arg(long, value_name = "PLACE")]
-    slot: Option<SlotFilter>,
-    /// Only functions with [VENDOR]:[DEVICE][:CLASS[:INTERFACE]]; also written -d
-    #[arg(long, value_name = "IDS")]
-    id: Option<IdFilter>,
+    /// Print for programs to read, as pciutils' -mm does; with -v, one field a line
+    #[arg(short, action = clap::ArgAction::Count)]
+    machine: u8,
+    #[command(flatten)]
+    filters: Filters,
     /// Read a dump made with -x, by this tool or pciutils, instead of a device
     #[arg(short = 'F', long, value_name = "FILE")]
     file: Option<PathBuf>,
@@ -96,7 +95,7 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
 
 /// Every function of a card that is up, as `--json` prints it.
 pub fn json(bridge: &Bridge, layout: &Layout) -> Result<Value> {
-    Ok(entry::json(&from_devices(devices(bridge, layout)?)?, false)?)
+    Ok(entry::json(&from_devices(inspect::devices(bridge, layout)?)?, false)?)
 }
 
 /// The function of a dump that `wanted` names, or its only one.
@@ -113,7 +112,7 @@ pub fn one_from_dump(path: &Path, wanted: Option<Address>) -> Result<Snapshot> {
     }
 }
 
-fn read_dump(path: &Path) -> Result<Vec<Snapshot>> {
+pub fn read_dump(path: &Path) -> Result<Vec<Snapshot>> {
     let read = || anyhow::Ok(pci::read_dump(BufReader::new(File::open(path)?))?);
     read().with_context(|| printable(&path.to_string_lossy()))
 }
@@ -126,18 +125,7 @@ fn load(context: &Context, args: &Args) -> Result<Vec<Entry>> {
         }
         return Ok(read_dump(path)?.into_iter().map(Entry::from_dump).collect());
     }
-    if !context.target()?.is_bridge() {
-        return from_devices(vec![args.access.look(context)?]);
-    }
-    let bridge = inspect::bridge(context)?;
-    from_devices(match args.access.as_is {
-        true => bridge.devices_as_is()?,
-        false => devices(&bridge, &bridge.up()?)?,
-    })
-}
-
-fn devices(bridge: &Bridge, layout: &Layout) -> usbpci::Result<Vec<Box<dyn PciDevice>>> {
-    layout.functions().iter().map(|function| bridge.device(Some(function.address))).collect()
+    from_devices(args.access.look_at_all(context)?)
 }
 
 fn from_devices(devices: Vec<Box<dyn PciDevice>>) -> Result<Vec<Entry>> {
@@ -153,9 +141,12 @@ fn select(mut entries: Vec<Entry>, named: Option<Address>, args: &Args) -> Resul
     }
     let is_wanted = |entry: &Entry| {
         let config = &entry.config;
-        is_named(entry)
-            && args.slot.is_none_or(|slot| slot.matches(entry.address()))
-            && args.id.is_none_or(|id| id.matches(config.vendor(), config.device(), config.class()))
+        args.filters.pass(
+            named,
+            entry.address(),
+            (config.vendor(), config.device()),
+            config.class(),
+        )
     };
     let place = |entry: &Entry| (entry.address().domain, entry.address().bus);
     let buses: BTreeSet<_> = entries.iter().filter(|entry| is_wanted(entry)).map(place).collect();
@@ -171,40 +162,51 @@ fn select(mut entries: Vec<Entry>, named: Option<Address>, args: &Args) -> Resul
 }
 
 fn list(entries: &[Entry], args: &Args, verbosity: u8, hex_size: usize) -> Result<()> {
-    let has_domains =
-        args.domains || entries.iter().any(|entry| entry.address().domain.unwrap_or(0) != 0);
+    let needs_domain = |entry: &Entry| entry.address().domain.unwrap_or(0) != 0;
+    // As in pciutils, the lines for people all have a domain if one needs it.
+    let has_domains = args.domains || args.machine == 0 && entries.iter().any(needs_domain);
     for entry in entries {
         let (at, config) = (entry.address(), &entry.config);
-        let at = Address { domain: has_domains.then(|| at.domain.unwrap_or(0)), ..at };
-        let class = config.class();
-        let class = label(args.numeric, || names::class(class), format!("{:04x}", class >> 8));
-        let revision = match config.revision() {
-            0 => String::new(),
-            revision => format!(" (rev {revision:02x})"),
-        };
-        output::line(format_args!(
-            "{at} {class}: {}{revision}",
-            device_label(config, args.numeric)
-        ))?;
-        match verbosity {
-            0 if args.kernel => {
-                if let Some(ids) = details::subsystem(config) {
-                    output::line(format_args!("\tSubsystem: {ids}"))?;
-                }
-            }
-            0 => {}
-            1 => output::line(format_args!("\t{}", details::lines(entry)?.join("\n\t")))?,
-            _ => output::line(entry.describe()?)?,
-        }
-        if args.kernel
-            && let Some(driver) = entry.kernel_driver()?
-        {
-            output::line(format_args!("\tKernel driver in use: {driver}"))?;
-        }
+        let domain = (has_domains || needs_domain(entry)).then(|| at.domain.unwrap_or(0));
+        let at = Address { domain, ..at };
+        let driver = if args.kernel { entry.kernel_driver()? } else { None };
+        let fields = || machine::Fields::of(entry, at, args.numeric);
+        output::line(match (args.machine, verbosity) {
+            (0, _) => for_people(entry, at, args, verbosity, driver)?,
+            (_, 0) => fields()?.line(),
+            (1, _) => fields()?.record("Device", driver),
+            _ => fields()?.record("Slot", driver),
+        })?;
         if verbosity > 0 || hex_size > 0 {
             let shown = &config.bytes()[..hex_size.min(config.bytes().len())];
             output::line(Snapshot::new(at, shown.to_vec()).hex_lines())?;
         }
     }
     Ok(())
+}
+
+fn for_people(
+    entry: &Entry,
+    at: Address,
+    args: &Args,
+    verbosity: u8,
+    driver: Option<String>,
+) -> Result<String> {
+    let (config, class) = (&entry.config, entry.config.class());
+    let class = label(args.numeric, || names::class(class), format!("{:04x}", class >> 8));
+    let revision = match config.revision() {
+        0 => String::new(),
+        revision => format!(" (rev {revision:02x})"),
+    };
+    let mut lines = vec![format!("{at} {class}: {}{revision}", device_label(config, args.numeric))];
+    match verbosity {
+        0 if args.kernel => {
+            lines.extend(details::subsystem(config).map(|ids| format!("\tSubsystem: {ids}")))
+        }
+        0 => {}
+        1 => lines.push(format!("\t{}", details::lines(entry)?.join("\n\t"))),
+        _ => lines.push(entry.describe()?.to_string()),
+    }
+    lines.extend(driver.map(|driver| format!("\tKernel driver in use: {driver}")));
+    Ok(lines.join("\n"))
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use pretty_hex::{HexConfig, config_hex};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::spaces::Space;
 use crate::context::{Context, UsageError, number};
@@ -22,6 +22,9 @@ pub struct ReadArgs {
     /// Save the bytes to this file, or - for stdout
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
+    /// Print bare hexadecimal digits: a value without 0x, or longer data in order
+    #[arg(long, conflicts_with = "output")]
+    pub bare: bool,
 }
 
 #[derive(clap::Args)]
@@ -76,19 +79,30 @@ pub fn read(context: &Context, space: &Space, args: ReadArgs) -> Result<()> {
             space.read(offset + position, piece)?;
             let display_offset = (offset + position) as usize;
             let format = HexConfig { title: false, display_offset, ..HexConfig::default() };
-            output::line(config_hex(&piece, format))
+            output::line(if args.bare { hex::encode(piece) } else { config_hex(&piece, format) })
         });
     }
     if len > files::PIECE {
         return stream_json(space, offset, len);
     }
+    let mut data = fetch(space, offset, len)?;
+    let json = to_json(offset, &data);
+    data.reverse();
+    context.print(&json, format_args!("{}{}", if args.bare { "" } else { "0x" }, hex::encode(data)))
+}
+
+pub fn fetch(space: &Space, offset: u64, len: u64) -> Result<Vec<u8>> {
+    space.check(offset, len)?;
     let mut data = vec![0; len as usize];
     space.read(offset, &mut data)?;
+    Ok(data)
+}
+
+pub fn to_json(offset: u64, data: &[u8]) -> Value {
+    let len = data.len() as u64;
     let value =
         is_word(len).then(|| data.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte)));
-    let json =
-        json!({ "offset": offset, "length": len, "data": hex::encode(&data), "value": value });
-    context.print(&json, format_args!("0x{:01$x}", value.unwrap_or(0), 2 * data.len().min(8)))
+    json!({ "offset": offset, "length": len, "data": hex::encode(data), "value": value })
 }
 
 /// Prints the JSON of a long read piece by piece. If a later piece fails, the object ends with
@@ -116,7 +130,7 @@ fn stream_json(space: &Space, offset: u64, len: u64) -> Result<()> {
 pub fn write(context: &Context, space: &Space, args: WriteArgs) -> Result<()> {
     let WriteArgs { offset, value, width, input } = args;
     let len = if let Some(path) = input {
-        let input = Input::open(&path, space.size())?;
+        let input = Input::open(&path, space.size(), space)?;
         let len = input.len;
         space.check(offset, len)?;
         input.for_each_piece(|position, piece| Ok(space.write(offset + position, piece)?))?;

@@ -2,6 +2,7 @@
 
 mod access;
 mod config;
+mod config_operands;
 mod spaces;
 mod watch;
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::ensure;
 use usbpci::asm24::{Bank, Bridge, SRAM_SIZE};
-use usbpci::pci::Snapshot;
+use usbpci::pci::{Address, Snapshot};
 use usbpci::text::Size;
 use usbpci::{Error, ErrorKind, Layer, PciDevice, Region, Result};
 
@@ -25,6 +25,15 @@ impl Space {
             Self::Bar(region) => region.len(),
             Self::Xdata(..) => 64 << 10,
             Self::Sram(_) => SRAM_SIZE as u64,
+        }
+    }
+
+    /// Whose configuration space it is.
+    pub fn function(&self) -> Option<Address> {
+        match self {
+            Self::Config(device) => Some(device.identity().address),
+            Self::Dump(config) => Some(config.address()),
+            _ => None,
         }
     }
 

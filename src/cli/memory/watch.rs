@@ -14,7 +14,7 @@ use crate::output;
 #[derive(clap::Args)]
 pub struct WatchArgs {
     /// Keep reading, and print each register that changes; JSON comes as one line each
-    #[arg(long, conflicts_with = "output")]
+    #[arg(long, conflicts_with_all = ["output", "bare"])]
     pub watch: bool,
     /// The pause between readings
     #[arg(long, requires = "watch", value_name = "TIME", default_value = "100ms", value_parser = seconds)]

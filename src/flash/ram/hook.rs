@@ -1,4 +1,16 @@
-//! Putting the stub of `firmware/hook/stub.asm` into an image, and taking it out again.
+//! Hooking an image: putting the stub of `firmware/hook/stub.asm` into it, and taking it out again.
+//!
+//! The stub is the code that copies other firmware into the chip's code RAM, from address 0 upward.
+//! It must run before the image's own code, and lie above all that such a load overwrites. So it
+//! is added at address 0x5000, and the image's first jump is led there:
+//!
+//! ```text
+//!  before   | jump to start | code | checksums |
+//!  after    | jump to stub  | code | old checksums, and what followed them | stub | checksums |
+//! ```
+//!
+//! The stub keeps the old jump and the old length. With the old checksums, those give back the
+//! original image and prove it right.
 
 use std::ops::Range;
 
@@ -30,14 +42,15 @@ impl Image {
         let (code, stub) = self.body().split_at_checked(STUB_ADDRESS)?;
         let &[high, low, length_high, length_low] = stub.get(ORIGINAL)? else { return None };
         let rest = code.strip_prefix(&JUMP_TO_STUB)?;
+        // The original's length field and first jump. Its checksums still follow its code.
         let start = [length_low, length_high, 0, 0, LONG_JUMP, high, low];
         let is_ours = stub == stub_with([high, low, length_high, length_low]);
         Self::parse(&[&start, rest].concat()).ok().filter(|_| is_ours)
     }
 }
 
-/// `image`, which lies in `flash`, with the hook. Up to the stub it takes in whatever follows it
-/// there, so that only two sectors change.
+/// Returns `image` with the hook. `flash` is the flash that holds `image`. The gap up to the stub
+/// is filled with what `flash` has there, so that only two sectors change.
 pub fn add(image: &Image, flash: &[u8]) -> Result<Image> {
     let refusal = |why: String, advice: &str| {
         let message = format!("the dock's image cannot be hooked: {why}");
@@ -59,6 +72,7 @@ pub fn add(image: &Image, flash: &[u8]) -> Result<Image> {
     Image::pack(&[&JUMP_TO_STUB, kept, &stub_with([high, low, length_high, length_low])].concat())
 }
 
+/// The stub, with the image's own jump target and length filled in.
 fn stub_with(original: [u8; 4]) -> Vec<u8> {
     [&STUB[..ORIGINAL.start], &original, &STUB[ORIGINAL.end..]].concat()
 }

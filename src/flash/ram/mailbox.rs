@@ -1,12 +1,18 @@
-//! 64 bytes of the chip's RAM in which host and stub leave word for each other. A restart keeps
-//! them and a power cycle does not, so they say what has happened since the dock was powered.
+//! The mailbox: 64 bytes of XDATA in which the host and the hook's stub leave messages.
+//!
+//! The stub is the code that a hooked dock runs first at every start. The *ticket* asks it to load
+//! the firmware that the host has put in XDATA, and the *receipt* is its answer. A CPU restart
+//! keeps the mailbox and a power cycle does not, so it tells what has happened since the dock was
+//! powered.
 //!
 //! | Offset | From | Content |
 //! |---|---|---|
-//! | 00 | host | the ticket: `LOAD`, pages, two sums, origin |
-//! | 08 | stub | the sign: `HOOK`, origin, verdict |
-//! | 10 | host | the note on the flash: `NOTE`, whether it is hooked, its image's name |
+//! | 00 | host | the ticket: `LOAD`, the length in pages of 256 bytes, two sums, [`Origin`] |
+//! | 08 | stub | the receipt: `HOOK`, [`Origin`], [`Verdict`] |
+//! | 10 | host | a note of what the flash holds: `NOTE`, whether it is hooked, its image's name |
 //! | 3C | host | the CRC-32 of the image whose trial has passed its self-test |
+//!
+//! `firmware/hook/stub.asm` has the same layout.
 
 use crate::Result;
 use crate::asm24::Bank;
@@ -14,9 +20,9 @@ use crate::asm24::protocol::{Protocol, in_pieces, repeat};
 
 pub const ADDRESS: u16 = 0x5f00;
 pub const SIZE: usize = 0x40;
-const TICKET: Slot = Slot { offset: 0x00, mark: b"LOAD" };
-const SIGN: Slot = Slot { offset: 0x08, mark: b"HOOK" };
-const NOTE: Slot = Slot { offset: 0x10, mark: b"NOTE" };
+const TICKET: Entry = Entry { offset: 0x00, mark: b"LOAD" };
+const RECEIPT: Entry = Entry { offset: 0x08, mark: b"HOOK" };
+const NOTE: Entry = Entry { offset: 0x10, mark: b"NOTE" };
 const LONGEST_NAME: usize = 38;
 const PASSED_TRIAL: u16 = 0x3c;
 pub const PASSED_TRIAL_ADDRESS: u16 = ADDRESS + PASSED_TRIAL;
@@ -36,17 +42,18 @@ pub enum Verdict {
     Copied,
 }
 
-/// RAM is random after power-on, so each entry counts only behind its mark.
-struct Slot {
+/// One message. RAM is random after power-on, so a message counts only if it starts with its mark.
+struct Entry {
     offset: u16,
     mark: &'static [u8; 4],
 }
 
-impl Slot {
+impl Entry {
     fn read<'a>(&self, mailbox: &'a Mailbox) -> Option<&'a [u8]> {
         mailbox.0[self.offset.into()..].strip_prefix(self.mark)
     }
 
+    /// The mark's first byte is written last, so that a half-written message never counts.
     fn write(&self, bridge: &mut dyn Protocol, content: &[u8]) -> Result<()> {
         self.clear(bridge)?;
         poke(bridge, ADDRESS + self.offset + 1, &[&self.mark[1..], content].concat())?;
@@ -70,12 +77,13 @@ impl Mailbox {
         TICKET.read(self).is_some()
     }
 
-    /// `None` unless the stub is in code RAM.
-    pub fn sign(&self) -> Option<(Origin, Verdict)> {
-        let sign = SIGN.read(self)?;
-        let origin = [Origin::Flash, Origin::Host].get(usize::from(sign[0]))?;
+    /// Where the running code came from, and what the stub did at the last start. `None` if no stub
+    /// has run.
+    pub fn receipt(&self) -> Option<(Origin, Verdict)> {
+        let receipt = RECEIPT.read(self)?;
+        let origin = [Origin::Flash, Origin::Host].get(usize::from(receipt[0]))?;
         let verdicts = [Verdict::NoTicket, Verdict::Refused, Verdict::Copied];
-        Some((*origin, *verdicts.get(usize::from(sign[1]))?))
+        Some((*origin, *verdicts.get(usize::from(receipt[1]))?))
     }
 
     /// Whether the flash is hooked, and the name of its image if it has one.
@@ -103,8 +111,8 @@ pub fn clear_ticket(bridge: &mut dyn Protocol) -> Result<()> {
     TICKET.clear(bridge)
 }
 
-pub fn clear_sign(bridge: &mut dyn Protocol) -> Result<()> {
-    SIGN.clear(bridge)
+pub fn clear_receipt(bridge: &mut dyn Protocol) -> Result<()> {
+    RECEIPT.clear(bridge)
 }
 
 pub fn write_note(bridge: &mut dyn Protocol, is_hooked: bool, name: Option<&str>) -> Result<()> {
@@ -112,14 +120,14 @@ pub fn write_note(bridge: &mut dyn Protocol, is_hooked: bool, name: Option<&str>
     NOTE.write(bridge, &Vec::from_iter([is_hooked.into()].into_iter().chain(name).chain([0])))
 }
 
-/// Reads plain RAM.
+/// Reads XDATA that is safe to read twice, since a USB error repeats the read.
 pub fn peek(bridge: &mut dyn Protocol, address: u16, bytes: &mut [u8]) -> Result<()> {
     in_pieces(bridge, address.into(), bytes.len(), |bridge, piece| {
         bridge.read_xdata(Bank::Main, address + piece.start as u16, &mut bytes[piece])
     })
 }
 
-/// Writes plain RAM. Each byte is a transfer, and is repeated alone.
+/// Writes XDATA that is safe to write twice. Each byte is a transfer, which a USB error repeats.
 pub fn poke(bridge: &mut dyn Protocol, address: u16, bytes: &[u8]) -> Result<()> {
     (address..).zip(bytes).try_for_each(|(address, &byte)| {
         repeat(bridge, |bridge| bridge.write_xdata(Bank::Main, address, &[byte]))

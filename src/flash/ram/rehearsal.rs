@@ -1,4 +1,6 @@
 //! Trying a hooked image on the simulated CPU, before it is written to a dock.
+//!
+//! The hook runs at every start, so one that does not suit the dock's image would brick the dock.
 
 use std::ops::ControlFlow;
 
@@ -21,7 +23,7 @@ pub fn rehearse(hooked: &Image) -> Result<()> {
     let observer = &mut |_| ControlFlow::Continue(());
     load(&|| dock.connect(), &Payload::builtin(), &Default::default(), observer)
         .map_err(|error| refuse("does not load a payload", error))?;
-    // Such an image could void itself, or the hook.
+    // An image that writes the flash could destroy itself, or the hook.
     if dock.writes_flash() {
         return Err(refuse("is unsafe", Error::invalid(Layer::Flash, "it writes the flash")));
     }

@@ -1,19 +1,18 @@
 //! Booting an image on the simulated CPU, to see what it would do to a dock.
 
 use crate::Result;
-use crate::flash::Image;
 use crate::usb::Transport;
 
 /// A simulated dock that has booted an image from its flash.
 pub trait Booted {
     fn connect(&self) -> Result<Box<dyn Transport>>;
 
-    /// Whether the image has tried to change the flash so far, or does in a boot of its own.
+    /// Whether the image has changed the flash so far, or tries to in one more cold boot.
     fn writes_flash(&self) -> bool;
 }
 
 #[cfg(not(feature = "sim"))]
-pub fn boot(_: &Image) -> Result<Box<dyn Booted>> {
+pub fn boot(_: &crate::flash::Image) -> Result<Box<dyn Booted>> {
     let message = "this build has no simulator on which to try the image first";
     Err(crate::Error::unsupported(crate::Layer::Flash, message)
         .advise("build with the `sim` feature"))
@@ -29,9 +28,11 @@ mod simulated {
 
     use tempfile::NamedTempFile;
 
-    use super::{Booted, Image, Result, Transport};
+    use crate::flash::Image;
+    use crate::flash::ram::simulation::Booted;
     use crate::sim::Simulator;
-    use crate::{Error, ErrorKind, Layer};
+    use crate::usb::Transport;
+    use crate::{Error, ErrorKind, Layer, Result};
 
     /// How long the image is watched after it has appeared on USB, or failed to.
     const WATCHED: Duration = Duration::from_secs(5);
@@ -44,7 +45,8 @@ mod simulated {
             .and_then(|mut file| file.write_all(image.bytes()).map(|()| file))
             .map_err(|cause| Error::io(Layer::Flash, "writing a temporary file", cause))?;
         let path = file.path().to_string_lossy().replace(',', ",,");
-        // At USB 3 the model raises a link event that field builds before August 2026 cannot bear.
+        // The dock runs at USB 2. At USB 3 the simulator raises a link event that builds of the
+        // field firmware from before August 2026 never acknowledge.
         Ok(Box::new(Simulator::new(&format!("pm174x,speed=high,code-loads=code,fw={path}"))?))
     }
 

@@ -1,4 +1,4 @@
-//! Telling what is in flash from what runs.
+//! Telling what a dock's flash holds from what the dock runs, without reading the flash.
 
 use std::fmt;
 
@@ -13,9 +13,10 @@ use crate::usb::{DeviceInfo, Port, Transport};
 
 /// What runs on a dock, and what its flash holds.
 ///
-/// It comes from one read of the chip's RAM, where the hook and this library's flasher leave word.
-/// So it does not disturb an owner, and it misses what another flasher has written since the dock
-/// was powered. Pass the strings through [`printable`] before showing them.
+/// It comes from one read of the chip's RAM, where the hook and this library's flasher leave notes.
+/// So it does not disturb the dock's owner, and it misses what another flasher has written since
+/// the dock was powered. The strings may hold control characters, so escape them before showing
+/// them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct FirmwareState {
@@ -49,11 +50,14 @@ impl FirmwareState {
     }
 
     pub(super) fn new(device: &DeviceInfo, mailbox: &Mailbox) -> Self {
-        let (running, sign) = (device.product.clone(), mailbox.sign());
-        let is_from_ram = matches!(sign, Some((Origin::Host, _)));
+        let (running, receipt) = (device.product.clone(), mailbox.receipt());
+        let is_from_ram = matches!(receipt, Some((Origin::Host, _)));
         let is_still_in_flash = !is_from_ram && !running.ends_with(" trial");
-        let (is_hooked, in_flash) =
-            mailbox.note().unwrap_or((sign.is_some(), is_still_in_flash.then(|| running.clone())));
+        // With no note from the flasher, the flash is taken to hold what runs. That is not so for
+        // firmware that was loaded, or for a trial image, which has voided its own copy.
+        let (is_hooked, in_flash) = mailbox
+            .note()
+            .unwrap_or((receipt.is_some(), is_still_in_flash.then(|| running.clone())));
         Self { running, is_from_ram, in_flash, is_hooked }
     }
 }
@@ -73,6 +77,7 @@ impl fmt::Display for FirmwareState {
     }
 }
 
+/// Whether the dock's firmware has the field requests, by which the mailbox in its RAM is read.
 pub(super) fn has_mailbox(device: &DeviceInfo) -> bool {
     matches!(Firmware::of(device), Some(Firmware::Field | Firmware::Usbpci))
 }

@@ -21,6 +21,7 @@ use super::json::{describe, system};
 use super::linux::Node;
 use super::survey::Survey;
 use super::vitals;
+use crate::asm24::protocol::Shortcut;
 use crate::asm24::{Bridge, Firmware, Options, Telemetry};
 use crate::flash::FirmwareState;
 use crate::{ErrorKind, Layer, Target, usb};
@@ -54,7 +55,8 @@ impl Diagnosis {
 /// Finds out why a dock does not work, and shows `on_finding` each finding as it comes.
 ///
 /// It claims the bridge, so close it first. It never switches the slot, and brings up only a card
-/// that sleeps or that no driver has enabled. Of a served card it checks only the server and the card.
+/// that sleeps or that no driver has enabled. Of a served card it checks only the server and the
+/// card.
 pub fn doctor(target: &Target, mut on_finding: impl FnMut(&Finding)) -> Diagnosis {
     let mut chain = Chain { findings: Vec::new(), facts: json!({}), on_finding: &mut on_finding };
     let ok = match target.is_bridge() {
@@ -185,6 +187,11 @@ impl Chain<'_> {
         self.facts["bus"] = json!(survey);
         judge::dock::link_quality(&slot, &survey).into_iter().for_each(|it| self.record(it));
         judge::dock::sleep(&survey).into_iter().for_each(|it| self.record(it));
+        for shortcut in [Shortcut::Pairing, Shortcut::Overlap] {
+            let is_supported = bridge.supports(shortcut).map_err(|error| ("shortcut", error))?;
+            let file = bridge.shortcuts_file();
+            is_supported.inspect(|&it| self.record(judge::dock::shortcut(shortcut, it, file)));
+        }
         Ok(judge::dock::card(&survey))
     }
 }

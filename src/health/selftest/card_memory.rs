@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::rig::{Permission, Rig, compare, restoring, skip};
 use super::tlps::{AMD, partial_dwords, read_singly};
+use crate::remedy::Setting;
 use crate::{Caching, Region};
 
 /// The scratch area straddles this offset, where the firmware's address has to carry.
@@ -15,9 +16,10 @@ pub fn with_scratch<T>(rig: &Rig, len: u64, check: impl FnOnce(&Region) -> Resul
     let card = rig.card()?;
     let is_amd_gpu = (card.identity().vendor, card.identity().class >> 16) == (AMD, 0x03);
     let Some(index) = rig.scratch_bar.or(is_amd_gpu.then_some(0)) else {
-        return skip(
-            "no BAR of this card is known to be plain memory; see `SelftestOptions::scratch_bar`",
-        );
+        return skip(format!(
+            "no BAR of this card is known to be plain memory; see {}",
+            Setting::SelftestScratchBar
+        ));
     };
     let bar = card.map_bar(index, Caching::Uncached)?;
     let start = if bar.len() > CARRY { (CARRY - len / 2) & !3 } else { 0 };

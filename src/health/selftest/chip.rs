@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use super::pages::FRONT_PAGE;
 use super::rig::{Rig, compare, skip};
-use super::sram::FRONT_PAGE;
 use super::tlps::ASMEDIA;
 use crate::asm24::{Bank, Firmware, Monitor};
 

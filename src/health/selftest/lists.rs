@@ -2,16 +2,18 @@
 
 use anyhow::Result;
 
+use super::pages::PAGE;
 use super::rig::{Rig, compare, skip};
-use super::sram::{PAGE, SLOT, expect_front_page, with_sram};
+use super::sram::{SLOT, expect_front_page, with_sram};
 use crate::asm24::{Firmware, SRAM_SIZE};
+use crate::remedy::Setting;
 
 fn require_lists(rig: &Rig) -> Result<()> {
     if rig.bridge.firmware() != Firmware::Usbpci {
         return skip("only the usbpci firmware has command lists");
     }
     if rig.target.options.field_requests {
-        skip("`Options::field_requests` is set")
+        skip(format!("{} was given", Setting::FieldRequests))
     } else {
         Ok(())
     }
@@ -41,9 +43,10 @@ pub fn self_rearm(rig: &Rig) -> Result<String> {
     const ROUNDS: usize = 32;
     require_lists(rig)?;
     if !rig.target.options.self_rearm {
-        return skip(
-            "it uses the chip in a way that nobody has tried; needs `Options::self_rearm`",
-        );
+        return skip(format!(
+            "it uses the chip in a way that nobody has tried; needs {}",
+            Setting::SelfRearm
+        ));
     }
     with_sram(rig, || {
         let half = rig.pattern(SRAM_SIZE / 2);

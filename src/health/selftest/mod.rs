@@ -8,6 +8,7 @@ mod card_memory;
 mod chip;
 mod lists;
 mod nvme;
+mod pages;
 mod report;
 mod resets;
 mod rig;

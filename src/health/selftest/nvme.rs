@@ -2,8 +2,9 @@
 
 use anyhow::{Result, ensure};
 
+use super::pages::PAGE;
 use super::rig::{Permission, Rig, compare, skip};
-use super::sram::{PAGE, with_sram};
+use super::sram::with_sram;
 use crate::nvme::{self, Disk};
 use crate::text::Size;
 use crate::{Caching, PciDevice};

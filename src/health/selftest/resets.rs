@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::pages::PAGE;
 use super::rig::{Permission, Rig, skip};
-use super::sram::{PAGE, expect_front_page, upload, with_sram};
+use super::sram::{expect_front_page, upload, with_sram};
 use crate::asm24::LinkState;
 use crate::pci::Layout;
 use crate::{DmaRequest, DmaUse, PciDeviceExt};

@@ -10,6 +10,7 @@ use super::splitter::{Split, Splitter};
 use crate::asm24::{Bank, Bridge, LinkState};
 use crate::health::survey::Survey;
 use crate::pci::Layout;
+use crate::remedy::Setting;
 use crate::{PciDevice, Target};
 
 /// Something that a check may do only if it is allowed to.
@@ -73,7 +74,12 @@ impl Rig {
         if self.allowed.contains(&permission) {
             return Ok(());
         }
-        skip(format!("{does}; needs `Permission::{permission:?}`"))
+        let setting = match permission {
+            Permission::Write => Setting::AllowWrite,
+            Permission::Reset => Setting::AllowReset,
+            Permission::ReadDisk => Setting::AllowReadDisk,
+        };
+        skip(format!("{does}; needs {setting}"))
     }
 
     /// Skips the check if the link is down.

@@ -4,7 +4,7 @@
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::Duration;
 
-use super::sram::{FRONT_PAGE, PAGE};
+use super::pages::{FRONT_PAGE, PAGE};
 use crate::Clock;
 use crate::usb::{Buffer, Completion, DeviceInfo, Operation, Pipe, Request, Setup, Transport};
 

@@ -7,16 +7,11 @@ use std::sync::mpsc;
 
 use anyhow::{Context, Result, ensure};
 
+use super::pages::{COMPLETION_PAGE, ENGINE_PAGE, FENCE_PAGE, FRONT_PAGE, HALF_PAGE, PAGE};
 use super::rig::{Rig, compare, restoring, skip};
 use super::splitter::{PATIENCE, Split};
 use crate::asm24::{Firmware, SRAM_SIZE};
 
-pub const FRONT_PAGE: u16 = 0xf000;
-const ENGINE_PAGE: u16 = 0xa000;
-const FENCE_PAGE: u16 = 0xa800;
-const COMPLETION_PAGE: u16 = 0xb800;
-const HALF_PAGE: usize = 2048;
-pub const PAGE: usize = 4096;
 const SECTOR: usize = 512;
 pub const SLOT: usize = 16 << 10;
 

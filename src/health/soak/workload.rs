@@ -9,6 +9,7 @@ use super::ledger::{Findings, Shadow, Watch};
 use crate::asm24::Bridge;
 use crate::device::{Batch, Space};
 use crate::dma::{Copier, CopyOptions, SimulatedEngine};
+use crate::remedy::Setting;
 use crate::{Caching, PciDevice, PciDeviceExt, Region, Result, Target};
 
 /// The parts of the scratch area. The first is treated as registers, the second as memory.
@@ -60,7 +61,7 @@ impl<'a> Workload<'a> {
             copier = Some(Copier::new(&*device, engine, CopyOptions::default())?);
         }
         if place.is_none() {
-            tracing::warn!("without `SoakOptions::scratch`, the card's BARs are left out");
+            tracing::warn!("without {}, the card's BARs are left out", Setting::SoakScratchBar);
         }
         let scratch = place.map(|place| Scratch::new(plan.target, &*device, place, &mut random));
         Ok(Self { plan, scratch: scratch.transpose()?, device, copier, random })

@@ -1,42 +1,79 @@
 //! The C functions. Each trusts its pointers as far as libusb's manual lets libusb trust them.
+//!
+//! A pointer to a device or a handle is either a *token*, which stands for a dock (`tokens.rs`), or
+//! belongs to the system's libusb. So most functions have two bodies: `ours` for a dock, and
+//! `theirs`, which passes the call on through the `system!` macro.
+//!
+//! When the system's libusb calls its own functions, the linker may send those calls here too. So
+//! passing on a call about one of its devices takes none of our locks. Nor may we hold a lock while
+//! we call a function of the system's that could lead to one of ours that takes it.
 
 #![allow(unsafe_code, reason = "this is the boundary to C")]
 
+#[macro_use]
+mod system;
+
+mod contexts;
+mod descriptors;
 mod devices;
+mod dispatch;
 mod events;
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+mod exit_hook;
+mod forwarded;
+mod handles;
+mod hotplug;
 mod library;
+mod tokens;
 mod transfers;
-mod unsupported;
+mod wakeups;
 
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::codes::Code;
 
-/// There is one context, one dock and one connection, so their pointers only need to be aligned
-/// and not null, and to tell the dock's two entries in the device list apart.
-fn token(entry: usize) -> *mut c_void {
-    static TOKENS: [u64; 2] = [0; 2];
-    (&raw const TOKENS[entry]).cast_mut().cast()
+/// An opaque pointer, such as one to a context, a device or a handle.
+type Pointer = *mut c_void;
+
+/// A type that a C function returns, and its value for a failure.
+trait Answer {
+    fn failure(code: Code) -> Self;
 }
 
-fn entry_of(device: *mut c_void) -> usize {
-    usize::from(device == token(1))
+macro_rules! answers {
+    ($($type:ty: $failure:expr;)*) => {$(
+        impl Answer for $type {
+            fn failure(code: Code) -> Self {
+                $failure(code)
+            }
+        }
+    )*};
 }
 
-/// Runs the body of a C function, and keeps a panic from leaving it.
+answers! {
+    c_int: |code| code as c_int;
+    isize: |code| code as isize;
+    u8: |_| 0;
+    u32: |_| 0;
+    u64: |_| 0;
+    (): |_| ();
+}
+
+impl<T> Answer for *mut T {
+    fn failure(_: Code) -> Self {
+        std::ptr::null_mut()
+    }
+}
+
+/// Runs a part of a C function, and keeps a panic from leaving it.
 fn guarded<T>(body: impl FnOnce() -> Result<T, Code>) -> Result<T, Code> {
     catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Code::Other))
 }
 
-/// The same, for a function that returns a count or an error's code.
-fn counted(body: impl FnOnce() -> Result<usize, Code>) -> c_int {
-    guarded(body).map_or_else(|code| code as c_int, |count| count as c_int)
-}
-
-/// The same, for a function that returns zero or an error's code.
-fn checked(body: impl FnOnce() -> Result<(), Code>) -> c_int {
-    counted(|| body().map(|()| 0))
+/// Runs the body of a C function, and turns an error or a panic into its return value.
+fn answer<T: Answer>(body: impl FnOnce() -> Result<T, Code>) -> T {
+    guarded(body).unwrap_or_else(T::failure)
 }
 
 /// The `len` bytes at `data`, which may be null if there are none.
@@ -52,7 +89,7 @@ unsafe fn bytes<'a>(data: *const u8, len: usize) -> Result<&'a [u8], Code> {
     }
 }
 
-/// Stores as much of `from` as fits in the `room` bytes at `to`, and returns how much that is.
+/// Stores as much of `from` as fits in the `room` items at `to`, and returns how much that is.
 ///
 /// # Safety
 /// `to` must be null, or have that room.
@@ -63,4 +100,26 @@ unsafe fn fill<T: Copy>(to: *mut T, room: usize, from: &[T]) -> usize {
         unsafe { to.copy_from_nonoverlapping(from.as_ptr(), len) };
     }
     len
+}
+
+/// Where a C function is to leave a result. It may be null.
+#[repr(transparent)]
+struct Out<T>(*mut T);
+
+impl<T> Clone for Out<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Out<T> {}
+
+impl<T> Out<T> {
+    /// Stores `value` and returns 0, libusb's code for success. It fails if the place is null.
+    fn store(self, value: T) -> Result<c_int, Code> {
+        let place = std::ptr::NonNull::new(self.0).ok_or(Code::InvalidParam)?;
+        // SAFETY: an `Out` is an argument of a C function, whose caller has room for the result.
+        unsafe { place.write(value) };
+        Ok(0)
+    }
 }

@@ -1,4 +1,8 @@
 //! How pages of this process get bus addresses, and the cache that lets them keep those.
+//!
+//! Between transfers, safe code borrows the pages of a `HostMemory`, and a card that is late must
+//! not change them then. So behind an IOMMU the cache holds only mappings for reading, and one for
+//! writing ends with its piece.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,8 +13,9 @@ use rustix::param::page_size;
 use super::physical::{Locked, Pagemap};
 use super::sysfs::Host;
 use super::vfio::{Group, Mapping};
+use super::vfio_ioctl::Rights;
 use crate::device::volatile::barrier;
-use crate::device::{HostMemory, Piece, PinHolder, Segment};
+use crate::device::{Direction, HostMemory, Piece, PinHolder, Segment};
 use crate::dma::pin_cache::PinCache;
 use crate::sync::lock;
 use crate::{ErrorKind, Result};
@@ -60,13 +65,15 @@ impl BusSpace {
     /// Pins whole pages outside the cache, at the expense of idle entries if need be.
     /// Only an IOMMU can heed `align`.
     pub(super) fn pin(&self, pages: Range<usize>, align: usize) -> Result<Pin> {
-        lock(&CACHE).with_room(pages.len(), || self.try_pin(pages.clone(), align))
+        lock(&CACHE)
+            .with_room(pages.len(), || self.try_pin(pages.clone(), align, Rights::ReadAndWrite))
     }
 
-    fn try_pin(&self, pages: Range<usize>, align: usize) -> Result<Pin> {
+    /// Only an IOMMU can heed `rights`.
+    fn try_pin(&self, pages: Range<usize>, align: usize, rights: Rights) -> Result<Pin> {
         match &self.translation {
             Translation::Iommu(group) => {
-                let mapping = group.map(pages.clone(), align)?;
+                let mapping = group.map(pages.clone(), align, rights)?;
                 let runs = vec![Run { addresses: pages, bus_address: mapping.iovas.start }];
                 Ok(Pin { runs, _mapping: Some(mapping), _lock: None })
             }
@@ -83,6 +90,7 @@ impl BusSpace {
         self: &Arc<Self>,
         memory: &mut HostMemory,
         range: Range<usize>,
+        direction: Direction,
         run: &mut dyn FnMut(&Piece<'_>) -> Result<()>,
     ) -> Result<()> {
         memory.add_holder(Arc::<Self>::downgrade(self));
@@ -92,7 +100,12 @@ impl BusSpace {
             let first_page = start / page * page;
             let end = range.end.min(first_page.saturating_add(most));
             let pages = base + first_page..base + end.next_multiple_of(page);
-            match self.lease(pages.clone(), base + start..base + end) {
+            let bytes = base + start..base + end;
+            let lease = match (direction, self.group()) {
+                (Direction::FromCard, Some(_)) => self.lease_for_writing(pages.clone(), bytes),
+                _ => self.lease_from_cache(memory, pages.clone(), bytes),
+            };
+            match lease {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory && pages.len() > page => {
                     most = pages.len().next_power_of_two() / 2;
                 }
@@ -108,14 +121,32 @@ impl BusSpace {
         Ok(())
     }
 
-    fn lease(&self, pages: Range<usize>, bytes: Range<usize>) -> Result<Lease> {
-        let mut cache = lock(&CACHE);
-        cache.acquire(self.id, pages.clone(), |gap| self.try_pin(gap, 1))?;
+    fn lease_for_writing(&self, pages: Range<usize>, bytes: Range<usize>) -> Result<Lease> {
+        let (pin, mut segments) = (self.pin(pages, 1)?, Vec::new());
+        pin.add_segments(bytes, &mut segments);
+        Ok(Lease { space: self.id, cached: 0..0, _pin: Some(pin), segments })
+    }
+
+    fn lease_from_cache(
+        &self,
+        memory: &mut HostMemory,
+        pages: Range<usize>,
+        bytes: Range<usize>,
+    ) -> Result<Lease> {
+        let (mut cache, base) = (lock(&CACHE), memory.as_ptr().addr());
+        cache.acquire(self.id, pages.clone(), |gap| {
+            // A page that was never written is the kernel's shared page of zeros. Before Linux 6.2,
+            // a mapping for reading stays on that one when the process writes to its own.
+            for at in gap.clone().step_by(page_size()) {
+                memory[at - base] = std::hint::black_box(memory[at - base]);
+            }
+            self.try_pin(gap, 1, Rights::Read)
+        })?;
         let mut segments = Vec::new();
         for pin in cache.pins(self.id, pages.clone()) {
             pin.add_segments(bytes.clone(), &mut segments);
         }
-        Ok(Lease { space: self.id, pages, segments })
+        Ok(Lease { space: self.id, cached: pages, _pin: None, segments })
     }
 }
 
@@ -131,16 +162,17 @@ impl Drop for BusSpace {
     }
 }
 
-/// Keeps cache entries from being evicted.
+/// Keeps a piece within the card's reach, by cache entries or by a pin of its own.
 struct Lease {
     space: u64,
-    pages: Range<usize>,
+    cached: Range<usize>,
+    _pin: Option<Pin>,
     segments: Vec<Segment>,
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        lock(&CACHE).release(self.space, self.pages.clone());
+        lock(&CACHE).release(self.space, self.cached.clone());
     }
 }
 

@@ -3,17 +3,19 @@
 use std::fs::File;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 
+use super::block::Retired;
 use super::bus_space::BusSpace;
 use super::config::Config;
-use super::dma::Retired;
 use super::sysfs::{Node, busy};
 use super::vfio::{self, Group};
-use super::{peers, physical};
-use crate::device::Identity;
+use super::window::Window;
+use super::{physical, routes};
 use crate::device::volatile::barrier;
+use crate::device::{Caching, Identity};
 use crate::native::Access;
 use crate::pci::registers::{COMMAND, COMMAND_BUS_MASTER, COMMAND_MEMORY};
-use crate::pci::{CapabilityId, find_capability};
+use crate::pci::{Bar, CapabilityId, find_capability};
+use crate::remedy::Remedy;
 use crate::{Error, ErrorKind, Layer, Result};
 
 const MEMORY_DECODING: u32 = COMMAND_MEMORY as u32;
@@ -79,9 +81,7 @@ impl Card {
         let power = find_capability(|offset| card.config.dword(offset), CapabilityId::POWER)?;
         card.power_control = power.map(|capability| capability.offset + 4);
         card.change_command(MEMORY_DECODING, BUS_MASTER)?;
-        let card = Arc::new(card);
-        peers::register(&card);
-        Ok(card)
+        Ok(Arc::new(card))
     }
 
     pub(super) fn can_dma(&self) -> bool {
@@ -90,6 +90,11 @@ impl Card {
 
     pub(super) fn bus_space(&self) -> Result<Arc<BusSpace>> {
         self.translation.clone()?.map_or_else(|| BusSpace::physical(&self.node.host), Ok)
+    }
+
+    pub(super) fn open_window(&self, bar: Bar, caching: Caching) -> Result<Window> {
+        let vfio_device = self.group.is_some().then_some(&self.config.file);
+        Window::open(&self.node, vfio_device, bar, caching)
     }
 
     pub(super) fn write_config(&self, offset: u16, data: &[u8]) -> Result<()> {
@@ -145,7 +150,7 @@ impl Drop for Card {
         if let Err(error) = outcome {
             tracing::warn!("closing {}: {error}", self.node.address);
         }
-        peers::close_routes(self.node.address);
+        routes::close(self.node.address);
     }
 }
 
@@ -153,7 +158,7 @@ fn check_driver(node: &Node, access: Access) -> Result<()> {
     let address = node.address;
     if node.is_bridge() {
         return Err(Error::invalid(Layer::Native, format!("{address} is a bridge, not a card"))
-            .advise("see `native::scan`"));
+            .advise(Remedy::ListNativeCards));
     }
     let driver = node.driver();
     let advice = match (access, driver.as_deref()) {

@@ -10,7 +10,7 @@ use super::{dma, peers, region, reshape, rom};
 use crate::Result;
 use crate::device::{
     Caching, Direction, DmaBuffer, DmaRequest, Features, HostMemory, Identity, InterruptKind,
-    Interrupts, PciDevice, PciDeviceExt, Piece, Region, Reset,
+    Interrupts, PciDevice, PciDeviceExt, Piece, Region, Reset, messages_or_pin,
 };
 use crate::pci::Bar;
 
@@ -69,11 +69,11 @@ impl PciDevice for Device {
         &self,
         memory: &mut HostMemory,
         range: Range<usize>,
-        _: Direction,
+        direction: Direction,
         run: &mut dyn FnMut(&Piece<'_>) -> Result<()>,
     ) -> Result<()> {
         memory.check(&range)?;
-        self.0.bus_space()?.transfer(memory, range, run)
+        self.0.bus_space()?.transfer(memory, range, direction, run)
     }
 
     fn flush(&self) -> Result<()> {
@@ -85,7 +85,9 @@ impl PciDevice for Device {
     }
 
     fn interrupts(&self, kind: InterruptKind, vectors: u16) -> Result<Box<dyn Interrupts>> {
-        Ok(Box::new(Vectors::enable(&self.0, kind, vectors)?))
+        messages_or_pin(Box::new(Self(self.0.clone())), kind, vectors, || {
+            Ok(Box::new(Vectors::enable(&self.0, kind, vectors)?))
+        })
     }
 
     fn peer_address(&self, peer: &dyn PciDevice, index: u8) -> Result<Option<u64>> {

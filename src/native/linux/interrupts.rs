@@ -28,16 +28,14 @@ impl Vectors {
     pub(super) fn enable(card: &Arc<Card>, kind: InterruptKind, count: u16) -> Result<Self> {
         let address = card.node.address;
         if card.group.is_none() {
-            let message = format!("pci:{address} cannot deliver interrupts");
+            let message = format!("pci:{address} cannot deliver {kind} interrupts");
             return Err(Error::unsupported(Layer::Native, message)
-                .advise(format!("poll instead, or use vfio:{address}")));
+                .advise(format!("use vfio:{address}, or the card's pin, INTx")));
         }
         let doing = format!("enabling {count} {kind} vectors of {address}");
         let failed = |errno| Error::io(Layer::Native, &doing, errno);
-        let index = match kind {
-            InterruptKind::Msi => VFIO_PCI_MSI_IRQ_INDEX,
-            InterruptKind::MsiX => VFIO_PCI_MSIX_IRQ_INDEX,
-        };
+        let is_msi = kind == InterruptKind::Msi;
+        let index = if is_msi { VFIO_PCI_MSI_IRQ_INDEX } else { VFIO_PCI_MSIX_IRQ_INDEX };
         let offered = ioctl::vector_count(&card.config.file, index).map_err(failed)?;
         if offered == 0 {
             return Err(Error::unsupported(Layer::Native, format!("{address} has no {kind}"))

@@ -1,6 +1,7 @@
 //! Linux: sysfs and VFIO.
 
 mod binding;
+mod block;
 mod bus_space;
 mod card;
 mod config;
@@ -17,9 +18,11 @@ mod physical;
 mod region;
 mod reshape;
 mod rom;
+mod routes;
 mod sysfs;
 mod vfio;
 mod vfio_ioctl;
+mod window;
 
 use super::{Access, Driver, HostFunction, Rebound};
 use crate::pci::Address;
@@ -36,6 +39,7 @@ pub(super) fn inspect(address: Address, may_write: bool) -> Result<Box<dyn PciDe
 
 pub(super) fn open(address: Address, access: Access) -> Result<Box<dyn PciDevice>> {
     let card = card::Card::open(Host::real().node(address)?, access)?;
+    peers::register(&card);
     Ok(Box::new(device::Device(card)))
 }
 

@@ -3,15 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
-use rustix::param::page_size;
-
 use super::card::Card;
-use super::region::Window;
+use super::routes;
 use super::sysfs::{self, Host, Node};
-use super::vfio::{Group, Mapping};
 use crate::Result;
 use crate::device::{Caching, PciDevice, PciDeviceExt};
-use crate::pci::{Address, Bar};
+use crate::pci::Address;
 use crate::sync::lock;
 
 const AMD: u16 = 0x1022;
@@ -22,21 +19,9 @@ const XEON_HOST_BRIDGES: [u16; 10] =
     [0x3c00, 0x3c01, 0x2f00, 0x2f01, 0x2020, 0x2030, 0x2031, 0x2032, 0x2033, 0x09a2];
 
 static OPEN_CARDS: Mutex<BTreeMap<String, Weak<Card>>> = Mutex::new(BTreeMap::new());
-static ROUTES: Mutex<Vec<Route>> = Mutex::new(Vec::new());
-
-/// A BAR of `to` in the IOMMU of `from`. Functions of one group share the mapping.
-struct Route {
-    from: Address,
-    to: Address,
-    mapping: Arc<(Mapping, Window)>,
-}
 
 pub(super) fn register(card: &Arc<Card>) {
     lock(&OPEN_CARDS).insert(card.identity.location.clone(), Arc::downgrade(card));
-}
-
-pub(super) fn close_routes(address: Address) {
-    lock(&ROUTES).retain(|route| route.from != address && route.to != address);
 }
 
 pub(super) fn address(card: &Card, peer: &dyn PciDevice, index: u8) -> Result<Option<u64>> {
@@ -47,36 +32,13 @@ pub(super) fn address(card: &Card, peer: &dyn PciDevice, index: u8) -> Result<Op
     let bar = peer.memory_bar(index)?;
     let Some(address) = bar.address.filter(|_| card.can_dma()) else { return Ok(None) };
     let is_open = match card.bus_space()?.group() {
-        Some(group) => open_route(card, group, &target, bar, address)?,
+        Some(group) => {
+            let open_window = || target.open_window(bar, Caching::Uncached);
+            routes::open(card.node.address, group, target.node.address, address, open_window)?
+        }
         None => true,
     };
     Ok(is_open.then_some(address))
-}
-
-/// Maps the BAR at its own bus address, which is right whether or not a switch sends the
-/// request up to the IOMMU first.
-fn open_route(from: &Card, group: &Arc<Group>, to: &Card, bar: Bar, address: u64) -> Result<bool> {
-    let mut routes = lock(&ROUTES);
-    let leads_there = |route: &&Route| {
-        let (mapping, _) = &*route.mapping;
-        Arc::ptr_eq(&mapping.group, group) && mapping.iovas.start == address
-    };
-    if routes.iter().filter(leads_there).any(|route| route.from == from.node.address) {
-        return Ok(true);
-    }
-    let mapping = match routes.iter().find(leads_there) {
-        Some(route) => route.mapping.clone(),
-        None => {
-            let window = Window::open(to, bar, Caching::Uncached)?;
-            let pages = window.mapping.as_ref().map(|mapping| mapping.addresses());
-            let Some(pages) = pages.filter(|pages| pages.len() >= page_size()) else {
-                return Ok(false);
-            };
-            Arc::new((group.map_at(pages, address)?, window))
-        }
-    };
-    routes.push(Route { from: from.node.address, to: to.node.address, mapping });
-    Ok(true)
 }
 
 /// A switch always forwards between its ports; a root complex need not, and does not tell.

@@ -7,9 +7,10 @@ use rustix::io::Errno;
 
 use super::card::Card;
 use super::sysfs::{self, Node, busy};
-use super::{peers, vfio_ioctl};
+use super::{routes, vfio_ioctl};
 use crate::device::Reset;
 use crate::pci::Bar;
+use crate::remedy::Setting;
 use crate::text::Size;
 use crate::{Error, ErrorKind, Layer, Result};
 
@@ -69,7 +70,7 @@ fn no_bus_reset(node: &Node) -> Error {
         return Error::unsupported(Layer::Native, message).advise("try a function reset");
     }
     busy(format!("a bus reset of {} would also hit {}", node.address, sysfs::list(&others)))
-        .advise("remove them with the `remove_siblings` of `native::rebind`")
+        .advise(format!("remove them with {}", Setting::RemoveSiblings))
 }
 
 pub(super) fn resize(card: &Card, bar: Bar, size: u64) -> Result<()> {
@@ -87,7 +88,7 @@ pub(super) fn resize(card: &Card, bar: Bar, size: u64) -> Result<()> {
         if Arc::strong_count(&card.mapped) > 1 {
             return Err(busy("its BARs are mapped".into()).advise("drop every region first"));
         }
-        peers::close_routes(node.address);
+        routes::close(node.address);
         sysfs::try_write(&node.path.join(attribute), &code.to_string())
             .map_err(|cause| explain_resize(node, cause))
     };
@@ -128,8 +129,7 @@ fn explain_resize(node: &Node, cause: io::Error) -> Error {
             .advise("enable Above 4G Decoding and Resizable BAR in the BIOS");
     }
     no_room(format!("the bridge windows are held in place by {}", sysfs::list(&others))).advise(
-        "remove those (the `remove_siblings` of `native::rebind` does it for the card's own \
-         functions), or enable Resizable BAR in the BIOS",
+        format!("remove those ({} does it for the card's own functions), or enable Resizable BAR in the BIOS", Setting::RemoveSiblings)
     )
 }
 

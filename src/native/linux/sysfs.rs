@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::device::Identity;
 use crate::native::HostFunction;
 use crate::pci::{Address, Bar, BarKind};
+use crate::remedy::Remedy;
 use crate::{Error, ErrorKind, Layer, Result};
 
 const DEVICES: &str = "sys/bus/pci/devices";
@@ -47,7 +48,7 @@ impl Host {
         let address = Address { domain: address.domain.or(Some(0)), ..address };
         let path = self.path(DEVICES).join(address.to_string()).canonicalize().map_err(|_| {
             Error::new(Layer::Native, ErrorKind::NotFound, format!("this machine has no {address}"))
-                .advise("see `native::scan`")
+                .advise(Remedy::ListNativeCards)
         })?;
         Ok(Node { host: self.clone(), address, path })
     }

@@ -13,7 +13,7 @@ use vfio_bindings::bindings::vfio::VFIO_PCI_CONFIG_REGION_INDEX;
 use super::config::Config;
 use super::iova::Iovas;
 use super::sysfs::{self, Node, busy};
-use super::vfio_ioctl as ioctl;
+use super::vfio_ioctl::{self as ioctl, Rights};
 use crate::sync::lock;
 use crate::text::Size;
 use crate::{Error, ErrorKind, Layer, Result};
@@ -76,7 +76,12 @@ impl Group {
     }
 
     /// Maps whole pages of this process at free bus addresses.
-    pub(super) fn map(self: &Arc<Self>, addresses: Range<usize>, align: usize) -> Result<Mapping> {
+    pub(super) fn map(
+        self: &Arc<Self>,
+        addresses: Range<usize>,
+        align: usize,
+        rights: Rights,
+    ) -> Result<Mapping> {
         let len = addresses.len() as u64;
         let align = align.max(rustix::param::page_size()) as u64;
         let iova = lock(&self.iovas).allocate(len, align).ok_or_else(|| {
@@ -84,7 +89,7 @@ impl Group {
             Error::new(Layer::Dma, ErrorKind::OutOfMemory, message).advise("free other buffers")
         })?;
         let mut mapping = self
-            .map_at(addresses, iova)
+            .map_with(addresses, iova, rights)
             .inspect_err(|_| lock(&self.iovas).free(iova..iova + len))?;
         mapping.allocated = true;
         Ok(mapping)
@@ -92,8 +97,17 @@ impl Group {
 
     /// Maps at bus addresses that [`map`](Self::map) never uses: those of a BAR.
     pub(super) fn map_at(self: &Arc<Self>, addresses: Range<usize>, iova: u64) -> Result<Mapping> {
+        self.map_with(addresses, iova, Rights::ReadAndWrite)
+    }
+
+    fn map_with(
+        self: &Arc<Self>,
+        addresses: Range<usize>,
+        iova: u64,
+        rights: Rights,
+    ) -> Result<Mapping> {
         let len = addresses.len() as u64;
-        ioctl::map(&self.container, addresses, iova).map_err(|errno| {
+        ioctl::map(&self.container, addresses, iova, rights).map_err(|errno| {
             let error = Error::io(Layer::Dma, format!("mapping {} at {iova:#x}", Size(len)), errno);
             match errno {
                 Errno::NOMEM => error.advise("raise the limit on locked memory (`ulimit -l`)"),

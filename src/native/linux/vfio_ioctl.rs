@@ -121,11 +121,25 @@ pub(super) fn reset_bus(device: &File, group: &File) -> Result<()> {
     unsafe { call(device, Request::MapOrHotReset, reset.as_mut_ptr()) }.map(drop)
 }
 
-/// Lets the container's cards read and write `addresses` of this process at `iova`.
-pub(super) fn map(container: &File, addresses: Range<usize>, iova: u64) -> Result<()> {
+/// What a card may do to the memory that is mapped for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rights {
+    Read,
+    /// No reference to the memory may be used for as long as it is mapped.
+    ReadAndWrite,
+}
+
+/// Lets the container's cards reach `addresses` of this process at `iova`.
+pub(super) fn map(
+    container: &File,
+    addresses: Range<usize>,
+    iova: u64,
+    rights: Rights,
+) -> Result<()> {
+    let write = if rights == Rights::ReadAndWrite { VFIO_DMA_MAP_FLAG_WRITE } else { 0 };
     let mut map = vfio_iommu_type1_dma_map {
         argsz: argsz::<vfio_iommu_type1_dma_map>(),
-        flags: VFIO_DMA_MAP_FLAG_READ | VFIO_DMA_MAP_FLAG_WRITE,
+        flags: VFIO_DMA_MAP_FLAG_READ | write,
         vaddr: addresses.start as u64,
         iova,
         size: addresses.len() as u64,

@@ -2,7 +2,6 @@
 
 mod basic;
 mod express;
-mod express_2;
 mod extended;
 mod header;
 mod writer;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Connection;
+use super::connection::Connection;
 use super::discover::Peer;
 use crate::device::{DmaMemory, Segment};
 use crate::remote::Dialect;

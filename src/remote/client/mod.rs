@@ -1,6 +1,7 @@
 //! The client: a served card as a [`PciDevice`].
 
 mod access;
+mod connection;
 mod discover;
 mod link;
 mod memory;
@@ -10,16 +11,20 @@ mod spares;
 mod upstream;
 
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
+use self::connection::Connection;
 use self::discover::Peer;
 use self::link::Link;
 use self::spares::Spares;
 use self::upstream::Upstream;
 use super::frame::{Command, RESET_BUS, RESET_FUNCTION, Request, decode_features};
-use super::{Dialect, Locator, resizable};
-use crate::device::{Batch, Features, Identity, RegionAccess, Reset, check_config_range};
+use super::{Locator, resizable};
+use crate::device::{
+    Batch, Features, Identity, InterruptKind, Interrupts, RegionAccess, Reset, check_config_range,
+    messages_or_pin,
+};
 use crate::pci::{Address, Bar, LARGEST_ROM};
 use crate::sync::lock;
 use crate::text::Size;
@@ -35,18 +40,6 @@ pub struct RemoteDevice {
     connection: Arc<Connection>,
     identity: Identity,
     spares: Spares,
-}
-
-/// What a device shares with its regions and buffers.
-struct Connection {
-    link: Mutex<Link>,
-    peer: Peer,
-    dialect: Dialect,
-    features: Features,
-    /// Known from their first use until they may have moved. Locked before `link`.
-    bars: Mutex<Option<Vec<Bar>>>,
-    /// Counts the times that the regions became void.
-    generation: AtomicU64,
 }
 
 impl RemoteDevice {
@@ -78,36 +71,6 @@ impl RemoteDevice {
     fn beyond_peer(&self, ability: impl fmt::Display) -> Error {
         Error::unsupported(Layer::Remote, format!("{} cannot {ability}", self.identity.location))
             .advise("serve the card with `usbpci serve`")
-    }
-}
-
-impl Connection {
-    /// Plain `handles` has no command for it.
-    fn can_free(&self) -> bool {
-        self.peer == Peer::Usbpci || self.dialect == Dialect::Addresses
-    }
-
-    fn call(&self, command: Command, bar: u32, args: [u64; 3]) -> Result<()> {
-        lock(&self.link).call(Request::new(command, bar, args)).map(drop)
-    }
-
-    fn transfer(&self, command: Command, bar: u32, offset: u64, data: &mut [u8]) -> Result<()> {
-        let outcome = access::transfer(&mut lock(&self.link), command, bar, offset, data);
-        outcome.inspect_err(|error| self.forget_stale_bars(error))
-    }
-
-    /// A card reset or another client's resize voids the server's mappings. The next use of the
-    /// BARs then asks for new ones.
-    fn forget_stale_bars(&self, error: &Error) {
-        if error.kind() == ErrorKind::Stale {
-            *lock(&self.bars) = None;
-            self.generation.fetch_add(1, Relaxed);
-        }
-    }
-
-    /// A read cannot overtake a write, in the server or on the bus.
-    fn flush(&self) -> Result<()> {
-        self.transfer(Command::CFG_READ, 0, 0, &mut [0; 4])
     }
 }
 
@@ -184,7 +147,7 @@ impl PciDevice for RemoteDevice {
 
     fn alloc_dma(&self, request: DmaRequest) -> Result<DmaBuffer> {
         request.validate()?;
-        let allocate = || memory::allocate(&self.connection, request);
+        let allocate = || request.or_packed(|request| memory::allocate(&self.connection, request));
         if self.connection.can_free() { allocate() } else { self.spares.lend(request, allocate) }
     }
 
@@ -207,6 +170,16 @@ impl PciDevice for RemoteDevice {
             _ => return Err(self.beyond_peer(format_args!("do a {kind} reset"))),
         };
         self.connection.call(Command::RESET, 0, [code, 0, 0])
+    }
+
+    fn interrupts(&self, kind: InterruptKind, vectors: u16) -> Result<Box<dyn Interrupts>> {
+        let (connection, identity) = (self.connection.clone(), self.identity.clone());
+        let device = Box::new(Self { connection, identity, spares: Spares::default() });
+        messages_or_pin(device, kind, vectors, || {
+            let message = format!("{} cannot deliver {kind} interrupts", self.identity.location);
+            Err(Error::unsupported(Layer::Remote, message)
+                .advise("use the card's pin, INTx, or poll"))
+        })
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use memmap2::MmapOptions;
 
-use super::Connection;
+use super::connection::Connection;
 use crate::device::volatile::{Volatile, barrier};
 use crate::device::{DmaMemory, Segment};
 use crate::remote::frame::{Command, Request};

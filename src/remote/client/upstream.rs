@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Connection;
+use super::connection::Connection;
 use super::discover::Peer;
 use crate::device::{Features, Identity, check_config_range};
 use crate::pci::Bar;

@@ -4,7 +4,9 @@ mod budget;
 mod card;
 mod listener;
 mod memory;
+mod options;
 mod session;
+mod shared;
 mod watchdog;
 mod wire;
 
@@ -17,43 +19,17 @@ use std::time::Duration;
 
 pub use self::card::ServedCard;
 pub use self::listener::Listener;
+pub use self::options::ServerOptions;
 
 use self::budget::Budget;
+use self::shared::{MAX_TRANSFER, Shared, spawn};
 use super::Dialect;
 use super::stream::Stream;
 use crate::sync::lock;
 use crate::{Clock, Error, ErrorKind, Layer, PciDevice, Result};
 
-/// The longest read or write.
-const MAX_TRANSFER: u64 = 256 << 20;
 /// How long the acceptor waits before it looks whether the server is stopping.
 const ACCEPT_TICK: Duration = Duration::from_millis(50);
-
-/// The dialect and limits of a [`Server`].
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct ServerOptions {
-    /// The dialect to speak.
-    pub dialect: Dialect,
-    /// How long a back end, or a client in the middle of a frame, may make no progress.
-    /// 10 seconds by default.
-    pub timeout: Duration,
-    /// How many clients may be connected at once. 64 by default.
-    pub max_clients: usize,
-    /// How many bytes of DMA memory all clients together may hold. 4 GiB by default.
-    pub max_dma_bytes: u64,
-}
-
-impl Default for ServerOptions {
-    fn default() -> Self {
-        Self {
-            dialect: Dialect::default(),
-            timeout: Duration::from_secs(10),
-            max_clients: 64,
-            max_dma_bytes: 4 << 30,
-        }
-    }
-}
 
 /// Serves cards on background threads. Dropping it disconnects every client, stopping their DMA.
 ///
@@ -74,15 +50,6 @@ pub struct Server {
     shared: Arc<Shared>,
     selector: String,
     acceptor: Option<JoinHandle<()>>,
-}
-
-/// What all connections share.
-struct Shared {
-    cards: Vec<ServedCard>,
-    options: ServerOptions,
-    dma_budget: Budget,
-    transfer_budget: Budget,
-    stopping: AtomicBool,
 }
 
 type Clients = Arc<Mutex<HashMap<u64, Stream>>>;
@@ -137,11 +104,6 @@ impl std::fmt::Debug for Server {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Server").field(&self.selector).finish()
     }
-}
-
-fn spawn(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    let thread = thread::Builder::new().name("usbpci serve".into()).spawn(work);
-    thread.map_err(|cause| Error::io(Layer::Remote, "starting a thread", cause))
 }
 
 fn accept_until_stopped(shared: &Arc<Shared>, listener: Listener) {

@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use super::budget::Share;
 use super::session::Session;
+use super::shared::{Shared, spawn};
 use super::wire::{Answer, Wire};
-use super::{Shared, spawn};
 use crate::remote::frame::{CHAINED, Command, DIALECTS, GREETING, Request};
 use crate::remote::stream::{Deadline, Stream};
 use crate::sync::lock;

@@ -1,7 +1,8 @@
 //! The timers, the UART, and the pins with what the dock wires to them.
 
+use super::events::Event;
 use super::regs::*;
-use super::{Chip, Event};
+use super::state::Chip;
 use crate::sim::spec::Supply;
 use crate::sim::timing::{MICROSECOND, NEVER};
 use crate::sim::tlp::Nanos;

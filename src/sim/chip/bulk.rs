@@ -1,9 +1,9 @@
 //! The bulk endpoints. Each serves the firmware a packet at a time, or else the SRAM engine.
 
-use std::collections::VecDeque;
-
+use super::events::Event;
 use super::regs::*;
-use super::{Chip, Event};
+use super::state::Chip;
+use crate::sim::spec::EarlyStream;
 use crate::sim::timing::{self, NEVER};
 use crate::usb::Pipe;
 
@@ -18,12 +18,6 @@ const PACKET_TAKEN: u8 = 0x08;
 const BUFFER_SIZE: usize = 0x1000;
 /// A packet left by an abandoned read, and the first of the next read.
 const QUEUED_PACKETS: usize = 2;
-
-#[derive(Default)]
-pub(super) struct RawEndpoints {
-    pub out_armed: bool,
-    in_packets: VecDeque<Vec<u8>>,
-}
 
 pub(super) fn event(pipe: Pipe) -> Event {
     if pipe == Pipe::BulkOut { Event::BulkOut } else { Event::BulkIn }
@@ -67,6 +61,9 @@ impl Chip {
         if self.agenda.has(event(pipe)) {
             return;
         }
+        if transfer.goes_astray {
+            return self.agenda.set(event(pipe), ready.max(self.now));
+        }
         if let Some(piece) = self.raw_packet(pipe).or_else(|| self.sram.next_piece(pipe)) {
             let duration = timing::on_the_wire(self.wire_speed(), piece.min(remaining));
             self.agenda.set(event(pipe), ready.max(self.now) + duration);
@@ -86,6 +83,10 @@ impl Chip {
         if self.usb.whole_transfers {
             return;
         }
+        if self.port.front(pipe).is_some_and(|it| std::mem::take(&mut it.goes_astray)) {
+            self.mishandle_packet(pipe);
+            return self.plan_bulk();
+        }
         let (raw, sram) = (self.raw_packet(pipe), self.sram.next_piece(pipe));
         if raw.is_some() && sram.is_some() {
             let detail = format!("endpoint {:02x} is armed for both", pipe.endpoint());
@@ -99,6 +100,33 @@ impl Chip {
             (_, None, None) => {}
         }
         self.plan_bulk();
+    }
+
+    /// Counts a packet that was offered together with its stream's request.
+    pub fn mishandles_early_packet(&mut self) -> bool {
+        let is_due = self.dock.early_stream_after == 0;
+        self.dock.early_stream_after = self.dock.early_stream_after.saturating_sub(1);
+        is_due && self.dock.early_stream != EarlyStream::Held
+    }
+
+    fn mishandle_packet(&mut self, pipe: Pipe) {
+        let (size, is_dropped) =
+            (self.wire_speed().bulk_packet(), self.dock.early_stream == EarlyStream::Dropped);
+        let Some(transfer) = self.port.front(pipe) else { return };
+        let len = size.min(transfer.remaining());
+        if pipe == Pipe::BulkIn {
+            let stale = self.memory.load(BULK_IN_BUFFER, if is_dropped { 0 } else { len });
+            let status = transfer.receive(stale);
+            return self.finish_transfer(pipe, status);
+        }
+        let packet = transfer.buffer[..len].to_vec();
+        transfer.moved += len;
+        if transfer.remaining() == 0 {
+            self.finish_transfer(pipe, Ok(()));
+        }
+        if !is_dropped {
+            self.store_sram(0, &packet);
+        }
     }
 
     fn store_packet(&mut self, size: usize) {

@@ -1,8 +1,9 @@
 //! Endpoint 0: the stages of a control transfer, as events and commands in registers.
 
+use super::blocks::Stage;
+use super::events::Event;
 use super::regs::*;
-use super::usb::BLOCKS_READS;
-use super::{Chip, Event};
+use super::state::Chip;
 use crate::sim::timing::CONTROL_STAGE;
 use crate::usb::{Fault, Pipe};
 
@@ -17,29 +18,10 @@ const ACCEPT: u8 = 0x02;
 const SEND: u8 = 0x04;
 const FINISH_STATUS: u8 = 0x08;
 
+/// In `SS_EVENT3`. Vendor requests cannot send data until it is acknowledged.
+pub(super) const BLOCKS_READS: u8 = 0x20;
 const VENDOR_IN: u8 = 0xC0;
 const BUFFER_SIZE: usize = 512;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stage {
-    Idle,
-    /// Commands are ignored until the firmware acknowledges the setup packet, so a late answer
-    /// to one request is not taken for the answer to the next.
-    Setup,
-    DataIn,
-    /// The data ended on a full packet short of `wLength`, so the host waits for more.
-    Unterminated,
-    /// USB 2 holds OUT data off until the firmware accepts it.
-    DataOutHeld,
-    DataOut,
-    /// The status stage of a read at USB 2.
-    StatusOut,
-    /// The status stage of a write at USB 2.
-    StatusIn,
-    /// The host has yet to start the USB 3 status stage.
-    BeforeStatus,
-    Status,
-}
 
 impl Chip {
     /// The host's next move.

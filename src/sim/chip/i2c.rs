@@ -1,7 +1,8 @@
 //! The I2C controller, and the INA231 that watches the dock's 12 V supply.
 
+use super::events::Event;
 use super::regs::*;
-use super::{Chip, Event};
+use super::state::Chip;
 use crate::sim::spec::Supply;
 use crate::sim::timing::{I2C_TRANSACTION, MILLISECOND};
 
@@ -14,12 +15,6 @@ const WRITE_DONE: u8 = 0x44;
 const READ_DONE: u8 = 0x48;
 const READ_REFUSED: u8 = 0x58;
 const WRITE_REFUSED: u8 = 0x60;
-
-#[derive(Default)]
-pub(super) struct Monitor {
-    pointer: u8,
-    configuration: Option<u16>,
-}
 
 impl Chip {
     pub(super) fn command_i2c(&mut self, command: u8) {

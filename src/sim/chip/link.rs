@@ -1,7 +1,8 @@
 //! Slot power and link training.
 
+use super::events::Event;
 use super::regs::*;
-use super::{Chip, Event};
+use super::state::Chip;
 use crate::sim::spec::Training;
 use crate::sim::timing::{self, NEVER};
 use crate::sim::tlp::Nanos;
@@ -17,18 +18,6 @@ const LINK_CAPABILITIES: usize = 0x8C;
 const NEGOTIATED_LINK: usize = 0x92;
 /// In bank 1. June's firmware writes it, and then trains late parts in April's order.
 const LANE_COMMIT: usize = 0x78AF;
-
-#[derive(Default)]
-pub(super) struct Link {
-    powered_since: Option<Nanos>,
-    training_since: Option<Nanos>,
-    aux_on: bool,
-    /// The auxiliary enable came before training began, which late silicon does not forgive.
-    out_of_order: bool,
-    is_up: bool,
-    /// Until then the card does not answer, since a mishap has taken the link down.
-    lost_until: Nanos,
-}
 
 impl Chip {
     pub(super) fn reset_link(&mut self) {
@@ -115,7 +104,7 @@ impl Chip {
 
     fn lanes(&self) -> u8 {
         let enabled = (self.memory.get(LANE_DISABLE) | 0x10).trailing_zeros() as u8;
-        (if enabled == 3 { 2 } else { enabled }).min(self.dock.lanes)
+        (if enabled == 3 { 2 } else { enabled }).min(self.dock.lanes).min(self.fabric.card_lanes())
     }
 
     fn publish_link(&mut self, state: u8) {

@@ -2,15 +2,12 @@
 
 use std::ops::Range;
 
+use super::authors::{Author, Authors};
 use super::regs::*;
+use super::sram_map::{SECTOR, SLOT, SLOTS, SRAM_ON_PCIE, SRAM_SIZE};
 use crate::sim::tlp::{Nanos, Upstream};
 use crate::sim::violations::Violations;
 
-pub(super) const SRAM_SIZE: usize = 512 << 10;
-pub(super) const SECTOR: usize = 512;
-pub(super) const SLOT: usize = 16 << 10;
-pub(super) const SLOTS: usize = SRAM_SIZE / SLOT;
-const SRAM_ON_PCIE: u64 = 0x20_0000;
 /// The part of the submission queue in which the SRAM engine builds NVMe commands.
 pub(super) const ENGINE_COMMANDS: Range<usize> = 0xA000..0xA800;
 /// The register that places each queue on PCIe, the queue's XDATA address, and its size.
@@ -35,6 +32,7 @@ pub(super) struct Memory {
     pub completion_written: bool,
     /// The slots that start an upload which was armed early, until the card polls its first sector.
     pub unchecked: [bool; SLOTS],
+    pub authors: Authors,
     violations: Violations,
 }
 
@@ -45,6 +43,7 @@ impl Memory {
             bank1: vec![0; 1 << 16].into(),
             completion_written: false,
             unchecked: [false; SLOTS],
+            authors: Authors::new(),
             violations,
         }
     }
@@ -88,6 +87,20 @@ impl Memory {
         &mut self.bank0[SRAM_WINDOW.into()..]
     }
 
+    /// Stores part of an upload.
+    pub fn land(&mut self, offset: usize, bytes: &[u8]) {
+        let sram = &mut self.bank0[SRAM_WINDOW.into()..];
+        if let Some(at) = self.authors.first_wiped(sram, offset, bytes) {
+            let detail = format_args!(
+                "a write to other bytes of its slot wiped what the card has written at {at:#x}; \
+                 read it first, after `prepare_read`, or keep what both sides write in a polled buffer"
+            );
+            self.violations.record("wiped-write", detail);
+        }
+        sram[offset..][..bytes.len()].copy_from_slice(bytes);
+        self.authors.mark(offset..offset + bytes.len(), Author::Host);
+    }
+
     /// Where a card finds the byte at `index` of bank 0.
     pub fn pcie_address(&self, index: usize) -> Option<u64> {
         if let Some(offset) = index.checked_sub(SRAM_WINDOW.into()) {
@@ -99,7 +112,8 @@ impl Memory {
         })
     }
 
-    /// An upload that was armed early may have lost its start, so the card must look before it copies.
+    /// An upload that was armed early may have lost its start, so the card must look before it
+    /// copies.
     fn judge_read(&mut self, address: u64, len: usize) {
         let Some(offset) = address.checked_sub(SRAM_ON_PCIE).filter(|&at| at < SRAM_SIZE as u64)
         else {
@@ -149,6 +163,9 @@ impl Upstream for Memory {
     fn write(&mut self, _at: Nanos, address: u64, data: &[u8]) {
         if let Some(range) = self.decode("wrote", address, data.len()) {
             self.completion_written |= (IO_COMPLETION_QUEUE.into()..0xC000).contains(&range.start);
+            if let Some(offset) = range.start.checked_sub(SRAM_WINDOW.into()) {
+                self.authors.mark(offset..offset + data.len(), Author::Card);
+            }
             self.bank0[range].copy_from_slice(data);
         }
     }

@@ -1,7 +1,11 @@
 //! The ASM2464PD as its firmware sees it: XDATA, and the blocks behind the registers.
 //!
-//! Each block is a file that holds its state and an `impl Chip` with its behaviour.
+//! `state.rs` and `blocks.rs` hold the data. Each block's behaviour is an `impl Chip` in a file of
+//! its own, and this file passes register accesses and due events to the right one.
 
+mod assumptions;
+mod authors;
+mod blocks;
 mod board;
 mod bulk;
 mod control;
@@ -9,66 +13,34 @@ mod events;
 mod i2c;
 mod link;
 mod memory;
+mod probe;
 pub(super) mod regs;
 mod restart;
 mod spi;
 mod sram;
+mod sram_map;
+mod state;
 mod tlp_engine;
 mod usb;
 
+use self::blocks::{Attachment, Engine, Link, Monitor, RawEndpoints, Stage};
 use self::events::{Agenda, Event};
 use self::memory::Memory;
+use self::probe::Probe;
+pub use self::probe::RegisterWrite;
 use self::regs::*;
-use super::cpu::Probe;
+pub(super) use self::state::Chip;
 use super::fabric::Fabric;
 use super::flash::Nor;
 use super::hazards::Hazards;
 use super::port::Port;
-use super::spec::{Dock, Readings, Spec};
+use super::spec::Spec;
 use super::timing::NEVER;
-use super::tlp::{Answer, Nanos, Upstream};
+use super::tlp::{Nanos, Upstream};
 use super::violations::Violations;
 use crate::usb::Pipe;
 
 const RAM_SIZE: usize = 0x6000;
-
-pub(crate) struct Chip {
-    pub port: Port,
-    pub fabric: Fabric,
-    pub flash: Nor,
-    pub hazards: Hazards,
-    pub violations: Violations,
-    pub tlps_sent: u64,
-    pub lost_starts: u64,
-    pub probe: Probe,
-    /// Set by a write to the restart register, and taken by whoever runs the firmware.
-    pub restart_requested: bool,
-    /// Whether the TLP engine has stopped working.
-    pub is_wedged: bool,
-    strict: bool,
-    dock: Dock,
-    now: Nanos,
-    agenda: Agenda,
-    events_seen: u64,
-    memory: Memory,
-    usb: usb::Attachment,
-    /// `Some` from a CPU restart until firmware has started USB warm.
-    leftovers: Option<restart::Leftovers>,
-    control: control::Stage,
-    bulk: bulk::RawEndpoints,
-    answer: Option<Answer>,
-    /// Until then another posted write would be faster than any that has been tried.
-    posting_until: Nanos,
-    sram: sram::Engine,
-    link: link::Link,
-    monitor: i2c::Monitor,
-    spi_faults: fastrand::Rng,
-    /// Until then a store to the SPI buffer races with a read that starts.
-    buffer_settles: Nanos,
-    /// Decides what RAM holds at power-on.
-    ram_noise: fastrand::Rng,
-    uart_line: Vec<u8>,
-}
 
 impl Chip {
     pub fn new(spec: &Spec, mut fabric: Fabric, flash: Nor, violations: Violations) -> Self {
@@ -91,15 +63,17 @@ impl Chip {
             now: 0,
             agenda: Agenda::new(),
             events_seen: 0,
-            usb: usb::Attachment::default(),
+            usb: Attachment::default(),
             leftovers: None,
-            control: control::Stage::Idle,
-            bulk: bulk::RawEndpoints::default(),
+            restart: None,
+            slot_switched_off: None,
+            control: Stage::Idle,
+            bulk: RawEndpoints::default(),
             answer: None,
             posting_until: 0,
-            sram: sram::Engine::default(),
-            link: link::Link::default(),
-            monitor: i2c::Monitor::default(),
+            sram: Engine::default(),
+            link: Link::default(),
+            monitor: Monitor::default(),
             spi_faults: fastrand::Rng::with_seed(spec.seed),
             buffer_settles: 0,
             ram_noise: fastrand::Rng::with_seed(spec.seed),
@@ -118,8 +92,9 @@ impl Chip {
         self.ram_noise.fill(&mut self.memory.bank0[..RAM_SIZE]);
         self.answer = None;
         self.is_wedged = false;
-        self.sram = sram::Engine::default();
-        self.monitor = i2c::Monitor::default();
+        (self.restart, self.slot_switched_off) = (None, None);
+        self.sram = Engine::default();
+        self.monitor = Monitor::default();
         for (address, value) in [
             (ADMIN_SUBMISSION_BASE, [0x08, 0x00].as_slice()),
             (ADMIN_COMPLETION_BASE, &[0x08, 0x02]),
@@ -139,26 +114,6 @@ impl Chip {
         for (start, len) in memory::windows() {
             self.show_card(start, len);
         }
-    }
-
-    pub fn readings(&self) -> Readings {
-        self.dock.readings
-    }
-
-    /// The chip's time. It may be a little ahead of the host's.
-    pub fn now(&self) -> Nanos {
-        self.now
-    }
-
-    /// Until then no register changes by itself, unless the host submits a transfer.
-    /// `NEVER` if nothing is under way.
-    pub fn next_event(&self) -> Nanos {
-        self.agenda.next
-    }
-
-    /// A count that changes whenever the chip has done something by itself.
-    pub fn events_seen(&self) -> u64 {
-        self.events_seen
     }
 
     /// Lets time pass. This costs one comparison unless an event is due.
@@ -199,14 +154,6 @@ impl Chip {
         self.after_fabric();
     }
 
-    /// Tells the card, which may be polling, that these bytes of bank 0 or the SRAM have changed.
-    fn show_card(&mut self, start: usize, len: usize) {
-        if let Some(address) = self.memory.pcie_address(start) {
-            self.fabric.host_wrote(address, &self.memory.bank0[start..start + len]);
-            self.agenda.set(Event::Fabric, self.now);
-        }
-    }
-
     /// Lets `access` use the chip's memory as the card, now.
     pub fn as_card<T>(
         &mut self,
@@ -216,13 +163,6 @@ impl Chip {
         let outcome = access(&mut self.fabric, self.now, &mut self.memory);
         self.after_fabric();
         outcome
-    }
-
-    /// Records a use that is unproven or disputed, but that other hosts make on real docks.
-    pub fn record_tolerated(&self, rule: &'static str, detail: impl std::fmt::Display) {
-        if self.strict {
-            self.violations.record(rule, detail);
-        }
     }
 
     fn after_fabric(&mut self) {
@@ -324,30 +264,5 @@ impl Chip {
     /// `new = (old & keep) | set`, in bank 0.
     pub fn modify(&mut self, address: u16, keep: u8, set: u8) {
         self.write(address, self.read(address) & keep | set);
-    }
-
-    /// `len` bytes of a buffer, or of registers that only hold a value.
-    pub fn bytes(&self, address: u16, len: usize) -> &[u8] {
-        self.memory.load(address, len)
-    }
-
-    pub fn array<const N: usize>(&self, address: u16) -> [u8; N] {
-        self.memory.array(address)
-    }
-
-    /// Fills a buffer that no card reaches, or registers that only hold a value, in one copy.
-    pub fn store(&mut self, address: u16, bytes: &[u8]) {
-        self.memory.store(address, bytes);
-    }
-
-    /// All 512 KiB of the SRAM.
-    pub fn sram(&self) -> &[u8] {
-        self.memory.load(SRAM_WINDOW, memory::SRAM_SIZE)
-    }
-
-    /// Fills part of the SRAM.
-    pub fn store_sram(&mut self, offset: usize, bytes: &[u8]) {
-        self.memory.sram()[offset..][..bytes.len()].copy_from_slice(bytes);
-        self.show_card(usize::from(SRAM_WINDOW) + offset, bytes.len());
     }
 }

@@ -1,9 +1,18 @@
 //! What a CPU restart leaves in the USB controller, and the warm start that clears it.
 //!
-//! Nobody knows which steps of that start matter, so the model wants them all, in order.
+//! Nobody knows which steps of that start matter, so the model wants them all, in order. It also
+//! wants what surrounds them in the one sequence that has run on docks, that of tinygrad's
+//! asm2464pd-firmware at 8f513a2 and bc88c5e. Any other order is a violation:
+//!
+//! ```text
+//! tune the USB PHY -> warm start -> the USB link trains -> tune PCIe, and power the slot
+//!                                                          once it has been off for 1 s
+//! ```
 
-use super::Chip;
+use super::blocks::{Leftovers, Restart};
+use super::events::Event;
 use super::regs::*;
+use super::state::Chip;
 use crate::sim::spec::WarmUsb;
 use crate::sim::timing::MILLISECOND;
 use crate::sim::tlp::Nanos;
@@ -41,18 +50,16 @@ const ENDPOINT_STEPS: usize = 14;
 /// The only pause before the cycle that has been tried.
 const BEFORE_CYCLE: Nanos = 25 * MILLISECOND;
 
-/// The state of the last connection, and how far firmware has come in clearing it.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Leftovers {
-    step: usize,
-    registers_done: u16,
-    last_write: Nanos,
-}
+/// The first and the last register of the USB PHY's tuning, for each of its two lanes.
+const PHY_TUNING: [u16; 4] = [0xC282, 0xC2DB, 0xC302, 0xC35B];
+/// The second that is known to reset a card, less what a timer's first tick may cut off.
+const SLOT_REST: Nanos = 995 * MILLISECOND;
 
 impl Chip {
     /// The device leaves the bus, and the controller keeps its registers and its endpoints.
     pub fn restart_cpu(&mut self) {
         self.restart_requested = false;
+        self.restart = Some(Restart::default());
         if self.dock.readings.warm_usb == WarmUsb::Fine {
             return self.stop_usb();
         }
@@ -62,6 +69,10 @@ impl Chip {
 
     /// Takes note of a register write, before it has its effect.
     pub(super) fn follow_warm_start(&mut self, address: u16, value: u8) {
+        if address == SLOT_3V3 && value & 0x20 == 0 && self.is_slot_powered() {
+            self.slot_switched_off = Some(self.now);
+        }
+        self.check_order_of_restart(address, value);
         let Some(left) = &mut self.leftovers else { return };
         let Some(&(first, last, bits, wanted)) = WARM_START.get(left.step) else {
             if (address, value) == (USB_CYCLE, 1) && self.now >= left.last_write + BEFORE_CYCLE {
@@ -75,6 +86,35 @@ impl Chip {
             if address == last {
                 (left.step, left.registers_done) = (left.step + 1, 0);
             }
+        }
+    }
+
+    fn check_order_of_restart(&mut self, address: u16, value: u8) {
+        let Some(restart) = &mut self.restart else { return };
+        restart.tuned += usize::from(PHY_TUNING.get(restart.tuned) == Some(&address));
+        match address {
+            USB_CYCLE if value & 1 != 0 => {
+                restart.has_rejoined = true;
+                if restart.tuned < PHY_TUNING.len() {
+                    self.violations.record("usb-before-phy", "CC28 is set before the PHY is tuned");
+                }
+            }
+            // Firmware with no warm start is not judged: `warm-usb` decides its fate.
+            TLP_LEN | SLOT_RESET if restart.has_rejoined && self.agenda.has(Event::UsbLink) => {
+                let detail = format_args!("{address:04X} is written while the USB link trains");
+                self.violations.record("pcie-before-usb", detail);
+            }
+            SLOT_3V3 if value & 0x20 != 0 => {
+                let has_rejoined =
+                    std::mem::take(&mut self.restart).is_some_and(|it| it.has_rejoined);
+                let rest = self.slot_switched_off.map(|since| self.now - since);
+                if let Some(rest) = rest.filter(|&rest| has_rejoined && rest < SLOT_REST) {
+                    let millis = rest / MILLISECOND;
+                    let detail = format_args!("it was off for {millis} ms");
+                    self.violations.record("slot-not-rested", detail);
+                }
+            }
+            _ => {}
         }
     }
 

@@ -1,7 +1,8 @@
 //! The SPI controller, with the faults that have been reported from hardware.
 
+use super::events::Event;
 use super::regs::*;
-use super::{Chip, Event};
+use super::state::Chip;
 use crate::sim::tlp::Nanos;
 
 const LONGEST: usize = 0x1000;

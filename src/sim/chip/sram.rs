@@ -1,59 +1,17 @@
 //! The engine that moves sectors between the bulk endpoints and the SRAM, with no firmware.
 
-use std::collections::VecDeque;
-
-use super::memory::{ENGINE_COMMANDS, SECTOR, SLOT, SLOTS, SRAM_SIZE};
+use super::blocks::{Engine, Job};
+use super::events::Event;
+use super::memory::ENGINE_COMMANDS;
 use super::regs::*;
-use super::{Chip, Event};
+use super::sram_map::{SECTOR, SLOT, SLOTS};
+use super::state::Chip;
 use crate::sim::spec::EarlyData;
 use crate::sim::timing::NEVER;
 use crate::usb::Pipe;
 
 /// Hosts arm one transfer ahead at most; the limit only bounds memory.
 const QUEUED_JOBS: usize = 32;
-
-/// One arming of the engine.
-struct Job {
-    pipe: Pipe,
-    /// The slots, in bytes. A job that is longer wraps round in them.
-    start: usize,
-    span: usize,
-    len: usize,
-    moved: usize,
-    /// Leading bytes that never reach the SRAM.
-    lost: usize,
-    /// Whether the engine was busy when this was armed.
-    is_early: bool,
-    /// A download waits for the card to write to the completion queue.
-    released: bool,
-}
-
-impl Job {
-    fn position(&self) -> usize {
-        (self.start + self.moved % self.span) % SRAM_SIZE
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Engine {
-    jobs: VecDeque<Job>,
-    /// The end of an upload that has left the wire but is not in the SRAM yet, and its place.
-    tail: Vec<u8>,
-    tail_position: usize,
-}
-
-impl Engine {
-    pub fn is_busy(&self) -> bool {
-        !self.jobs.is_empty() || !self.tail.is_empty()
-    }
-
-    /// The most that can move on `pipe` in one step. Steps of a slot let a card see an upload
-    /// overwrite what it has yet to read, at the price of few events.
-    pub fn next_piece(&self, pipe: Pipe) -> Option<usize> {
-        let job = self.jobs.front().filter(|job| job.pipe == pipe && job.released)?;
-        Some((SLOT - job.moved % SLOT).min(job.len - job.moved))
-    }
-}
 
 impl Chip {
     pub(super) fn arm_sram(&mut self) {
@@ -90,7 +48,7 @@ impl Chip {
             match self.dock.early_data {
                 EarlyData::Unknown => self.violations.record(
                     "data-before-arming",
-                    format_args!("{job}; early-data=held assumes that the chip bears it"),
+                    format_args!("{job}; early-data=held assumes that the chip supports it"),
                 ),
                 EarlyData::Held => {}
                 EarlyData::Lost => lost = SECTOR,
@@ -154,7 +112,7 @@ impl Chip {
             self.sram.jobs.pop_front();
             self.agenda.set(Event::Landing, self.now + self.hazards.landing_delay());
         } else {
-            self.memory.sram()[position..][..data.len()].copy_from_slice(data);
+            self.memory.land(position, data);
         }
         transfer.moved += len;
         let (sent, transfer_ended) = (transfer.buffer.len(), transfer.remaining() == 0);

@@ -1,7 +1,8 @@
 //! The engine that sends one TLP of one dword and catches its completion.
 
+use super::events::Event;
 use super::regs::*;
-use super::{Chip, Event};
+use super::state::Chip;
 use crate::sim::timing::{PROVEN_POSTING_GAP, TLP_ROUND_TRIP, TLP_TIMEOUT};
 use crate::sim::tlp::{Answer, Tlp};
 

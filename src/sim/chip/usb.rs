@@ -1,7 +1,10 @@
 //! The USB controller: attachment, its interrupt line, and the host's way in.
 
+use super::blocks::{RawEndpoints, Stage};
+use super::events::Event;
 use super::regs::*;
-use super::{Chip, Event, bulk, control};
+use super::state::Chip;
+use super::{bulk, control};
 use crate::sim::port::{Client, PIPES, Transfer};
 use crate::sim::spec::WarmUsb;
 use crate::sim::timing::{self, NEVER};
@@ -10,22 +13,8 @@ use crate::usb::{Fault, Pipe, Speed};
 
 const SUPERSPEED_UP: u8 = 0x02;
 const SUPERSPEED_FAILED: u8 = 0x04;
-/// In `SS_EVENT3`. Vendor requests cannot send data until it is acknowledged.
-pub(super) const BLOCKS_READS: u8 = 0x20;
 /// The soonest that a link has been seen to die of an event that firmware ignored.
 const LINK_EVENT_PATIENCE: Nanos = 30_000 * timing::MILLISECOND;
-
-#[derive(Default)]
-pub(super) struct Attachment {
-    unplugged: bool,
-    /// Whether the firmware has switched the controller on.
-    started: bool,
-    /// Whether the firmware takes whole transfers, leaving the endpoint registers out.
-    pub whole_transfers: bool,
-    speed: Option<Speed>,
-    /// Counts the times that the device has left the bus.
-    departures: u64,
-}
 
 impl Chip {
     /// The speed of the link, while the device is on the bus.
@@ -76,7 +65,7 @@ impl Chip {
     pub fn stop_usb(&mut self) {
         self.detach_usb();
         self.leftovers = None;
-        self.bulk = bulk::RawEndpoints::default();
+        self.bulk = RawEndpoints::default();
         for register in [USB_CFG, USB2_PHY, EP0_EVENT, BULK_EVENT, USB_BUS_EVENT, SS_EVENT] {
             self.memory.set(register, 0);
         }
@@ -160,7 +149,7 @@ impl Chip {
         if self.wire_speed().is_super() {
             self.memory.set_bits(SS_EVENT2, 0x01);
             if self.dock.raises_9302 {
-                self.memory.set_bits(SS_EVENT3, BLOCKS_READS);
+                self.memory.set_bits(SS_EVENT3, control::BLOCKS_READS);
             }
         }
         self.agenda.set(Event::LinkEventsOverdue, self.now + LINK_EVENT_PATIENCE);
@@ -215,7 +204,7 @@ impl Chip {
             None => (NEVER, NEVER),
         };
         if pipe == Pipe::Control {
-            self.control = control::Stage::Idle;
+            self.control = Stage::Idle;
             self.agenda.set(Event::Control, ready);
             self.agenda.set(Event::ControlExpiry, expiry);
         } else if self.usb.whole_transfers {

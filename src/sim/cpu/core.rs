@@ -42,7 +42,7 @@ const FIRST_MARK: u64 = 8;
 
 /// What a store did, which decides whether the CPU may run on and whether it can be idle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Effect {
+pub(crate) enum Effect {
     None,
     /// Memory changed, and nothing else.
     Memory,
@@ -51,14 +51,14 @@ pub(super) enum Effect {
 }
 
 /// XDATA. Between two [`Effect::Hardware`] stores in one [`Cpu::run`], only stores change it.
-pub(super) trait Bus {
+pub(crate) trait Bus {
     fn read(&mut self, clock: u64, bank: u8, address: u16) -> u8;
     fn write(&mut self, clock: u64, bank: u8, address: u16, value: u8) -> Effect;
 }
 
 /// All that decides what the program does next, apart from code and XDATA.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct State {
+pub(crate) struct State {
     pub pc: u16,
     pub a: u8,
     /// Without the parity bit, which is worked out when it is read.
@@ -73,7 +73,7 @@ pub(super) struct State {
     pub sfr: [u8; 256],
 }
 
-pub(super) struct Cpu {
+pub(crate) struct Cpu {
     pub state: State,
     pub code: Box<[u8; CODE_SIZE]>,
     /// Clocks since the simulator was created.

@@ -33,11 +33,11 @@ pub(super) static CLOCKS: [u8; 256] = [
 ];
 
 /// The CPU runs at 800/7 MHz, so a clock lasts 35/4 ns.
-pub(super) fn nanos(clocks: u64) -> Nanos {
+pub(crate) fn nanos(clocks: u64) -> Nanos {
     clocks.saturating_mul(35) / 4
 }
 
 /// The first clock that is not before `time`.
-pub(super) fn clock_at(time: Nanos) -> u64 {
+pub(crate) fn clock_at(time: Nanos) -> u64 {
     time.saturating_mul(4).div_ceil(35)
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 /// Something that the program did whose effect on the chip is harmful or unknown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fault {
+pub(crate) enum Fault {
     /// Halts the CPU.
     IllegalOpcode,
     /// Halts the CPU.

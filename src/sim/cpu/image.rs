@@ -37,7 +37,7 @@ pub(crate) fn code_of(file: &[u8]) -> Result<Vec<u8>> {
 }
 
 /// Places a body in code RAM. One of over 64 KiB is the common area and two banks of equal length.
-pub(super) fn lay_out(body: &[u8]) -> Vec<u8> {
+pub(crate) fn lay_out(body: &[u8]) -> Vec<u8> {
     let mut code = body.to_vec();
     if body.len() > UNBANKED_SIZE {
         let second_bank = code.split_off(BANK_SIZE + (body.len() - BANK_SIZE) / 2);

@@ -1,17 +1,14 @@
-//! The chip's 8051, which runs real firmware images on the register model.
+//! The chip's 8051, which runs real firmware images. It reaches the chip through a `Bus`.
 
 mod core;
 mod cycles;
 mod execute;
 mod fault;
-mod firmware;
 pub(super) mod image;
-mod probe;
 #[cfg(test)]
 mod reference;
 #[cfg(test)]
 mod tests;
 
-pub(super) use firmware::start;
-pub(super) use probe::Probe;
-pub use probe::RegisterWrite;
+pub(super) use self::core::{Bus, Cpu, Effect};
+pub(super) use self::cycles::{clock_at, nanos};

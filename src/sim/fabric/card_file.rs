@@ -56,6 +56,7 @@ struct FunctionEntry {
     rom: Option<Value>,
     extended: Option<Vec<ExtendedCapability>>,
     express: Option<u16>,
+    lanes: Option<u8>,
     #[serde(default)]
     errors: Errors,
     flr: Option<bool>,
@@ -73,8 +74,9 @@ pub(super) fn load(card: &str) -> Result<Vec<FunctionSpec>> {
     }
     if !card.to_ascii_lowercase().ends_with(".toml") {
         let names = BUILT_IN.map(|(name, _)| name).join(", ");
-        return Err(invalid(format!("there is no simulated card called \"{shown}\""))
-            .advise(format!("choose {names}, qemu-nvme, qemu-edu, qtest or a FILE.toml")));
+        return Err(invalid(format!("there is no simulated card called \"{shown}\"")).advise(
+            format!("choose {names}, qemu-nvme, qemu-edu, qemu-net, qtest or a FILE.toml"),
+        ));
     }
     let unreadable = |cause| Error::io(Layer::Sim, format!("reading card file {shown}"), cause);
     let metadata = fs::metadata(card).map_err(unreadable)?;
@@ -155,6 +157,13 @@ fn place(
             placed.get_mut(&first).ok_or_else(|| invalid("its device has no function 0"))?;
         first.multi_function = true;
         spec.multi_function = true;
+        // The functions of a device share its link, but each port of a switch has its own.
+        if on_link {
+            if spec.lanes.is_some_and(|lanes| Some(lanes) != first.lanes) {
+                return Err(invalid("lanes belongs to function 0, whose link this one shares"));
+            }
+            spec.lanes = first.lanes;
+        }
     }
     placed.insert(path, spec);
     Ok(())
@@ -181,6 +190,9 @@ fn function(entry: &FunctionEntry) -> Result<FunctionSpec> {
         let (first, last) = EXPRESS_OFFSETS.into_inner();
         return Err(invalid(format!("express is a multiple of 4 from {first:#x} to {last:#x}")));
     }
+    if entry.lanes.is_some_and(|lanes| !lanes.is_power_of_two() || lanes > 16) {
+        return Err(invalid("lanes is 1, 2, 4, 8 or 16"));
+    }
     let rom = entry.rom.as_ref().map(|value| size(value, 2 << 10, 16 << 20));
     let mut spec = FunctionSpec {
         path: path(&entry.path)?,
@@ -194,6 +206,7 @@ fn function(entry: &FunctionEntry) -> Result<FunctionSpec> {
         rom_size: rom.transpose().map_err(|error| error.context("rom"))?,
         extended: Vec::new(),
         express: entry.express,
+        lanes: entry.lanes,
         errors: entry.errors,
         flr: entry.flr.unwrap_or(!is_bridge),
         retry: entry.retry_ms.map(|ms| u64::from(ms) * 1_000_000),

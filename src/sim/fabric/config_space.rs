@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use super::copy_engine::Location;
+use super::copy_window::Location;
 use super::spec::{
     BarKind, BarSpec, ERROR_REPORTING, Errors, FunctionSpec, L1_SUBSTATES, RESIZABLE_BAR, Role,
     SERIAL_NUMBER, VENDOR_SPECIFIC,
@@ -27,6 +27,11 @@ const EXPRESS_SIZE: u16 = 0x3c;
 const USUAL_MSI: u16 = 0xa0;
 const COPY_ENGINE: u16 = 0xc0;
 pub(super) const COPY_ENGINE_ENABLE: u16 = COPY_ENGINE + 0x10;
+pub(super) const MSI_X: u16 = 0xe0;
+/// Assumed, like the places of the table and the pending bits in BAR 0.
+pub(super) const MSI_X_VECTORS: u16 = 32;
+pub(super) const MSI_X_TABLE: u64 = 0x4000;
+pub(super) const MSI_X_PENDING: u64 = 0x3000;
 pub(super) const POWER_CONTROL: u16 = POWER + 4;
 pub(super) const START_FLR: u32 = 1 << 15;
 /// In the dword of the device control register.
@@ -148,7 +153,7 @@ impl ConfigSpace {
     fn add_capabilities(&mut self, spec: &FunctionSpec) {
         let header = |id: u32, next: u16, flags: u32| flags << 16 | u32::from(next) << 8 | id;
         let express = spec.express();
-        let msi = if express + EXPRESS_SIZE <= USUAL_MSI { USUAL_MSI } else { express - 0x10 };
+        let msi = msi_capability(spec);
         // Version 3, with no soft reset on the way back from D3hot.
         self.fix(POWER, header(0x01, express, 0x0003));
         self.define(POWER_CONTROL, 0x0008, 0x0103, 0x8000);
@@ -160,6 +165,7 @@ impl ConfigSpace {
         self.define(spec.device_control(), 0x2810, 0x79ff, 0x000f_0000);
         // The chip's ports offer 8 GT/s x4 and a card 16 GT/s x16.
         let (speed, width) = if spec.path.is_empty() { (3, 4) } else { (4, 16) };
+        let width = spec.lanes.map_or(width, u32::from);
         let reports_activity = u32::from(downstream) << 20;
         self.fix(express + 0x0c, 1 << 22 | reports_activity | width << 4 | speed);
         self.define(spec.link_control(), (0x1000 | width << 4 | speed) << 16, 0x00c3, 0);
@@ -168,7 +174,14 @@ impl ConfigSpace {
         self.fix(express + 0x2c, (2 << speed) - 2);
         self.define(express + 0x30, speed, 0xf, 0);
 
-        let after_last = if spec.cyclic_capabilities { POWER } else { 0 };
+        let mut after_last = if spec.cyclic_capabilities { POWER } else { 0 };
+        if has_msi_x(spec) {
+            let first = header(0x11, after_last, u32::from(MSI_X_VECTORS - 1));
+            self.define(MSI_X, first, 0xc000_0000, 0);
+            self.fix(MSI_X + 0x4, MSI_X_TABLE as u32);
+            self.fix(MSI_X + 0x8, MSI_X_PENDING as u32);
+            after_last = MSI_X;
+        }
         let mut after_msi = after_last;
         if let Some(Location { bar, window }) = Location::of(spec) {
             after_msi = COPY_ENGINE;
@@ -248,6 +261,18 @@ impl ConfigSpace {
             self.define(at + 8 + 8 * entry, control, 0x3f00, 0);
         }
     }
+}
+
+pub(super) fn msi_capability(spec: &FunctionSpec) -> u16 {
+    let express = spec.express();
+    if express + EXPRESS_SIZE <= USUAL_MSI { USUAL_MSI } else { express - 0x10 }
+}
+
+/// NVMe drives have it, if their first BAR has room for the table.
+fn has_msi_x(spec: &FunctionSpec) -> bool {
+    let has_room =
+        |bar: &BarSpec| bar.index == 0 && bar.kind != BarKind::Io && bar.size > MSI_X_TABLE;
+    spec.class >> 8 == 0x0108 && spec.bars.iter().any(has_room)
 }
 
 pub(super) fn rom_register(spec: &FunctionSpec) -> u16 {

@@ -11,15 +11,12 @@
 
 use std::collections::VecDeque;
 
+use super::copy_window::Location;
 use super::engine::{Card, Engine};
-use super::spec::FunctionSpec;
 use crate::sim::hazards::Hazards;
 use crate::sim::timing::{MICROSECOND, MILLISECOND};
 use crate::sim::tlp::Nanos;
 
-/// The registers and the FIFO take the last mebibyte of the BAR at its power-on size.
-const WINDOW: u64 = 1 << 20;
-const SMALLEST_BAR: u64 = 16 << 20;
 const DOORBELL: u64 = 0;
 const CREDIT_ADDRESS: u64 = 8;
 const STOP: u64 = 16;
@@ -28,21 +25,6 @@ const FIFO_SIZE: u32 = 64 << 10;
 const LONGEST_MESSAGE: usize = 1 << 20;
 /// Data moves in steps, so that a host that overwrites it too soon loses some.
 const STEP: usize = 16 << 10;
-
-/// The BAR that a function's engine works on, and where its window starts there.
-#[derive(Clone, Copy)]
-pub(super) struct Location {
-    pub bar: u8,
-    pub window: u64,
-}
-
-impl Location {
-    pub fn of(spec: &FunctionSpec) -> Option<Self> {
-        let bar = spec.bars.iter().max_by_key(|bar| bar.size)?;
-        let fits = spec.class >> 16 == 0x03 && (SMALLEST_BAR..=1 << 40).contains(&bar.size);
-        fits.then(|| Self { bar: bar.index, window: bar.size - WINDOW })
-    }
-}
 
 enum Task {
     Await {

@@ -1,7 +1,7 @@
 //! What the two ends of a link report, and retraining it at another speed.
 
-use super::Fabric;
 use super::spec::Role;
+use super::state::Fabric;
 use super::tree::CHIP_DOWNSTREAM;
 use crate::sim::tlp::Nanos;
 
@@ -19,6 +19,16 @@ impl Fabric {
     /// The generation at which the slot's link runs, if it is up.
     pub fn slot_generation(&self) -> u8 {
         (self.speed_and_width(CHIP_DOWNSTREAM) & SPEED) as u8
+    }
+
+    /// The most lanes that the card can train with the slot.
+    pub fn card_lanes(&self) -> u8 {
+        self.lanes_below(CHIP_DOWNSTREAM)
+    }
+
+    fn lanes_below(&self, port: usize) -> u8 {
+        let device = self.tree.functions[port].children.first();
+        device.and_then(|&device| self.tree.functions[device].spec.lanes).unwrap_or(u8::MAX)
     }
 
     /// The link control and status registers of a function.
@@ -55,6 +65,7 @@ impl Fabric {
         let function = &self.tree.functions[port];
         let own = (function.config.read(function.spec.link_control()) & SPEED_AND_WIDTH) >> 16;
         let trained = if port <= CHIP_DOWNSTREAM { self.trained.into() } else { own };
-        trained & !SPEED | (trained & SPEED).min(own & SPEED)
+        let width = (trained >> 4).min(self.lanes_below(port).into());
+        width << 4 | (trained & SPEED).min(own & SPEED)
     }
 }

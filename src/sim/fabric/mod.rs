@@ -1,12 +1,15 @@
 //! The PCIe side of the simulator: the chip's two ports and the card in the slot.
 
+mod access_log;
 mod card_bars;
 mod card_file;
 mod config_space;
 mod copy_engine;
+mod copy_window;
 mod engine;
 mod function;
 mod inspect;
+mod interrupts;
 mod link;
 mod memory;
 mod qtest;
@@ -14,6 +17,7 @@ mod requests;
 mod rom;
 mod rules;
 mod spec;
+mod state;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -22,51 +26,20 @@ mod upsets;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use self::copy_engine::{CopyEngine, Location};
-use self::engine::{Card, Engine};
+pub use self::access_log::CardAccess;
+use self::copy_engine::CopyEngine;
+use self::copy_window::Location;
+use self::engine::Card;
 use self::function::Reset;
-pub use self::inspect::CardAccess;
-use self::inspect::LONGEST_LOG;
 use self::qtest::Peer;
 use self::rules::Rules;
-use self::tree::{CHIP_DOWNSTREAM, CHIP_UPSTREAM, Decode, FIRST_ON_CARD, Tree};
+use self::state::Absent;
+pub(super) use self::state::Fabric;
+use self::tree::{CHIP_DOWNSTREAM, CHIP_UPSTREAM, FIRST_ON_CARD, Tree};
 use super::hazards::{Hazards, Severity};
 use super::tlp::{Nanos, Upstream};
 use super::violations::Violations;
 use crate::{Error, Layer, Result};
-
-/// How configuration requests for absent targets end.
-#[derive(Clone, Copy)]
-enum Absent {
-    Mixed,
-    Unsupported,
-    Lost,
-}
-
-/// Everything downstream of the chip's TLP engine. The link starts down.
-pub(crate) struct Fabric {
-    tree: Tree,
-    rules: Rules,
-    absent: Absent,
-    /// By the index of their function.
-    engines: BTreeMap<usize, Box<dyn Engine>>,
-    /// What each copy engine's hazards are drawn from.
-    hazards: (Severity, u64),
-    /// The process that plays the card, if it is not ours to model.
-    peer: Option<Peer>,
-    /// Spares a stream the walk down the tree for every dword.
-    last_decode: Option<Decode>,
-    /// The width and generation of the slot's link, as the link status register has them.
-    trained: u8,
-    /// The port whose link was last retrained, and when that ends.
-    retraining: Option<(usize, Nanos)>,
-    now: Nanos,
-    config_writes: u64,
-    /// Whether the card answers every read with all ones.
-    is_stunned: bool,
-    pub upsets: upsets::Upsets,
-    accesses: Option<Vec<CardAccess>>,
-}
 
 impl Fabric {
     /// Puts `card` in the slot, and removes the keys that it understands from `keys`.
@@ -105,15 +78,6 @@ impl Fabric {
             upsets: Default::default(),
             accesses: None,
         })
-    }
-
-    pub fn has_card(&self) -> bool {
-        !self.tree.functions[CHIP_DOWNSTREAM].children.is_empty()
-    }
-
-    /// Whether the card runs in real time, outside the model.
-    pub fn is_live(&self) -> bool {
-        self.peer.is_some()
     }
 
     /// With `false`, what other hosts do on real docks unharmed is no longer a violation.
@@ -188,7 +152,7 @@ impl Fabric {
 
     /// Gives the card's first endpoint an engine. Returns false if there is no endpoint.
     #[cfg(test)]
-    pub fn attach_engine(&mut self, engine: Box<dyn Engine>) -> bool {
+    pub fn attach_engine(&mut self, engine: Box<dyn engine::Engine>) -> bool {
         self.first_endpoint().map(|function| self.engines.insert(function, engine)).is_some()
     }
 
@@ -210,10 +174,6 @@ impl Fabric {
             return None;
         }
         self.engines.iter().filter_map(|(&index, engine)| Some((engine.next_event()?, index))).min()
-    }
-
-    fn first_endpoint(&self) -> Option<usize> {
-        self.tree.functions.iter().position(|function| !function.spec.is_bridge())
     }
 
     fn reset_below(&mut self, at: Nanos, bridge: usize, reset: Reset) {

@@ -1,12 +1,14 @@
 //! Checking and carrying out the host's requests.
 
+use super::access_log::{CardAccess, LONGEST_LOG};
 use super::config_space as reg;
 use super::engine::Card;
 use super::function::{ROM, Reset};
 use super::memory::CAPACITY;
+use super::rom;
 use super::spec::Position;
+use super::state::{Absent, Fabric};
 use super::tree::{CHIP_DOWNSTREAM, CHIP_UPSTREAM, FIRST_ON_CARD, Miss, Target};
-use super::{Absent, CardAccess, Fabric, LONGEST_LOG, rom};
 use crate::sim::tlp::{Answer, Nanos, Tlp, Upstream};
 use crate::text::Size;
 
@@ -34,8 +36,15 @@ impl Fabric {
         self.advance(at, upstream);
         let tlp = self.check_header(tlp);
         match tlp.format_type {
-            0x00 | 0x20 | 0x40 | 0x60 => self.memory_request(at, tlp, upstream),
-            0x04 | 0x05 | 0x44 | 0x45 => self.config_request(at, tlp),
+            0x40 | 0x60 => self.memory_request(at, tlp, upstream),
+            0x00 | 0x20 => {
+                let answer = self.memory_request(at, tlp, upstream);
+                self.complete_behind_dma(at, answer, upstream)
+            }
+            0x04 | 0x05 | 0x44 | 0x45 => {
+                let answer = self.config_request(at, tlp, upstream);
+                self.complete_behind_dma(at, answer, upstream)
+            }
             other => {
                 let detail = format_args!("format and type {other:#04x} is untried on this chip");
                 self.rules.forbidden("request-type", detail);
@@ -43,6 +52,19 @@ impl Fabric {
                 if is_message { Answer::Posted } else { UNSUPPORTED }
             }
         }
+    }
+
+    /// A completion never overtakes the card's earlier DMA writes.
+    fn complete_behind_dma(
+        &mut self,
+        at: Nanos,
+        answer: Answer,
+        upstream: &mut dyn Upstream,
+    ) -> Answer {
+        if let Some(peer) = self.peer.as_mut().filter(|peer| !peer.is_lockstep()) {
+            peer.collect_dma(at, &self.tree, &self.rules, upstream);
+        }
+        answer
     }
 
     /// Records what is wrong with a header, and returns what of it goes on the wire.
@@ -71,7 +93,7 @@ impl Fabric {
         tlp
     }
 
-    fn config_request(&mut self, at: Nanos, tlp: Tlp) -> Answer {
+    fn config_request(&mut self, at: Nanos, tlp: Tlp, upstream: &mut dyn Upstream) -> Answer {
         let [_, _, slot, bus] = (tlp.address as u32).to_le_bytes();
         let position = Position { device: slot >> 3, function: slot & 7 };
         let offset = tlp.address as u16 & 0xffc;
@@ -103,6 +125,10 @@ impl Fabric {
                 .map(|()| None),
             false => self.read_config(index, offset).map(Some),
         };
+        if is_write && offset == reg::MSI_X {
+            Card { tree: &mut self.tree, function: index, rules: &self.rules, upstream }
+                .send_pending_messages(at);
+        }
         outcome.map_or(Answer::Lost, |data| Answer::Completion { status: 0, byte_count: 4, data })
     }
 
@@ -291,8 +317,11 @@ impl Fabric {
             let detail = format_args!("BAR {bar} already holds {}", Size(CAPACITY));
             self.rules.forbidden("simulator-limit", detail);
         }
+        let mut card = Card { tree: &mut self.tree, function, rules: &self.rules, upstream };
+        if bar == 0 && offset >> 12 == reg::MSI_X_TABLE >> 12 {
+            card.send_pending_messages(at);
+        }
         if let Some(engine) = self.engines.get_mut(&function) {
-            let mut card = Card { tree: &mut self.tree, function, rules: &self.rules, upstream };
             engine.written(at, bar, offset, &mut card);
         }
     }

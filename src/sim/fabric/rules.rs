@@ -7,7 +7,8 @@ use crate::sim::violations::Violations;
 pub(super) struct Rules {
     pub log: Violations,
     pub strict: bool,
-    /// Set from a reset or change that the host did not ask for until it starts to configure the card.
+    /// Set from a reset or change that the host did not ask for until it starts to configure the
+    /// card.
     pub host_is_unaware: bool,
 }
 

@@ -114,6 +114,8 @@ pub(super) struct FunctionSpec {
     pub extended: Vec<ExtendedCapability>,
     /// The offset of the Express capability, if not the usual one.
     pub express: Option<u16>,
+    /// The lanes of its end of its link, if not the usual number.
+    pub lanes: Option<u8>,
     pub errors: Errors,
     pub flr: bool,
     /// How long configuration requests get "retry" after any reset.

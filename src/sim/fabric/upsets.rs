@@ -1,19 +1,12 @@
 //! What happens to a card behind the host's back, short of a reset of its link.
 
 use super::config_space as reg;
-use super::{Absent, Fabric};
+use super::state::{Absent, Fabric};
 use crate::sim::timing::MILLISECOND;
 use crate::sim::tlp::{Answer, Nanos};
 
 /// As long as tinygrad leaves a card alone after a mode-1 reset.
 const SELF_RESET: Nanos = 500 * MILLISECOND;
-
-#[derive(Default)]
-pub(crate) struct Upsets {
-    /// How many of the next memory reads get no completion.
-    pub lost_completions: u32,
-    resetting_until: Nanos,
-}
 
 impl Fabric {
     pub fn put_card_to_sleep(&mut self) {

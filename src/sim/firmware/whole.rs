@@ -1,6 +1,6 @@
 //! Runs a firmware whose use of the endpoint registers is unknown, a whole transfer at a time.
 
-use super::{Firmware, Wake};
+use super::interface::{Firmware, Wake};
 use crate::sim::chip::Chip;
 use crate::sim::port::PIPES;
 use crate::sim::timing;

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::io::Read;
 
 use super::bars::BarFinder;
+use super::capture::Records;
 use super::dock::{Dock, is_for_dock};
-use super::event::{Event, What};
-use super::usbmon::Records;
+use super::event::{Event, What, cut_requests};
 use crate::{Error, ErrorKind, Layer, Result};
 
 const MOST_OTHER_DOCKS: usize = 16;
@@ -21,8 +21,11 @@ pub struct DecodeOptions {
     pub bars: Vec<(u8, u64)>,
 }
 
-/// The [`Event`]s in a usbmon capture of a dock: tinygrad's or ours, on any firmware, as pcap or
-/// pcapng. A file of any length is read piece by piece, and one record may have up to 32 MiB.
+/// The [`Event`]s in a USB capture of a dock: tinygrad's or ours, on any firmware.
+///
+/// It reads pcap and pcapng files from Linux, Windows and macOS, and the text of Linux's usbmon.
+/// Each may be gzipped. A file of any length is read piece by piece, and one record may have up to
+/// 32 MiB. If the file is damaged, or has cut requests short, an error follows the last event.
 pub struct Decoder<R: Read> {
     /// `None` once it has been read.
     records: Option<Records<R>>,
@@ -68,8 +71,9 @@ impl<R: Read> Decoder<R> {
             }
             ended => {
                 self.dock.release(true);
-                self.records = None;
-                self.failure = ended.err().or_else(|| self.device.is_none().then(no_dock));
+                let is_cut = self.records.take()?.has_cut_headers() || self.dock.has_gaps;
+                let failure = ended.err().or_else(|| is_cut.then(cut_requests));
+                self.failure = failure.or_else(|| (!self.dock.has_traffic()).then(no_dock));
             }
         }
         Some(())
@@ -78,7 +82,7 @@ impl<R: Read> Decoder<R> {
 
 fn no_dock() -> Error {
     Error::new(Layer::Input, ErrorKind::NotFound, "the capture has no request to a dock")
-        .advise("record on Linux, on the usbmon interface of the dock's bus")
+        .advise("record the USB bus that the dock is on, while a program uses it")
 }
 
 impl<R: Read> Iterator for Decoder<R> {

@@ -8,6 +8,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use crate::asm24::Bank;
 use crate::pci::Address;
 use crate::trace::format::Value;
+use crate::{Error, Layer};
 
 /// How much of an access's data its line shows.
 const SHOWN: usize = 32;
@@ -117,6 +118,15 @@ pub(super) fn failure_name(outcome: u8) -> Option<&'static str> {
 pub(super) enum What {
     Access(Access),
     Note(String),
+    /// A request or reply of which the capture has too little to tell its accesses.
+    Gap,
+}
+
+const GAP_NOTE: &str = "accesses are missing here, since the capture has cut a request short";
+
+pub(super) fn cut_requests() -> Error {
+    Error::invalid(Layer::Input, "requests are cut short in the capture, so accesses are missing")
+        .advise("record whole packets, as a pcap file with no limit on the snapshot length")
 }
 
 /// An access to the card or the bridge, or a note of something else that the host has done.
@@ -146,6 +156,7 @@ impl fmt::Display for Event {
         let Access { verb, space, offset, len, data, failure } = match &self.what {
             What::Access(access) => access,
             What::Note(note) => return write!(f, "{:7}  {note}", ""),
+            What::Gap => return write!(f, "{:7}  {GAP_NOTE}", ""),
         };
         let function = space.function().map(|it| it.to_string()).unwrap_or_default();
         write!(f, "{function:7}  {:5} {} {offset:#x} {len}", verb.name(), space.name())?;
@@ -167,6 +178,7 @@ impl Serialize for Event {
         map.serialize_entry("time_us", &(self.time.as_micros() as u64))?;
         match &self.what {
             What::Note(note) => map.serialize_entry("note", note)?,
+            What::Gap => map.serialize_entry("note", GAP_NOTE)?,
             What::Access(access) => {
                 map.serialize_entry("verb", access.verb.name())?;
                 map.serialize_entry("space", &access.space.name())?;

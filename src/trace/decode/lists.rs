@@ -7,7 +7,7 @@ use crate::asm24::Bank;
 use crate::asm24::wire::list::{LIST_HEADER, REPLY_HEADER, Report};
 use crate::asm24::wire::sram_map::{SECTOR, SLOT};
 
-const LIST_MARK: u8 = b'L';
+pub(super) const LIST_MARK: u8 = b'L';
 /// Lists and replies start on a packet, and every packet size is a multiple of this.
 const SMALLEST_PACKET: usize = 512;
 const TO_HOST: usize = 1 << 15;
@@ -131,10 +131,11 @@ impl<'a> Reply<'a> {
                 return false;
             }
         }
-        if operation.sequence == self.sequence
-            && operation.result_len > 0
-            && let Some(result) = self.results.split_off(..operation.result_len)
-        {
+        if operation.sequence == self.sequence && operation.result_len > 0 {
+            // A result that the capture has cut short takes what is left, and later ones get none.
+            let result;
+            (result, self.results) =
+                self.results.split_at(operation.result_len.min(self.results.len()));
             let skip = if matches!(access.space, Space::Xdata(_)) { 0 } else { access.offset % 4 };
             access.data = result.iter().skip(skip as usize).take(access.len).copied().collect();
         }

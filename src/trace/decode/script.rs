@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::event::{Access, Event, Space, Verb, What};
+use super::event::{Access, Event, Space, Verb, What, cut_requests};
 use crate::asm24::Bank;
 use crate::asm24::wire::sram_map::{FRONT_PAGE, SLOT, is_in_window};
 use crate::pci::Address;
+use crate::remedy::{Remedy, Setting};
 use crate::trace::format::Value;
 use crate::{Error, Layer, Result};
 
@@ -34,7 +35,11 @@ impl TraceWriter {
 
     /// The lines for `event`, which may be none.
     pub fn lines(&mut self, event: &Event) -> Result<String> {
-        let What::Access(access) = &event.what else { return Ok(String::new()) };
+        let access = match &event.what {
+            What::Access(access) => access,
+            What::Note(_) => return Ok(String::new()),
+            What::Gap => return Err(cut_requests()),
+        };
         let Some(space) = self.space(access)? else { return Ok(String::new()) };
         let &Access { offset, len, ref data, .. } = access;
         let pause = self.last.replace(event.time).map(|last| event.time.saturating_sub(last));
@@ -55,7 +60,7 @@ impl TraceWriter {
                 let message =
                     format!("the capture lacks part of {len} bytes for {space} at {offset:#x}");
                 return Err(Error::invalid(Layer::Input, message)
-                    .advise("usbmon cuts long transfers short; let usbpci record the capture"));
+                    .advise("systems cut long transfers short; let usbpci record the capture"));
             }
         };
         Ok(format!("{}{line}\n", delay.unwrap_or_default()))
@@ -74,7 +79,7 @@ impl TraceWriter {
             Space::Bus if access.failure.is_none() => {
                 let message = format!("the capture does not show which BAR lies at {offset:#x}");
                 return Err(
-                    Error::invalid(Layer::Input, message).advise("set `DecodeOptions::bars`")
+                    Error::invalid(Layer::Input, message).advise(Remedy::Set(Setting::DecodeBars))
                 );
             }
             _ if !is_ours || len == 0 || access.failure.is_some() => None,

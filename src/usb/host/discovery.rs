@@ -7,7 +7,7 @@ use std::{fs, iter};
 use nusb::MaybeFuture;
 use nusb::descriptors::ConfigurationDescriptor;
 
-use super::bounded;
+use super::deadline::bounded;
 use crate::usb::{DeviceInfo, Speed};
 use crate::{Error, Layer, Result};
 

@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use rusb::{Context, DeviceHandle, UsbContext};
 
+use super::discovery::{self, Attached};
+use super::framing;
+use super::handle::Handle;
 use super::libusb_ffi::Transfer;
 use super::libusb_memory::DeviceMemory;
-use super::{Attached, Handle, discovery};
 use crate::os::transfer_buffer::Lease;
 use crate::usb::{Buffer, Completion, Pipe, Request};
 use crate::{Error, ErrorKind, Layer, Result};
-
-const SETUP_LENGTH: usize = 8;
 
 pub(super) struct LibusbHandle {
     flights: [VecDeque<(Transfer, Request)>; 3],
@@ -143,36 +143,23 @@ impl Handle for LibusbHandle {
         mapped.unwrap_or_else(|| Buffer::with_capacity(capacity))
     }
 
-    fn submit(&mut self, request: Request, mut buffer: Buffer) -> Result<(), Buffer> {
-        let length = request.length(&buffer);
-        if !request.is_in() && buffer.len() != length {
-            return Err(buffer);
-        }
-        buffer.resize(length);
-        let mut timeout_ms = 0;
-        if let Request::Control { setup, timeout } = request {
-            buffer.extend_from_slice(&setup.to_bytes());
-            buffer.rotate_right(SETUP_LENGTH);
-            timeout_ms = timeout.as_millis().clamp(1, u32::MAX.into()) as u32;
-        }
-        let pipe = request.pipe();
-        let transfer = Transfer::submit(&self.device, pipe.endpoint(), buffer, timeout_ms)?;
+    fn submit(&mut self, request: Request, buffer: Buffer) -> Result<(), Buffer> {
+        let timeout_ms = match request {
+            Request::Control { timeout, .. } => {
+                timeout.as_millis().clamp(1, u32::MAX.into()) as u32
+            }
+            _ => 0,
+        };
+        let (pipe, bytes) = (request.pipe(), framing::pack(request, buffer)?);
+        let transfer = Transfer::submit(&self.device, pipe.endpoint(), bytes, timeout_ms)?;
         self.flights[pipe as usize].push_back((transfer, request));
         Ok(())
     }
 
     fn reap(&mut self, pipe: Pipe, timeout: Duration) -> Option<Completion> {
         let flights = &mut self.flights[pipe as usize];
-        let (mut buffer, (status, transferred)) = flights.front()?.0.wait(timeout)?;
-        let (_, request) = flights.pop_front()?;
-        if pipe == Pipe::Control {
-            buffer.rotate_left(SETUP_LENGTH);
-            buffer.resize(buffer.len() - SETUP_LENGTH);
-        }
-        if request.is_in() {
-            buffer.resize(transferred.min(buffer.len()));
-        }
-        Some(Completion { buffer, transferred, status })
+        let (bytes, (status, transferred)) = flights.front()?.0.wait(timeout)?;
+        Some(framing::unpack(flights.pop_front()?.1, bytes, transferred, status))
     }
 
     fn cancel(&mut self, pipe: Pipe) {

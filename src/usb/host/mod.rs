@@ -1,9 +1,13 @@
 //! Real devices, through the operating system's USB stack.
 //!
-//! A [`Handle`] is a thin binding to one USB library. `Session` builds the standard operations
+//! A `Handle` is a thin binding to one USB library. `Session` builds the standard operations
 //! from its calls, and `Host` adds the queues and the deadlines.
 
+mod deadline;
 mod discovery;
+#[cfg(any(target_os = "linux", feature = "libusb"))]
+mod framing;
+mod handle;
 #[cfg(feature = "libusb")]
 mod libusb_ffi;
 #[cfg(feature = "libusb")]
@@ -15,15 +19,16 @@ mod session;
 #[cfg(test)]
 mod tests;
 mod transport;
+#[cfg(target_os = "linux")]
+mod usbfs_handle;
+#[cfg(target_os = "linux")]
+mod usbfs_ioctls;
 
+use std::fmt;
 use std::str::FromStr;
-use std::sync::mpsc;
-use std::time::Duration;
-use std::{fmt, thread};
 
-use super::{Buffer, Completion, DeviceInfo, Pipe, Request, Transport};
-use crate::{Error, ErrorKind, Layer, Result};
-use discovery::Attached;
+use super::{DeviceInfo, Transport};
+use crate::{Error, Layer, Result};
 pub use discovery::list;
 use transport::Host;
 
@@ -31,11 +36,14 @@ use transport::Host;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Stack {
-    /// nusb, in pure Rust.
-    #[default]
+    /// nusb, in pure Rust. It is the default except on Linux.
+    #[cfg_attr(not(target_os = "linux"), default)]
     Nusb,
     /// libusb. It needs the `libusb` feature.
     Libusb,
+    /// Linux's own interface, with no library and no thread between. It is the default there.
+    #[cfg_attr(target_os = "linux", default)]
+    Usbfs,
 }
 
 impl FromStr for Stack {
@@ -45,8 +53,9 @@ impl FromStr for Stack {
         match name.trim().to_ascii_lowercase().as_str() {
             "nusb" => Ok(Self::Nusb),
             "libusb" => Ok(Self::Libusb),
+            "usbfs" => Ok(Self::Usbfs),
             _ => Err(Error::invalid(Layer::Input, format!("{name:?} is not a USB stack"))
-                .advise("choose nusb or libusb")),
+                .advise("choose usbfs, nusb or libusb")),
         }
     }
 }
@@ -56,6 +65,7 @@ impl fmt::Display for Stack {
         f.pad(match self {
             Self::Nusb => "nusb",
             Self::Libusb => "libusb",
+            Self::Usbfs => "usbfs",
         })
     }
 }
@@ -70,52 +80,11 @@ pub fn open(device: &DeviceInfo, stack: Stack) -> Result<Box<dyn Transport>> {
         #[cfg(not(feature = "libusb"))]
         Stack::Libusb => Err(Error::unsupported(Layer::Usb, "this build has no libusb support")
             .advise("use nusb, or build with `--features libusb`")),
+        #[cfg(target_os = "linux")]
+        Stack::Usbfs => Ok(Box::new(Host::<usbfs_handle::UsbfsHandle>::open(device)?)),
+        #[cfg(not(target_os = "linux"))]
+        Stack::Usbfs => {
+            Err(Error::unsupported(Layer::Usb, "only Linux has usbfs").advise("use nusb"))
+        }
     }
-}
-
-/// An open device in one USB library. All but `allocate`, `submit` and `reap` may block for
-/// ever, and so may `Drop`.
-trait Handle: Send + Sized + 'static {
-    /// Whether `cancel` works on the control pipe.
-    const CANCELS_CONTROL: bool;
-
-    fn open(device: &mut Attached) -> Result<Self>;
-    fn is_configured(&self) -> bool;
-    fn configure(&mut self) -> Result<()>;
-    fn claim(&mut self) -> Result<()>;
-    fn release(&mut self);
-    fn detach_driver(&mut self) -> Result<()>;
-    fn attach_driver(&mut self) -> Result<()>;
-    fn select_setting(&mut self) -> Result<()>;
-    fn clear_halt(&mut self, pipe: Pipe) -> Result<()>;
-    fn reset(&mut self) -> Result<()>;
-
-    fn allocate(&mut self, capacity: usize) -> Buffer {
-        Buffer::with_capacity(capacity)
-    }
-
-    /// Gives the buffer back if the transfer cannot even be queued. A bulk IN comes with a
-    /// whole number of packets and an empty buffer that has room for them.
-    fn submit(&mut self, request: Request, buffer: Buffer) -> Result<(), Buffer>;
-    fn reap(&mut self, pipe: Pipe, timeout: Duration) -> Option<Completion>;
-    fn cancel(&mut self, pipe: Pipe);
-}
-
-/// Runs a call that the kernel may never return from on a thread of its own, and leaves that
-/// thread behind after `timeout`.
-fn bounded<T: Send + 'static>(
-    timeout: Duration,
-    call: impl FnOnce() -> T + Send + 'static,
-) -> Result<T> {
-    let (sender, receiver) = mpsc::channel();
-    thread::Builder::new()
-        .name("usbpci-usb".into())
-        .spawn(move || drop(sender.send(call())))
-        .map_err(|cause| Error::io(Layer::Usb, "starting a thread", cause))?;
-    receiver.recv_timeout(timeout).map_err(|_| unresponsive())
-}
-
-fn unresponsive() -> Error {
-    Error::new(Layer::Usb, ErrorKind::Timeout, "the system's USB stack does not respond")
-        .advise("replug the dock; if other USB devices are dead too, restart the computer")
 }

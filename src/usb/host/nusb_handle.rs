@@ -12,7 +12,8 @@ use nusb::transfer::{
 };
 use nusb::{Endpoint, Interface, MaybeFuture};
 
-use super::{Attached, Handle};
+use super::discovery::Attached;
+use super::handle::Handle;
 use crate::os::transfer_buffer::Lease;
 use crate::usb::{Buffer, Completion, Fault, Pipe, Request, Setup};
 use crate::{Error, ErrorKind, Layer, Result};
@@ -223,11 +224,11 @@ impl Wake for Unpark {
 
 /// nusb's own `wait` has no deadline: it trusts the OS to complete a cancelled transfer.
 fn wait<F: Future + Unpin>(future: &mut F, timeout: Duration) -> Option<F::Output> {
-    thread_local!(static WAKER: Waker = Arc::new(Unpark(thread::current())).into());
+    // Not kept in a thread-local, since those are gone by the time that exit handlers run.
+    let waker = Waker::from(Arc::new(Unpark(thread::current())));
     let start = Instant::now();
     loop {
-        let poll = |waker: &Waker| Pin::new(&mut *future).poll(&mut Context::from_waker(waker));
-        if let Poll::Ready(output) = WAKER.with(poll) {
+        if let Poll::Ready(output) = Pin::new(&mut *future).poll(&mut Context::from_waker(&waker)) {
             return Some(output);
         }
         thread::park_timeout(timeout.checked_sub(start.elapsed())?);

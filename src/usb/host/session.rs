@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::Handle;
 use super::discovery::{self, Attached, Node};
+use super::handle::Handle;
+use crate::remedy::Remedy;
 use crate::text::printable;
 use crate::usb::{DeviceInfo, Operation, Pipe};
 use crate::{Clock, Error, ErrorKind, Layer, Result};
@@ -203,10 +204,10 @@ fn gone() -> Error {
 fn with_advice(error: Error) -> Error {
     match error.kind() {
         ErrorKind::Disconnected => gone(),
-        ErrorKind::PermissionDenied if cfg!(target_os = "linux") => error.advise(
-            "run `sudo usbpci udev install`; if you already have, `usbpci doctor` says what is \
-             missing",
-        ),
+        ErrorKind::PermissionDenied if cfg!(target_os = "linux") => error.advise(format!(
+            "run `{}`; if you already have, `usbpci doctor` says what is missing",
+            Remedy::RunAsRoot("udev install")
+        )),
         ErrorKind::Unsupported if cfg!(windows) => {
             error.advise("bind the WinUSB driver to the bridge, for example with Zadig")
         }

@@ -3,9 +3,11 @@
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
+use super::deadline::{bounded, unresponsive};
 use super::discovery::{Attached, Node};
+use super::handle::Handle;
 use super::session::Session;
-use super::{Handle, Host, unresponsive};
+use super::transport::Host;
 use crate::usb::{Buffer, Completion, DeviceInfo, Operation, Pipe, Port, Request, Setup};
 use crate::{Error, ErrorKind, Layer, Result};
 
@@ -113,7 +115,7 @@ fn nothing_is_submitted_behind_a_control_transfer_that_never_returns() {
 fn dropping_does_not_wait_for_a_dead_controller() {
     let (mut port, _running) = dead_port();
     port.start(Request::BulkIn { length: 4 }, Buffer::default(), MOMENT).unwrap();
-    let dropping = super::bounded(SOON, move || drop(port));
+    let dropping = bounded(SOON, move || drop(port));
     assert!(dropping.is_ok());
 }
 

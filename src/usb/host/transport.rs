@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::deadline::{bounded, unresponsive};
+use super::handle::Handle;
 use super::session::Session;
-use super::{Handle, bounded, unresponsive};
 use crate::usb::{
     Buffer, Completion, DeviceInfo, Fault, MAX_TRANSFER, Operation, Pipe, Request, Transport,
 };
@@ -81,8 +82,12 @@ impl<H: Handle> Host<H> {
 
     /// Collects the oldest transfer that the OS has on `pipe`, if it ends by `deadline`.
     fn collect(&mut self, pipe: Pipe, deadline: Duration) -> Option<()> {
-        let timeout = deadline.saturating_sub(self.clock.now());
-        let mut done = self.session.as_mut()?.handle.reap(pipe, timeout)?;
+        let mut done = match self.control_due() {
+            Some(due) if pipe == Pipe::Control && !H::TIMES_CONTROL => {
+                self.reap_control_by(due, deadline)?
+            }
+            _ => self.reap_by(pipe, deadline)?,
+        };
         if pipe == Pipe::Control && self.orphans.pop_front().is_some() {
             return Some(());
         }
@@ -103,16 +108,39 @@ impl<H: Handle> Host<H> {
         Some(())
     }
 
+    fn reap_by(&mut self, pipe: Pipe, deadline: Duration) -> Option<Completion> {
+        self.session.as_mut()?.handle.reap(pipe, deadline.saturating_sub(self.clock.now()))
+    }
+
+    /// Cancels the oldest control transfer if it is still running when it is `due`.
+    fn reap_control_by(&mut self, due: Duration, deadline: Duration) -> Option<Completion> {
+        let done = self.reap_by(Pipe::Control, due.min(deadline));
+        if done.is_some() || self.clock.now() < due {
+            return done;
+        }
+        let cancel = |session: &mut Session<H>| {
+            session.handle.cancel_oldest_control();
+            Ok(())
+        };
+        self.blocking(CANCEL_TIMEOUT, cancel).ok()?;
+        self.reap_by(Pipe::Control, deadline)
+    }
+
+    /// When the oldest control transfer that the OS has should end.
+    fn control_due(&self) -> Option<Duration> {
+        let flying = self.slots[Pipe::Control as usize].iter().find_map(|slot| match slot {
+            Slot::Flying { due, .. } => Some(due),
+            Slot::Done(_) => None,
+        });
+        self.orphans.front().or(flying).copied()
+    }
+
     /// The USB library cancels an overdue control transfer with the device locked. If the host
     /// controller never gives it back, a submission would wait for that lock for ever.
     fn await_overdue_controls(&mut self) {
-        while self.session.is_some() {
-            let flying = self.slots[Pipe::Control as usize].iter().filter_map(|slot| match slot {
-                Slot::Flying { due, .. } => Some(due),
-                Slot::Done(_) => None,
-            });
+        while let Some(due) = self.control_due().filter(|_| self.session.is_some()) {
             let now = self.clock.now();
-            if self.orphans.iter().chain(flying).next().is_none_or(|&due| due > now) {
+            if due > now {
                 return;
             }
             if self.collect(Pipe::Control, now + CANCEL_TIMEOUT).is_none() {

@@ -8,6 +8,7 @@ use super::link::{Link, wait};
 use super::note::Note;
 use super::packet::Packet;
 use crate::os::unix_socket;
+use crate::remedy::Remedy;
 use crate::usb::{
     Buffer, Completion, DeviceInfo, Fault, MAX_TRANSFER, Operation, Pipe, Request, Transport,
 };
@@ -55,7 +56,7 @@ impl Client {
         let location = format!("redir:{}", path.display());
         let link = unix_socket::connect(path, PATIENCE).and_then(Link::new).map_err(|cause| {
             Error::io(Layer::Usb, format_args!("connecting to {location}"), cause)
-                .advise("start a server with `sim::Server::bind`")
+                .advise(Remedy::ServeSimulator)
         })?;
         Ok(Self {
             link: Ok(link),

@@ -1,4 +1,4 @@
-//! The one owner of the endpoints' state, and the blocking transfers on them.
+//! Blocking transfers to the field firmware, and the record of what a failed one has left behind.
 
 use std::time::Duration;
 
@@ -10,27 +10,31 @@ use crate::{Error, ErrorKind, Layer, Result};
 
 pub(crate) const VENDOR_IN: u8 = 0xc0;
 pub(crate) const VENDOR_OUT: u8 = 0x40;
-pub(super) const READ_XDATA: u8 = 0xe4;
+const READ_XDATA: u8 = 0xe4;
 const WRITE_XDATA: u8 = 0xe5;
 pub(super) const POWER: u8 = 0xf3;
 
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 /// Switching on blocks the firmware for up to 2.1 s.
 const POWER_TIMEOUT: Duration = Duration::from_secs(10);
-/// With the timeout before it, one probe outlasts the longest request.
+/// For the read that checks whether the firmware lives. Added to the `REQUEST_TIMEOUT` that has
+/// already passed, it outlasts the firmware's longest request.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(300);
 const PROBES: usize = 3;
 
 /// What a transfer that did not finish may have left behind, mildest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Leftover {
-    /// Part of a TLP stream. The SRAM engine had no part in it.
+    /// Part of a TLP stream that wrote.
+    WriteStream,
+    /// Part of any TLP stream. The SRAM engine had no part in it.
     Stream,
     /// An armed endpoint or SRAM engine.
     Anything,
 }
 
-/// Its transfers neither wait for the SRAM engine nor clear leftovers: `Field::ready` does both.
+/// The bridge's endpoints. Get them from `Field::ready`, which first waits for the SRAM engine and
+/// clears leftovers. The methods here do neither.
 pub(crate) struct Endpoints {
     pub port: Port,
     journal: Journal,
@@ -59,7 +63,7 @@ impl Endpoints {
     }
 
     /// Has the endpoints cleared before their next use.
-    pub fn spoil(&mut self, leftover: Leftover, cause: Option<&Error>) {
+    pub fn note_leftover(&mut self, leftover: Leftover, cause: Option<&Error>) {
         self.leftover = self.leftover.max(Some(leftover));
         self.cause = cause.cloned().or(self.cause.take());
     }
@@ -67,6 +71,11 @@ impl Endpoints {
     /// Hands what is left over to the caller, who clears it.
     pub(super) fn take_leftover(&mut self) -> Option<Leftover> {
         self.leftover.take()
+    }
+
+    /// Whether the leftover comes from a failure, and not from a cancelled arming.
+    pub(super) fn has_cause(&self) -> bool {
+        self.cause.is_some()
     }
 
     pub(super) fn record_clearing(&mut self, step: RecoveryStep) {
@@ -118,7 +127,8 @@ impl Endpoints {
     }
 
     pub(super) fn read_xdata(&mut self, bank: Bank, address: u16, data: &mut [u8]) -> Result<()> {
-        // More than one packet gets no terminator, and 255 is the most seen on hardware.
+        // The firmware cannot end an answer of several packets, and 255 bytes is the most that
+        // hardware has been seen to give.
         let limit = if self.port.speed().is_super() { 255 } else { 64 };
         for (index, piece) in data.chunks_mut(limit).enumerate() {
             let at = address + (index * limit) as u16;

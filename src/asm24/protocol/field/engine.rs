@@ -1,4 +1,7 @@
-//! The one owner of the SRAM engine's state, and of the transfers that are queued for it.
+//! What the host knows of the SRAM engine's state, and the bulk transfers that are queued for it.
+//!
+//! The engine must be idle before it is armed, and asking costs a round trip. So its state is
+//! followed here, and the busy flag is read only while that is `Unknown`.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -36,6 +39,8 @@ enum State {
     Unknown,
     Idle,
     DownloadArmed,
+    /// Armed by a relayed program, which has yet to send the data.
+    UploadArmed,
     /// The last thing that the firmware heard of was a queued transfer on this pipe.
     Streaming(Pipe),
 }
@@ -46,18 +51,27 @@ pub(crate) struct Engine {
     /// Whether an upload that a command list armed may be on its way into the SRAM.
     /// The firmware holds later lists back for it.
     is_landing: bool,
-    /// The XDATA address of the fence of the newest queued upload, and its value once the card has
-    /// drained that. The upload has then landed.
-    drained_at: Option<(u16, u8)>,
-    /// The owners and lengths of the transfers that lanes have queued, oldest first.
+    /// The XDATA address of the fence, and the count that it shows once the card has copied the
+    /// newest queued upload. The engine must be idle by then.
+    copied_at: Option<(u16, u8)>,
+    /// The owners and lengths of the transfers that transfer queues have queued, oldest first.
     flying: VecDeque<(Owner, usize)>,
     ended: VecDeque<(Owner, Result<Buffer>)>,
 }
 
 impl Engine {
-    /// Such a download has the IN endpoint.
+    /// If so, the IN endpoint is not free for a TLP stream.
     pub fn is_download_armed(&self) -> bool {
         self.state == State::DownloadArmed
+    }
+
+    /// If so, the OUT endpoint is not free for a TLP stream.
+    pub fn is_upload_armed(&self) -> bool {
+        self.state == State::UploadArmed
+    }
+
+    pub fn is_armed(&self) -> bool {
+        self.is_download_armed() || self.is_upload_armed()
     }
 
     pub fn is_streaming(&self, pipe: Pipe) -> bool {
@@ -81,19 +95,24 @@ impl Engine {
         self.state = State::DownloadArmed;
     }
 
+    pub fn note_armed_upload(&mut self) {
+        self.state = State::UploadArmed;
+    }
+
     /// Has the next request wait for the transfers on `pipe`.
     pub fn note_streaming(&mut self, pipe: Pipe) {
-        (self.state, self.drained_at) = (State::Streaming(pipe), None);
+        (self.state, self.copied_at) = (State::Streaming(pipe), None);
     }
 
-    pub fn note_drained_at(&mut self, address: u16, count: u8) {
-        self.drained_at = Some((address, count));
+    pub fn note_copied_at(&mut self, address: u16, count: u8) {
+        self.copied_at = Some((address, count));
     }
 
-    /// Notes a reading of a fence, which spares the look at the busy flag if it is the last one.
+    /// Notes a value that was read from a fence. If the card has copied the last upload, the engine
+    /// is known to be idle.
     pub fn note_count(&mut self, address: u16, count: u8) {
         let has_ended = self.is_streaming(Pipe::BulkOut) && self.flying.is_empty();
-        if has_ended && self.drained_at == Some((address, count)) {
+        if has_ended && self.copied_at == Some((address, count)) {
             self.state = State::Idle;
         }
     }
@@ -111,8 +130,8 @@ impl Engine {
         std::mem::take(&mut self.is_landing)
     }
 
-    /// Lets the queued transfers end. Every request but a stream's own comes through here first,
-    /// so none meets an endpoint or the engine in use.
+    /// Waits for the queued transfers, and for the engine. Every request that is not part of the
+    /// same copy calls this first, so none finds an endpoint or the engine in use.
     pub fn finish_streaming(&mut self, endpoints: &mut Endpoints) -> Result<()> {
         let State::Streaming(pipe) = self.state else { return Ok(()) };
         self.finish_queued(endpoints, 0)?;
@@ -123,7 +142,7 @@ impl Engine {
         }
         self.state = State::Unknown;
         self.wait_until_idle(endpoints)
-            .inspect_err(|error| endpoints.spoil(Leftover::Anything, Some(error)))
+            .inspect_err(|error| endpoints.note_leftover(Leftover::Anything, Some(error)))
     }
 
     /// Waits until only `keep` queued transfers are in flight.
@@ -153,11 +172,12 @@ impl Engine {
         }
     }
 
-    /// Tells the owners too, since the failure may have been met by somebody else's request.
+    /// Fails all queued transfers. Their owners get `error` when they collect them, since it may
+    /// have been another caller who met it.
     pub fn fail_queued(&mut self, endpoints: &mut Endpoints, error: &Error) {
         self.ended.extend(self.flying.drain(..).map(|(owner, _)| (owner, Err(error.clone()))));
         endpoints.abandon_transfers();
-        endpoints.spoil(Leftover::Anything, Some(error));
+        endpoints.note_leftover(Leftover::Anything, Some(error));
         self.state = State::Unknown;
     }
 
@@ -169,15 +189,16 @@ impl Engine {
         wait: bool,
     ) -> Result<Option<Buffer>> {
         if wait {
-            // A failure ends up with the transfer.
+            // An error is stored with the transfer, and returned below.
             let _ = self.finish_one_of(endpoints, owner);
         }
         let index = self.ended.iter().position(|entry| entry.0 == owner);
         index.and_then(|index| self.ended.remove(index)).map(|entry| entry.1).transpose()
     }
 
-    /// Arming a busy engine has been seen to lose the first sectors of the next transfer.
-    fn becomes_idle(&mut self, endpoints: &mut Endpoints) -> Result<bool> {
+    /// Waits for the engine, and returns whether it has become idle. Arming a busy engine has been
+    /// seen to lose the first sectors of the next transfer.
+    pub fn becomes_idle(&mut self, endpoints: &mut Endpoints) -> Result<bool> {
         if self.state == State::Idle {
             return Ok(true);
         }

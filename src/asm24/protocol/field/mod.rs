@@ -3,10 +3,17 @@
 mod clearing;
 mod endpoints;
 mod engine;
+mod exactly_once;
 mod firmware;
+mod footprint;
+mod pairing;
+mod reads;
 mod requests;
+mod sending;
 mod sram;
+mod trials;
 
+pub(crate) use clearing::LANDING_TIME;
 pub(crate) use endpoints::REQUEST_TIMEOUT;
 pub(super) use endpoints::{Leftover, VENDOR_IN, VENDOR_OUT};
 pub(crate) use firmware::Field;

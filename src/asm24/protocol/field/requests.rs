@@ -2,103 +2,43 @@
 
 use std::time::Duration;
 
-use super::endpoints::{Leftover, POWER, REQUEST_TIMEOUT, VENDOR_IN};
+use super::endpoints::{POWER, REQUEST_TIMEOUT, VENDOR_IN};
 use super::firmware::Field;
+use super::footprint::Tlps;
+use super::sending::Access;
 use crate::asm24::protocol::interface::{Protocol, read_singly, write_singly};
-use crate::asm24::protocol::repeat::{Connection, repeat};
+use crate::asm24::protocol::repeat::Connection;
 use crate::asm24::protocol::sram_engine::SramEngine;
-use crate::asm24::wire::field_request::tlp_payload;
+use crate::asm24::protocol::verdicts::Shortcut;
 use crate::asm24::wire::registers::{Bank, Telemetry};
+use crate::asm24::wire::sram_map::is_in_window;
 use crate::asm24::wire::tlp::{FOUR_GIB, Reply, Tlp};
 use crate::usb::Setup;
 use crate::{ErrorKind, Result};
 
 const TELEMETRY: u8 = 0xc0;
-const TLP: u8 = 0xf0;
-/// The last byte of a completion's record, when the firmware's poll ran out.
-const NO_FLAG: u8 = 0xff;
 
 /// Early builds never answer the telemetry request.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(200);
-/// The time given to a completion that nobody will fetch.
-const COMPLETION_TIME: Duration = Duration::from_millis(1);
 /// The longest stream, about 0.15 s of reading.
 const STREAM_LIMIT: usize = 256 << 10;
-/// Four times the published cost of a read, the slower direction.
-const STREAM_TIME_PER_DWORD: Duration = Duration::from_micros(9);
-
-#[derive(Clone, Copy)]
-enum Mode {
-    Single,
-    WriteStream,
-    ReadStream,
-}
 
 impl Field {
-    fn streaming(&mut self, stream: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        self.ready()?;
-        self.risking(Leftover::Stream, stream)
-    }
-
-    /// `operand` is the data of a single TLP, or the dword count of a stream.
-    fn issue(&mut self, tlp: Tlp, mode: Mode, operand: u32) -> Result<()> {
-        let payload = tlp_payload(tlp.address, operand);
-        let value = u16::from_le_bytes([tlp.format_type.byte(), tlp.byte_enables]);
-        let outcome = self.ready()?.command(TLP, value, mode as u16, &payload);
-        self.endpoints.start_gap();
-        outcome.map_err(|error| error.context(tlp))
+    /// Whether to send `tlp` as a stream of one dword. After an error it could not be told from the
+    /// last access, which had the same address. A stream leaves the address 4 higher, which spares
+    /// the extra request of `make_distinct`.
+    fn repeats_as_stream(&mut self, tlp: Tlp) -> bool {
+        tlp.is_memory()
+            && tlp.byte_enables == 0x0f
+            && self.data_register.is_some()
+            && self.would_hide(Tlps { first: tlp, dwords: None })
     }
 
     fn write_stream(&mut self, address: u64, data: &[u8]) -> Result<()> {
-        let tlp = Tlp::memory_write(address, &data[..4]);
-        self.issue(tlp, Mode::WriteStream, data.len() as u32 / 4)?;
-        let outcome = self.ready()?.port.bulk_out(data, stream_timeout(data));
-        self.endpoints.start_gap();
-        outcome.map_err(|error| self.endpoints.explain_silence(error).context(tlp))
-    }
-
-    fn read_stream(&mut self, first: Tlp, data: &mut [u8]) -> Result<()> {
-        self.issue(first, Mode::ReadStream, data.len() as u32 / 4)?;
-        self.ready()?.receive(data, stream_timeout(data)).map_err(|error| error.context(first))
-    }
-
-    /// How the engine's last request ended, or `None` if the firmware saw no flag at all.
-    fn fetch_completion(&mut self, tlp: Tlp) -> Result<Option<Reply>> {
-        let (mut answer, mut fetches) = ([0; 8], 0);
-        repeat(self, |field| {
-            fetches += 1;
-            field.ready()?.query(TLP, 0, 0, &mut answer)
-        })
-        .map_err(|error| error.context(tlp))?;
-        Ok(match answer {
-            [d0, d1, d2, d3, status, _, _, 0] => {
-                Some(Reply::from_completion(status, u32::from_le_bytes([d0, d1, d2, d3])))
-            }
-            // A good completion can be fetched twice, but the first fetch clears the error flag.
-            [.., NO_FLAG] if fetches == 1 => None,
-            _ => Some(Reply::Lost),
-        })
-    }
-
-    /// A dword that a stream fails to read comes back as a copy of the one before. A card that has
-    /// stopped answering stays deaf, so such a stream ends in a repeat, and its last read has failed.
-    fn check_stream(&mut self, address: u64, data: &[u8]) -> Result<()> {
-        let is_repeat = data.last_chunk::<8>().is_none_or(|end| end[..4] == end[4..]);
-        if !is_repeat || self.forgets_stream_status {
-            return Ok(());
-        }
-        let last = Tlp::memory_read(address + data.len() as u64 - 4, 4);
-        match self.fetch_completion(last)? {
-            Some(Reply::Done(dword)) if data.ends_with(&dword.to_le_bytes()) => {}
-            Some(Reply::Done(_)) | None => self.forgets_stream_status = true,
-            Some(failure) => last.take(failure, &mut [])?,
-        }
+        self.carry_out(Access::Write(Tlp::memory_write(address, &data[..4]), data))?;
+        self.data_register = data.last_chunk().map(|&dword| u32::from_le_bytes(dword));
         Ok(())
     }
-}
-
-fn stream_timeout(data: &[u8]) -> Duration {
-    REQUEST_TIMEOUT + STREAM_TIME_PER_DWORD * (data.len() as u32 / 4)
 }
 
 /// How much of `len` bytes at `address` one stream may carry. Its header size is fixed, so it
@@ -114,45 +54,58 @@ impl Protocol for Field {
     }
 
     fn write_xdata(&mut self, bank: Bank, address: u16, data: &[u8]) -> Result<()> {
+        if !is_in_window(address) {
+            self.forget_tlps();
+        }
         self.ready()?.write_xdata(bank, address, data)
     }
 
     fn post(&mut self, tlp: Tlp) -> Result<()> {
-        self.issue(tlp, Mode::Single, tlp.data)
+        if !self.engine.is_upload_armed() && self.repeats_as_stream(tlp) {
+            return self.write_stream(tlp.address, &tlp.data.to_le_bytes());
+        }
+        self.carry_out(Access::Single(tlp))?;
+        self.data_register = Some(tlp.data);
+        Ok(())
     }
 
     fn request(&mut self, tlp: Tlp) -> Result<Reply> {
-        // A request that reports failure may have been sent, and the engine takes one at a time.
-        self.issue(tlp, Mode::Single, tlp.data)
-            .inspect_err(|_| self.port().clock().sleep(COMPLETION_TIME))?;
-        Ok(self.fetch_completion(tlp)?.unwrap_or(Reply::Lost))
+        if !self.engine.is_armed() && !self.forgets_stream_status && self.repeats_as_stream(tlp) {
+            return self.read_stream(tlp.address, &mut [0; 4]);
+        }
+        self.request_singly(tlp)
     }
 
     fn write_dwords(&mut self, mut address: u64, mut data: &[u8]) -> Result<()> {
-        while data.len() > 4 {
+        while data.len() > 4 && !self.engine.is_upload_armed() {
             let (piece, rest) = data.split_at(stream_len(address, data.len()));
-            self.streaming(|field| field.write_stream(address, piece))?;
+            self.write_stream(address, piece)?;
             (address, data) = (address + piece.len() as u64, rest);
         }
         write_singly(self, address, data)
     }
 
     fn read_dwords(&mut self, mut address: u64, mut data: &mut [u8]) -> Result<()> {
-        // An armed download owns the IN endpoint.
-        while data.len() > 4 && !self.engine.is_download_armed() {
-            let (piece, rest) = data.split_at_mut(stream_len(address, data.len()));
-            self.streaming(|field| field.read_stream(Tlp::memory_read(address, 4), piece))?;
-            self.check_stream(address, piece)?;
+        // The firmware keeps only one packet, so only that much can be fetched again.
+        let most = if self.is_harmless() { usize::MAX } else { self.port().speed().bulk_packet() };
+        while data.len() > 4 && !self.engine.is_armed() {
+            let (piece, rest) = data.split_at_mut(stream_len(address, data.len().min(most)));
+            let reply = self.read_stream(address, piece)?;
             (address, data) = (address + piece.len() as u64, rest);
+            Tlp::memory_read(address - 4, 4).take(reply, &mut [0; 4])?;
         }
         read_singly(self, address, data)
     }
 
     fn skim_config(&mut self, first: Tlp, data: &mut [u8]) -> Result<bool> {
-        if self.engine.is_download_armed() {
+        if self.engine.is_armed() {
             return Ok(false);
         }
-        self.streaming(|field| field.read_stream(first, data)).map(|()| true)
+        self.attempt(&mut Access::Read(first, data), false).map(|()| true)
+    }
+
+    fn supports(&mut self, shortcut: Shortcut) -> Result<Option<bool>> {
+        self.try_once(shortcut)
     }
 
     fn hides_read_errors(&self) -> bool {
@@ -160,6 +113,7 @@ impl Protocol for Field {
     }
 
     fn set_power(&mut self, on: bool) -> Result<()> {
+        self.forget_tlps();
         self.ready()?
             .command(POWER, on.into(), 0, &[])
             .map_err(|error| error.context("switching the slot"))

@@ -1,21 +1,24 @@
-//! Driving the SRAM engine through the field firmware.
+//! Uploads and downloads through the SRAM engine, by the field firmware's requests.
+//!
+//! The host arms the engine by a control request, and then moves the data by bulk transfers. In a
+//! long upload it first reads the *fence*, the card's count of the pieces that it has copied, so as
+//! not to overwrite one too soon. In a long download it opens a *gate*, a byte at which the card
+//! waits before it writes the next piece.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::endpoints::{Leftover, READ_XDATA, REQUEST_TIMEOUT, VENDOR_IN, VENDOR_OUT};
+use super::endpoints::{Leftover, REQUEST_TIMEOUT};
 use super::engine::blame_card;
 use super::firmware::Field;
 use crate::asm24::protocol::repeat::{Connection, repeat};
 use crate::asm24::protocol::sram_engine::{Owner, SramEngine, UploadRing};
+use crate::asm24::wire::field_request::{Arming, xdata_request};
 use crate::asm24::wire::registers::Bank;
-use crate::asm24::wire::sram_map::{SECTOR, SLOT};
-use crate::device::{Abilities, Crossover, Fence, Parcel, Part};
+use crate::asm24::wire::sram_map::SLOT;
+use crate::device::{Abilities, Crossover, Fence, InTransfer, OutTransfer};
 use crate::usb::{Buffer, Pipe, Request, Setup};
 use crate::{Error, ErrorKind, Layer, Result};
-
-const ARM: u8 = 0xf2;
-const TO_HOST: u16 = 1 << 15;
 
 impl Field {
     fn free_engine(&mut self) -> Result<()> {
@@ -23,18 +26,18 @@ impl Field {
         self.engine.free(&mut self.endpoints).map(drop)
     }
 
-    fn arm(&mut self, direction: u16, offset: usize, len: usize) -> Result<()> {
+    fn arm(&mut self, arming: Arming) -> Result<()> {
         self.free_engine()?;
         self.engine.forget_state();
-        self.port().control_out(arming(direction, offset, len), &[], REQUEST_TIMEOUT)
+        self.port().control_out(arming.setup(), &[], REQUEST_TIMEOUT)
     }
 
-    /// Arms the engine once for `count` adjacent parcels. The card drains the first while the
-    /// others are on the wire, so arming is all that the wire has to wait for.
+    /// Arms the engine once for `count` adjacent transfers, and starts each as soon as the fence
+    /// allows. The card copies the first while the others are on the wire.
     fn send_run(
         &mut self,
         UploadRing { owner, start, mut fence }: UploadRing,
-        parcels: &mut VecDeque<Parcel>,
+        transfers: &mut VecDeque<OutTransfer>,
         count: usize,
     ) -> Result<()> {
         let overlap = fence.is_some_and(|(_, fence)| fence.overlap);
@@ -44,12 +47,13 @@ impl Field {
             self.free_engine()?;
         }
         self.engine.note_streaming(Pipe::BulkOut);
-        let len = parcels.range(..count).map(|parcel| parcel.bytes.len()).sum();
-        self.start_control(arming(0, start + parcels[0].offset, len))?;
+        let len = transfers.range(..count).map(|transfer| transfer.bytes.len()).sum();
+        let slot = ((start + transfers[0].offset) / SLOT) as u8;
+        self.start_control(Arming { is_upload: true, slot, len }.setup())?;
         // A read that is queued behind the arming costs no wait of its own.
-        let last = parcels[count - 1].after;
+        let last = transfers[count - 1].after;
         let unsure = fence.as_mut().filter(|(_, fence)| !fence.has_reached(last));
-        unsure.iter().try_for_each(|(at, _)| self.start_fence_read(*at))?;
+        unsure.iter().try_for_each(|(at, _)| self.start_control(xdata_request(*at, 1)))?;
         let buffer = self.port().finish(Pipe::Control)?;
         self.port().recycle(buffer);
         if let Some((_, fence)) = unsure {
@@ -57,20 +61,20 @@ impl Field {
         }
         for _ in 0..count {
             if let Some((at, fence)) = &mut fence
-                && !self.fence_reaches(*at, fence, parcels[0].after)?
+                && !self.fence_reaches(*at, fence, transfers[0].after)?
             {
                 return if overlap {
                     self.withdraw_arming()
                 } else {
-                    Err(fence.stuck(parcels[0].after))
+                    Err(fence.stuck(transfers[0].after))
                 };
             }
-            let Some(Parcel { bytes, number, .. }) = parcels.pop_front() else { break };
+            let Some(OutTransfer { bytes, number, .. }) = transfers.pop_front() else { break };
             if let Some((at, _)) = fence {
-                self.engine.note_drained_at(at, number);
+                self.engine.note_copied_at(at, number);
             }
             self.engine.note_queued(owner, bytes.len());
-            self.port().start(Request::BulkOut, bytes, REQUEST_TIMEOUT)?;
+            self.port().start_upload(owner.0, bytes, REQUEST_TIMEOUT)?;
         }
         if fence.is_none() { self.engine.finish_streaming(&mut self.endpoints) } else { Ok(()) }
     }
@@ -82,19 +86,8 @@ impl Field {
 
     fn fence_reaches(&mut self, at: u16, fence: &mut Fence, wanted: u8) -> Result<bool> {
         fence.reaches(&self.port().clock().clone(), wanted, || {
-            self.start_fence_read(at)?;
+            self.start_control(xdata_request(at, 1))?;
             self.finish_fence_read()
-        })
-    }
-
-    fn start_fence_read(&mut self, at: u16) -> Result<()> {
-        let request = READ_XDATA;
-        self.start_control(Setup {
-            request_type: VENDOR_IN,
-            request,
-            value: at,
-            index: 0,
-            length: 1,
         })
     }
 
@@ -115,11 +108,11 @@ impl Field {
     pub(in crate::asm24::protocol) fn queue_parts(
         &mut self,
         owner: Owner,
-        parts: &mut VecDeque<Part>,
+        parts: &mut VecDeque<InTransfer>,
         timeout: Duration,
     ) -> Result<()> {
         self.engine.note_streaming(Pipe::BulkIn);
-        parts.drain(..).try_for_each(|Part { len, into }| {
+        parts.drain(..).try_for_each(|InTransfer { len, into }| {
             self.port().start(Request::BulkIn { length: len }, into, timeout)?;
             self.engine.note_queued(owner, len);
             Ok(())
@@ -136,20 +129,10 @@ impl Field {
     }
 }
 
-fn arming(direction: u16, offset: usize, len: usize) -> Setup {
-    Setup {
-        request_type: VENDOR_OUT,
-        request: ARM,
-        value: direction | (len / SECTOR) as u16,
-        index: u16::from_le_bytes([(offset / SLOT) as u8, len.div_ceil(SLOT) as u8]),
-        length: 0,
-    }
-}
-
 impl SramEngine for Field {
     fn upload(&mut self, slot: u8, data: &[u8]) -> Result<()> {
         self.risking(Leftover::Anything, |field| {
-            field.arm(0, usize::from(slot) * SLOT, data.len())?;
+            field.arm(Arming { is_upload: true, slot, len: data.len() })?;
             field.ready()?.port.bulk_out(data, REQUEST_TIMEOUT)?;
             // The end of the bulk transfer does not prove that the data is in the SRAM.
             field.engine.wait_until_idle(&mut field.endpoints)
@@ -157,7 +140,9 @@ impl SramEngine for Field {
     }
 
     fn arm_download(&mut self, len: usize) -> Result<()> {
-        self.risking(Leftover::Anything, |field| field.arm(TO_HOST, 0, len))?;
+        self.risking(Leftover::Anything, |field| {
+            field.arm(Arming { is_upload: false, slot: 0, len })
+        })?;
         self.engine.note_armed_download();
         Ok(())
     }
@@ -171,28 +156,29 @@ impl SramEngine for Field {
 
     fn disarm(&mut self) {
         self.engine.forget_state();
-        self.endpoints.spoil(Leftover::Anything, None);
+        self.endpoints.note_leftover(Leftover::Anything, None);
     }
 
     fn start_uploads(
         &mut self,
         ring: UploadRing,
-        parcels: &mut VecDeque<Parcel>,
+        transfers: &mut VecDeque<OutTransfer>,
         most: usize,
     ) -> Result<()> {
         let may_merge = ring.fence.is_some_and(|(_, fence)| !fence.overlap);
         let follows = |&n: &usize| {
-            may_merge && parcels[n].offset == parcels[n - 1].offset + parcels[n - 1].bytes.len()
+            may_merge
+                && transfers[n].offset == transfers[n - 1].offset + transfers[n - 1].bytes.len()
         };
-        let count = 1 + (1..most.min(parcels.len())).take_while(follows).count();
-        self.send_run(ring, parcels, count)
+        let count = 1 + (1..most.min(transfers.len())).take_while(follows).count();
+        self.send_run(ring, transfers, count)
             .inspect_err(|error| self.engine.fail_queued(&mut self.endpoints, error))
     }
 
     fn start_download(
         &mut self,
         owner: Owner,
-        parts: &mut VecDeque<Part>,
+        parts: &mut VecDeque<InTransfer>,
         gate: Option<(u16, u8)>,
         timeout: Duration,
     ) -> Result<()> {
@@ -220,7 +206,7 @@ impl SramEngine for Field {
         if !self.engine.is_streaming(Pipe::BulkOut) {
             return Ok(None);
         }
-        // A failure ends up with the transfer.
+        // The transfer's owner gets the error when it collects the transfer.
         if self.engine.finish_queued(&mut self.endpoints, 0).is_err() {
             return Ok(None);
         }
@@ -242,6 +228,6 @@ impl SramEngine for Field {
 
     /// Where the simulator's times for the two ways meet; see docs/performance.md.
     fn crossover(&self) -> Crossover {
-        Crossover { write: 1860, read: 800 }
+        Crossover { write: 1860, read: 620 }
     }
 }

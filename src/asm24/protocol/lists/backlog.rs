@@ -126,7 +126,8 @@ impl Backlog {
         &mut self.lists[last]
     }
 
-    /// How many lists can be answered together, with every reply still there to be fetched again.
+    /// How many lists may be sent before their replies are collected. The firmware keeps copies of
+    /// its replies in a few places in turn, and none may be overwritten while it could be needed.
     pub fn window(&self) -> usize {
         let (mut count, mut taken) = (self.len(), 0_u64);
         let asking = self.numbered(self.len()).enumerate().filter(|(_, (_, l))| l.wants_reply());
@@ -148,7 +149,8 @@ impl Backlog {
 
     /// Makes one transfer of what is unsent among the first `count` lists. Every list but the last
     /// is padded to a packet, as is its reply, so that the replies make one transfer too.
-    /// `behind_upload` pads the last as well: if that upload is cut, the SRAM engine gets the lists.
+    /// `behind_upload` pads the last as well. If that upload is cut short, the SRAM engine takes
+    /// the lists for its rest, and it must get only whole packets.
     pub fn take_unsent(&mut self, count: usize, behind_upload: bool, transfer: &mut Buffer) {
         for index in self.sent..count {
             let (list, is_last) = (&self.lists[index], index + 1 == count);
@@ -179,6 +181,21 @@ impl Backlog {
         let op = *list.ops.get(usize::from(report.failed_op)).ok_or(())?;
         let number = list.first_op + u64::from(report.failed_op);
         Ok(Some(Failure { number, op, cause, dwords_done: report.failed_dword }))
+    }
+
+    /// Whether the operation that failed was arming the SRAM engine for an upload, or for a
+    /// download of a DMA stream. The firmware closes the lists after such a failure.
+    pub fn failed_in_arming(&self, report: Report) -> bool {
+        let list = self.sent_before(report.failed_sequence).and_then(|at| self.lists.get(at));
+        list.is_some_and(|list| {
+            let op = list.ops.get(usize::from(report.failed_op));
+            list.flags & DATA_FOLLOWS != 0 || matches!(op, Some(Op::Arm { .. }))
+        })
+    }
+
+    /// Has the next list tell the firmware that its failure has been dealt with.
+    pub fn forget_failure(&mut self) {
+        self.failure_is_old = true;
     }
 
     /// Drops the first `count` lists, which the firmware has taken. The rest are sent again.

@@ -1,4 +1,4 @@
-//! The steps of a batch as lists.
+//! Running the steps of a driver's batch as command lists.
 
 use std::time::Duration;
 

@@ -1,5 +1,8 @@
-//! A stream's downloads under the usbpci firmware. A list that waits for the last download to end
-//! arms the next and opens its gate, so the wire does not wait for the host.
+//! The downloads of a long copy, under the usbpci firmware.
+//!
+//! A command list waits in the firmware for the last download to end, and arms the next. It then
+//! opens the *gate*, the byte at which the card waits before it writes the next piece. So the wire
+//! never waits for the host.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -8,7 +11,7 @@ use super::pipeline::Lists;
 use crate::asm24::protocol::sram_engine::Owner;
 use crate::asm24::wire::list::{DATA_FOLLOWS, Op};
 use crate::asm24::wire::registers::Bank;
-use crate::device::Part;
+use crate::device::InTransfer;
 use crate::usb::Buffer;
 use crate::{Error, ErrorKind, Layer, Result};
 
@@ -20,11 +23,12 @@ impl Lists {
     pub(super) fn queue_download(
         &mut self,
         owner: Owner,
-        parts: &mut VecDeque<Part>,
+        parts: &mut VecDeque<InTransfer>,
         gate: (u16, u8),
         timeout: Duration,
     ) -> Result<()> {
-        // A list of its own, since it is not sent again after an error.
+        // The arming gets a list of its own, since unlike other lists it is not sent again after an
+        // error.
         self.post_lists()?;
         let resets = self.resets;
         self.backlog.push(Op::ArmDownload { len: parts.iter().map(|part| part.len).sum() }, &[]);
@@ -53,9 +57,12 @@ impl Lists {
                 .inspect_err(|error| has_timed_out |= error.kind() == ErrorKind::Timeout)?;
             lists.submit(lists.backlog.len()).map(|()| None)
         });
-        // The chip may not bear a download that is asked for before it is armed.
-        self.arms_downloads &= !has_timed_out;
+        // The chip may mishandle a download that is asked for before it is armed. Once one has
+        // arrived that way, a timeout is the fault of the cable or the card.
+        self.arms_downloads &= !has_timed_out || self.has_downloaded;
         failure?.map_or(Ok(()), |failure| Err(Error::from(failure)))?;
-        self.field.engine.collect(&mut self.field.endpoints, owner, false)
+        let buffer = self.field.engine.collect(&mut self.field.endpoints, owner, false)?;
+        self.has_downloaded |= buffer.is_some();
+        Ok(buffer)
     }
 }

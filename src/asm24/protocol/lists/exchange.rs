@@ -32,7 +32,7 @@ impl Lists {
         failure.map_or(Ok(()), |failure| Err(failure.into()))
     }
 
-    /// Keeps the firmware busy while more writes are being made.
+    /// Starts the lists once a few have built up, so that the firmware works while more are made.
     pub(super) fn post_if_long(&mut self) -> Result<()> {
         if self.backlog.unsent() > MOST_HELD_BACK { self.post_lists() } else { Ok(()) }
     }
@@ -42,11 +42,12 @@ impl Lists {
         self.exchange()?.map_or(Ok(()), |failure| Err(failure.into()))
     }
 
-    /// As [`run_lists`](Self::run_lists), for callers that can make something of a failure.
+    /// As [`run_lists`](Self::run_lists), but a failed operation is returned for the caller to
+    /// examine.
     pub(super) fn exchange(&mut self) -> Result<Option<Failure>> {
         self.results.clear();
-        if self.is_downloading() {
-            return self.exactly_once(Self::ask_after_all);
+        if self.is_engine_armed() {
+            return self.exactly_once(Self::run_by_status);
         }
         self.backlog.mark_last(WANTS_REPLY);
         while !self.backlog.is_empty() {

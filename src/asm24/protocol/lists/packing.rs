@@ -1,7 +1,8 @@
-//! Memory accesses of any length as operations.
+//! Cutting memory accesses of any length into operations that fit a command list.
 
 use super::backlog::Backlog;
-use crate::asm24::wire::list::{MOST_DWORDS, Op, TLP_HEADER};
+use crate::asm24::wire::list::{MOST_DWORDS, Op, TLP_HEADER, XDATA_HEADER};
+use crate::asm24::wire::registers::Bank;
 use crate::asm24::wire::tlp::{FOUR_GIB, Tlp};
 
 impl Backlog {
@@ -21,6 +22,16 @@ impl Backlog {
                 self.push(Op::Write { first, dwords: len / 4 }, &run[..len]);
             }
             (address, data) = (address + len as u64, &data[len..]);
+        }
+    }
+
+    pub fn push_xdata_writes(&mut self, address: u16, data: &[u8]) {
+        let mut done = 0;
+        while done < data.len() {
+            let len = (data.len() - done).min(self.room_for_data(XDATA_HEADER));
+            let op = Op::WriteXdata { bank: Bank::Main, address: address + done as u16, len };
+            self.push(op, &data[done..done + len]);
+            done += len;
         }
     }
 

@@ -1,4 +1,15 @@
-//! The lists in flight: sending them and taking their replies, with no second attempt.
+//! The command lists in flight: sending them and taking their replies.
+//!
+//! Lists go out on the bulk OUT endpoint, and replies come in on bulk IN. The firmware reads OUT
+//! packets as lists only while the lists are *open*. A request opens them, and a flag on a list
+//! closes them. They are closed for the field requests that need those endpoints for other data:
+//! TLP streams, and uploads and downloads that the host arms. Those that a list arms leave them
+//! open.
+//!
+//! The [`Backlog`] keeps each list until it is known to have run. A reply shows that for its own
+//! list and all before it. Nothing here retries: callers run these steps inside `exactly_once`,
+//! which does. A [`Failure`] is an operation that the firmware reports as failed, and an `Err` is a
+//! fault of USB.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -12,29 +23,42 @@ use crate::asm24::protocol::sram_engine::Owner;
 use crate::asm24::wire::list::{Failure, REPLY_HEADER, Report, THEN_CLOSE};
 use crate::usb::{Buffer, Pipe, Request, Setup};
 
-/// What a list of nothing but fills takes.
+/// The longest that the firmware takes over one list, whose operations each write a dword many
+/// times.
 const LONGEST_LIST: Duration = Duration::from_millis(20);
 /// How often a wait for a reply looks whether its lists have failed to go out.
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 
-/// A bridge that runs the usbpci firmware.
+/// The driver of the usbpci firmware.
 pub(crate) struct Lists {
+    /// The same bridge by the field requests. It owns the endpoints and the SRAM engine's state.
     pub(super) field: Field,
     pub(super) backlog: Backlog,
-    /// What the last exchange read.
+    /// What the lists have read that were last run to their end.
     pub(super) results: Vec<u8>,
-    /// The OUT transfers in flight: lists, or a lane's data.
+    /// The OUT transfers in flight. `None` is one of lists, and `Some` an upload of that owner's.
     pub(super) sending: VecDeque<Option<Owner>>,
+    /// The uploads that have ended, until their owners collect them.
     pub(super) uploaded: VecDeque<(Owner, Result<Buffer>)>,
+    /// Whether the firmware reads packets on the OUT endpoint as lists.
     pub(super) is_open: bool,
+    /// Whether the firmware has been asked for the number that it expects on the next list.
     pub(super) knows_sequence: bool,
     /// How often an error has had the endpoints, and with them the SRAM engine, reset.
     pub(super) resets: u64,
+    /// As `Options::self_rearm`.
     pub(super) self_rearm: bool,
-    /// Whether lists arm a stream's downloads. It ends with the first that times out.
+    /// Whether lists arm the downloads of a DMA stream. That is unproven on hardware, so it is
+    /// given up if such a download times out before `has_downloaded` is set by one that has
+    /// arrived.
     pub(super) arms_downloads: bool,
-    /// Whether writes go on as lists while a download is armed.
+    pub(super) has_downloaded: bool,
+    /// Whether writes are still sent in lists while a download is armed, and not as field requests.
     pub(super) posts_beside_download: bool,
+    /// How many more single accesses go as field requests while the lists are closed. A driver that
+    /// has used a DMA buffer will soon need them closed again, and opening and closing them costs
+    /// three transfers.
+    pub(super) stay_closed_for: u8,
 }
 
 impl Lists {
@@ -50,13 +74,16 @@ impl Lists {
             resets: 0,
             self_rearm: options.self_rearm,
             arms_downloads: true,
+            has_downloaded: false,
             posts_beside_download: false,
+            stay_closed_for: 0,
         }
     }
 
-    /// An armed download has the IN endpoint, so no list could be answered.
-    pub(super) fn is_downloading(&self) -> bool {
-        self.field.engine.is_download_armed()
+    /// Whether the SRAM engine occupies an endpoint that lists need. With a download armed, no list
+    /// could be answered. With a relayed program's upload armed, none could be sent.
+    pub(super) fn is_engine_armed(&self) -> bool {
+        self.field.engine.is_armed()
     }
 
     /// Whether downloads are on the IN endpoint while the lists are open. No list may then reply.
@@ -64,12 +91,23 @@ impl Lists {
         self.is_open && self.field.engine.is_streaming(Pipe::BulkIn)
     }
 
+    /// Whether a write to the card must go as a field request just now.
     pub(super) fn posts_by_requests(&self) -> bool {
-        self.is_downloading() && !self.posts_beside_download
+        self.is_engine_armed() && !self.posts_beside_download
     }
 
+    /// Whether a field request could follow at once: the lists are not open, none is waiting, and
+    /// no upload that a list has armed is still on its way into the SRAM.
     pub(super) fn is_closed(&self) -> bool {
         !self.is_open && self.backlog.is_empty() && !self.field.engine.is_landing()
+    }
+
+    /// Whether the next small access goes as a field request, which is cheaper than opening the
+    /// lists between two uses of the SRAM engine. Each call counts as one such access.
+    pub(super) fn stays_closed(&mut self) -> bool {
+        let stays = self.stay_closed_for > 0 && self.is_closed();
+        self.stay_closed_for = self.stay_closed_for.saturating_sub(1);
+        stays
     }
 
     pub(super) fn is_uploading(&self) -> bool {
@@ -80,9 +118,11 @@ impl Lists {
         extensions::status(&mut self.field.ready()?.port)
     }
 
-    /// The lists are queued behind the request: until it has armed the endpoint, that holds them.
+    /// Starts the request that opens the lists, without waiting. Lists may be queued at once, since
+    /// the endpoint takes no data until the firmware is ready for it.
     fn open(&mut self) -> Result<()> {
         self.field.ready()?;
+        self.field.forget_tlps();
         if !self.knows_sequence {
             self.backlog.first = self.status()?.sequence;
             self.knows_sequence = true;
@@ -145,6 +185,8 @@ impl Lists {
         if wait { port.finish(pipe).map(Some) } else { port.try_finish(pipe) }
     }
 
+    /// Sends the next lists, as many as the firmware can keep copies of replies for, and takes in
+    /// those replies.
     pub(super) fn answer_window(&mut self) -> Result<Option<Failure>> {
         if self.backlog.is_empty() {
             return Ok(None);
@@ -179,8 +221,9 @@ impl Lists {
         Ok(failure)
     }
 
-    /// Learns from the status that the lists have run, while a download has the IN endpoint.
-    pub(super) fn ask_after_all(&mut self) -> Result<Option<Failure>> {
+    /// Sends all lists, and polls the firmware's status until they have run. That replaces a reply
+    /// while an armed download, which nobody has asked for yet, occupies the IN endpoint.
+    pub(super) fn run_by_status(&mut self) -> Result<Option<Failure>> {
         let count = self.backlog.len();
         self.submit(count)?;
         self.reap_sent(true)?;
@@ -197,7 +240,9 @@ impl Lists {
         Ok(failure)
     }
 
-    /// Blocks on the replies alone, since the lists have gone out by the time that they come.
+    /// Waits for `count` replies, whose lists may take the firmware `work`. Uploads in front of the
+    /// lists are awaited first. The lists' own transfers are looked at only now and then, since a
+    /// reply implies that they have ended.
     fn await_replies(&mut self, count: usize, work: Duration) -> Result<Buffer> {
         let port = &mut self.field.endpoints.port;
         let (buffer, length) = (port.spare_buffer(), count * port.speed().bulk_packet());
@@ -222,6 +267,7 @@ impl Lists {
 }
 
 /// Adds the `len` bytes of results in `reply`, if it answers the list with this sequence number.
+/// A list that has failed may give fewer, and zeros then stand for the rest.
 pub(super) fn take_reply(
     reply: &[u8],
     sequence: u16,

@@ -11,7 +11,8 @@ use crate::asm24::protocol::interface::Protocol;
 use crate::asm24::protocol::journal::Journal;
 use crate::asm24::protocol::repeat::Connection;
 use crate::asm24::protocol::sram_engine::SramEngine;
-use crate::asm24::wire::list::{Cause, Op, XDATA_HEADER};
+use crate::asm24::protocol::verdicts::Shortcut;
+use crate::asm24::wire::list::{Cause, Op};
 use crate::asm24::wire::registers::{Bank, Telemetry};
 use crate::asm24::wire::tlp::{Reply, Tlp};
 use crate::usb::Port;
@@ -46,12 +47,13 @@ impl Connection for Lists {
 
 impl Protocol for Lists {
     fn read_xdata(&mut self, bank: Bank, address: u16, data: &mut [u8]) -> Result<()> {
-        // A list would queue behind the uploads, and the wire would run dry after it.
+        // A list would be answered only after all queued uploads, and the wire would then be idle
+        // until the next. So a fence is read by a control request.
         if self.is_uploading() && bank == Bank::Main && lies_in(&FENCES, address, data.len()) {
             return self.read_beside_uploads(address, data);
         }
         let is_disturbed = bank == Bank::Main && address < UNDISTURBED;
-        if self.is_closed() || is_disturbed || self.is_downloading() {
+        if self.is_closed() || is_disturbed || self.is_engine_armed() {
             return self.field()?.read_xdata(bank, address, data);
         }
         let mut done = 0;
@@ -68,22 +70,17 @@ impl Protocol for Lists {
     fn write_xdata(&mut self, bank: Bank, address: u16, data: &[u8]) -> Result<()> {
         let is_memory = WINDOWS.iter().any(|window| lies_in(window, address, data.len()));
         // A download's gates are single bytes, and the lists would have to close again at once.
-        let is_not_worth_it = self.is_closed() && data.len() == 1;
-        if bank != Bank::Main || !is_memory || is_not_worth_it || self.is_downloading() {
+        let is_not_worth_it =
+            self.is_closed() && data.len() == 1 || data.len() <= 4 && self.stays_closed();
+        if bank != Bank::Main || !is_memory || is_not_worth_it || self.is_engine_armed() {
             return self.field()?.write_xdata(bank, address, data);
         }
-        let mut done = 0;
-        while done < data.len() {
-            let len = (data.len() - done).min(self.backlog.room_for_data(XDATA_HEADER));
-            let op = Op::WriteXdata { bank, address: address + done as u16, len };
-            self.backlog.push(op, &data[done..done + len]);
-            done += len;
-        }
+        self.backlog.push_xdata_writes(address, data);
         self.run_lists()
     }
 
     fn post(&mut self, tlp: Tlp) -> Result<()> {
-        if self.posts_by_requests() {
+        if self.posts_by_requests() || self.stays_closed() {
             return self.field.post(tlp);
         }
         self.backlog.push_write(tlp);
@@ -91,7 +88,7 @@ impl Protocol for Lists {
     }
 
     fn request(&mut self, tlp: Tlp) -> Result<Reply> {
-        if self.is_downloading() {
+        if self.is_engine_armed() || self.stays_closed() {
             return self.field()?.request(tlp);
         }
         let number = self.backlog.op_count;
@@ -110,7 +107,7 @@ impl Protocol for Lists {
     }
 
     fn write_dwords(&mut self, address: u64, data: &[u8]) -> Result<()> {
-        if self.posts_by_requests() {
+        if self.posts_by_requests() || data.len() == 4 && self.stays_closed() {
             return self.field.write_dwords(address, data);
         }
         data.chunks(PIECE).zip((address..).step_by(PIECE)).try_for_each(|(piece, at)| {
@@ -120,12 +117,12 @@ impl Protocol for Lists {
     }
 
     fn read_dwords(&mut self, address: u64, data: &mut [u8]) -> Result<()> {
-        if self.is_downloading() {
+        if self.is_engine_armed() || data.len() == 4 && self.stays_closed() {
             return self.field()?.read_dwords(address, data);
         }
         data.chunks_mut(PIECE).zip((address..).step_by(PIECE)).try_for_each(|(piece, at)| {
             self.backlog.push_reads(at, piece.len());
-            // A watch may have put its dword in front.
+            // The results begin with another dword if `Relayed::watch` came before this read.
             self.run_lists()?;
             piece.copy_from_slice(&self.results[self.results.len() - piece.len()..]);
             Ok(())
@@ -133,7 +130,7 @@ impl Protocol for Lists {
     }
 
     fn skim_config(&mut self, first: Tlp, data: &mut [u8]) -> Result<bool> {
-        if self.is_downloading() {
+        if self.is_engine_armed() {
             return Ok(false);
         }
         let number = self.backlog.op_count;
@@ -146,6 +143,10 @@ impl Protocol for Lists {
             Some(failure) => return Err(failure.into()),
         }
         Ok(true)
+    }
+
+    fn supports(&mut self, shortcut: Shortcut) -> Result<Option<bool>> {
+        if shortcut == Shortcut::Pairing { Ok(None) } else { self.field()?.supports(shortcut) }
     }
 
     fn send(&mut self) -> Result<()> {
@@ -177,6 +178,6 @@ impl Protocol for Lists {
     }
 
     fn batches(&mut self) -> Option<&mut dyn BatchRunner> {
-        if self.is_downloading() { None } else { Some(self) }
+        if self.is_engine_armed() { None } else { Some(self) }
     }
 }

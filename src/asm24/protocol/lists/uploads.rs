@@ -1,4 +1,8 @@
-//! The SRAM engine under the usbpci firmware. A buffer's download is as in the field firmware.
+//! The SRAM engine under the usbpci firmware.
+//!
+//! A single upload is armed by a command list, and a single download by the field requests. With
+//! `self_rearm`, each piece of a long upload is queued right behind a list that waits for the card
+//! to have copied the piece before it in that place, and then arms the engine.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -12,11 +16,14 @@ use crate::asm24::protocol::sram_engine::{Owner, SramEngine, UploadRing};
 use crate::asm24::wire::list::{Cause, DATA_FOLLOWS, Op, THEN_CLOSE};
 use crate::asm24::wire::registers::Bank;
 use crate::asm24::wire::sram_map::SLOT;
-use crate::device::{Abilities, Crossover, Parcel, Part};
+use crate::device::{Abilities, Crossover, InTransfer, OutTransfer};
 use crate::usb::{Buffer, Pipe, Request};
 
 /// An error may have reset the engine after it was armed, which is then done again.
 const ARMING_ATTEMPTS: u32 = 6;
+/// How many single accesses go as field requests after a DMA buffer has been used. It is more than
+/// the doorbells and status registers that a driver touches for one interrupt.
+const ACCESSES_BETWEEN_BUFFERS: u8 = 10;
 /// The longest that one wait in the firmware keeps other threads and Ctrl-C waiting.
 const LONGEST_WAIT: Duration = Duration::from_millis(10);
 
@@ -32,7 +39,7 @@ impl Lists {
     }
 
     /// As with the field requests, the data starts only when the engine is known to be armed.
-    fn arm_for_upload(&mut self, slot: u8, len: usize) -> Result<()> {
+    pub(super) fn arm_for_upload(&mut self, slot: u8, len: usize) -> Result<()> {
         for _ in 0..ARMING_ATTEMPTS {
             let resets = self.resets;
             self.backlog.push(Op::Arm { slot, len }, &[]);
@@ -40,7 +47,7 @@ impl Lists {
             let outcome = self.run_lists();
             self.field.engine.forget_state();
             if outcome.is_err() || resets != self.resets {
-                self.field.endpoints.spoil(Leftover::Anything, None);
+                self.field.endpoints.note_leftover(Leftover::Anything, None);
             }
             if outcome.is_err() || resets == self.resets {
                 return outcome;
@@ -50,9 +57,9 @@ impl Lists {
     }
 
     /// Queues a list that waits for the fence and arms the engine, and the data right behind it.
-    fn queue_parcel(&mut self, ring: UploadRing, parcel: Parcel) -> Result<()> {
-        let Parcel { offset, bytes, after, .. } = parcel;
-        // The card waits for a lost parcel, so a later one would wait for the fence in vain.
+    fn queue_transfer(&mut self, ring: UploadRing, transfer: OutTransfer) -> Result<()> {
+        let OutTransfer { offset, bytes, after, .. } = transfer;
+        // The card waits for a lost transfer, so a later one would wait for the fence in vain.
         let mut ended = self.uploaded.iter().filter(|(owner, _)| *owner == ring.owner);
         ended.try_for_each(|(_, outcome)| outcome.as_ref().map(drop).map_err(Clone::clone))?;
         self.post_lists()?;
@@ -85,6 +92,9 @@ impl Lists {
 
 impl SramEngine for Lists {
     fn upload(&mut self, slot: u8, data: &[u8]) -> Result<()> {
+        if self.stays_closed() {
+            return self.field.upload(slot, data);
+        }
         self.arm_for_upload(slot, data.len())?;
         self.field.risking(Leftover::Anything, |field| {
             field.endpoints.port.bulk_out(data, REQUEST_TIMEOUT)
@@ -94,7 +104,15 @@ impl SramEngine for Lists {
     }
 
     fn await_arrival(&mut self) -> Result<()> {
-        if self.field.engine.is_landing() { self.run_lists() } else { Ok(()) }
+        match self.field.engine.is_landing() {
+            true if self.stay_closed_for > 0 => self.field()?.ready().map(drop),
+            true => self.run_lists(),
+            false => Ok(()),
+        }
+    }
+
+    fn expect_buffer_traffic(&mut self) {
+        self.stay_closed_for = ACCESSES_BETWEEN_BUFFERS;
     }
 
     fn arm_download(&mut self, len: usize) -> Result<()> {
@@ -106,7 +124,7 @@ impl SramEngine for Lists {
     }
 
     fn disarm(&mut self) {
-        // Open lists mean that the download is long gone.
+        // If the lists are open, the download has been cancelled already.
         if !self.is_open {
             self.field.disarm();
         }
@@ -115,23 +133,23 @@ impl SramEngine for Lists {
     fn start_uploads(
         &mut self,
         ring: UploadRing,
-        parcels: &mut VecDeque<Parcel>,
+        transfers: &mut VecDeque<OutTransfer>,
         most: usize,
     ) -> Result<()> {
         if !self.self_rearm || ring.fence.is_none() {
-            return self.field()?.start_uploads(ring, parcels, most);
+            return self.field()?.start_uploads(ring, transfers, most);
         }
-        let count = most.min(parcels.len());
-        parcels.drain(..count).try_for_each(|parcel| self.queue_parcel(ring, parcel))
+        let count = most.min(transfers.len());
+        transfers.drain(..count).try_for_each(|transfer| self.queue_transfer(ring, transfer))
     }
 
     fn upload_queued(&mut self, uploads: &[(usize, &[u8])]) -> Result<()> {
-        // No lane ever gets this far.
+        // No transfer queue has this number.
         let ring = UploadRing { owner: Owner(u64::MAX), start: 0, fence: None };
         let queued = uploads.iter().try_for_each(|&(offset, data)| {
-            self.queue_parcel(
+            self.queue_transfer(
                 ring,
-                Parcel { offset, bytes: data.to_vec().into(), after: 0, number: 0 },
+                OutTransfer { offset, bytes: data.to_vec().into(), after: 0, number: 0 },
             )
         });
         let mut outcome = queued.and_then(|()| self.run_lists());
@@ -144,7 +162,7 @@ impl SramEngine for Lists {
     fn start_download(
         &mut self,
         owner: Owner,
-        parts: &mut VecDeque<Part>,
+        parts: &mut VecDeque<InTransfer>,
         gate: Option<(u16, u8)>,
         timeout: Duration,
     ) -> Result<()> {
@@ -163,7 +181,7 @@ impl SramEngine for Lists {
     }
 
     fn await_count(&mut self, address: u16, count: u8, patience: Duration) -> Result<Option<u8>> {
-        if patience.is_zero() || self.is_downloading() || self.is_uploading() {
+        if patience.is_zero() || self.is_engine_armed() || self.is_uploading() {
             return Ok(None);
         }
         let engine = &mut self.field.engine;
@@ -214,7 +232,7 @@ impl SramEngine for Lists {
             if !wait {
                 return Ok(None);
             }
-            // A failure ends up with the transfer, and so comes back on the next turn.
+            // An error is stored with the transfer, and the next turn of the loop returns it.
             let _ = self.exactly_once(|lists| {
                 lists.reap_oldest(true)?;
                 lists.submit(lists.backlog.len()).map(|()| None)

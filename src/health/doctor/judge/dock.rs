@@ -1,7 +1,9 @@
 //! Diagnoses of the dock, from its firmware down to the card.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::asm24::protocol::Shortcut;
 use crate::asm24::wire::identity::is_nameless_dock;
 use crate::asm24::{Firmware, LinkState, Recoveries, RecoveryStep};
 use crate::flash::FirmwareState;
@@ -10,6 +12,7 @@ use crate::health::finding::Finding;
 use crate::health::survey::{SLOT_BUS, Silence, Survey};
 use crate::health::vitals::DETECT_TIME;
 use crate::pci::names;
+use crate::remedy::Setting;
 use crate::usb::DeviceInfo;
 
 const FLASH: &str = "Write a dock firmware with `usbpci firmware flash FILE`.";
@@ -91,8 +94,10 @@ pub fn link(Slot { link, supply, .. }: &Slot, timeout: Duration) -> Finding {
         LinkState::Up => Finding::ok("link", link.to_string()),
         _ if timeout < needed => {
             let summary = format!("it is not up yet, and was given only {timeout:?}: {link}");
-            Finding::broken("link", "not-waited", summary)
-                .then("A sound card can take 9 s. Raise `Options::link_timeout`, or leave it out.")
+            Finding::broken("link", "not-waited", summary).then(format!(
+                "A healthy card can take 9 s. Raise {}, or leave it out.",
+                Setting::LinkTimeout
+            ))
         }
         LinkState::Detect => {
             let finding = Finding::broken("link", "empty-slot", "no card is detected in the slot");
@@ -146,6 +151,20 @@ pub fn dma_windows(recoveries: &Recoveries) -> Option<Finding> {
     Some(Finding::warning("dma", "windows-moved", cause.message()).then(
         "They are back in place. usbpci does that at each open; other drivers' DMA fails until then.",
     ))
+}
+
+/// `file` is where the verdict is remembered.
+pub fn shortcut(shortcut: Shortcut, is_supported: bool, file: Option<PathBuf>) -> Finding {
+    if is_supported {
+        return Finding::ok("shortcut", format!("the dock supports {shortcut}"));
+    }
+    let code = if shortcut == Shortcut::Pairing { "no-pairing" } else { "no-overlap" };
+    let finding = Finding::warning("shortcut", code, format!("the dock mishandles {shortcut}"))
+        .then("usbpci takes the slower, safe way on this dock by itself.");
+    match file {
+        Some(file) => finding.then(format!("To have it tried again, delete {}.", file.display())),
+        None => finding,
+    }
 }
 
 pub fn sleep(survey: &Survey) -> Vec<Finding> {

@@ -5,13 +5,18 @@ use crate::health::doctor::host::{Access, Holder, Surroundings};
 use crate::health::finding::Finding;
 use crate::health::linux::Node;
 use crate::health::udev::{self, Rule};
+use crate::remedy::{Remedy, Setting};
 use crate::usb::DeviceInfo;
 
 const AVOID_USB4: &str =
     "Use a port, hub or cable that has USB 3 but not USB4, such as USB-A to USB-C.";
 
 fn install(rule: &Rule) -> String {
-    format!("sudo usbpci udev install{}", rule.options())
+    Remedy::RunAsRoot(&format!("udev install{}", rule.options())).into()
+}
+
+fn try_simulator() -> String {
+    format!("To try usbpci without a dock, use {}.", Setting::Selector("sim:rx7900xtx"))
 }
 
 /// Why the selector finds no bridge.
@@ -28,7 +33,7 @@ pub fn absence(around: &Surroundings, error: &Error) -> Finding {
     if around.has_usb == Some(false) {
         return broken("no-usb", "no bridge is attached, and this system shows no USB controller")
             .then("In a virtual machine, a container or WSL, pass the dock through from the host.")
-            .then("To try usbpci without a dock, use the selector sim:rx7900xtx.");
+            .then(try_simulator());
     }
     let mut finding = match around.hides_driverless {
         true => broken("not-attached", "no bridge is attached, or Windows has no driver for it")
@@ -38,7 +43,7 @@ pub fn absence(around: &Surroundings, error: &Error) -> Finding {
         false => broken("not-attached", "no bridge is attached"),
     }
     .then("Connect the dock's supply and a USB data cable, and allow it 3 s to appear.")
-    .then("To try usbpci without a dock, use the selector sim:rx7900xtx.");
+    .then(try_simulator());
     for device in &around.other_usb4 {
         finding = finding.then(format!("If {device} is the dock: {AVOID_USB4}"));
     }
@@ -131,9 +136,8 @@ pub fn holder(device: &DeviceInfo, holder: &Holder, error: &Error) -> Finding {
             .then(STOP_IT)
     };
     match holder.driver.as_deref() {
-        Some("usbfs") if holder.processes.is_empty() => {
-            by_process("another process").then("To name it, run: sudo usbpci doctor")
-        }
+        Some("usbfs") if holder.processes.is_empty() => by_process("another process")
+            .then(format!("To name it, run: {}", Remedy::RunAsRoot("doctor"))),
         Some("usbfs") => by_process(&holder.processes.join(" or ")),
         Some(driver) => {
             let port = device.location.trim_start_matches("usb:");

@@ -7,10 +7,10 @@ use std::sync::{Arc, Mutex};
 mod transfer;
 mod upstream;
 
-use super::Shared;
 use super::budget::Share;
 use super::card::{Device, ServedCard};
 use super::memory::{self, Allocation, Buffers};
+use super::shared::Shared;
 use super::wire::Answer;
 use crate::device::{Reset, check_config_range};
 use crate::pci::BarKind;

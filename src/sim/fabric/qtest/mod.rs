@@ -4,6 +4,7 @@
 //! numbers, BARs and windows that the host assigns and decides all routing; every other register
 //! is the peer's. The peer has a layout of its own, into which requests are translated.
 
+mod contact;
 mod looks;
 mod mapping;
 mod placement;
@@ -16,10 +17,10 @@ mod survey;
 mod wire;
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use self::contact::Contact;
 use self::looks::Looks;
 use self::ram::SharedRam;
 use self::survey::{ROOT_PORT, Remote, Survey};
@@ -33,14 +34,6 @@ use crate::{Error, Layer, Result};
 
 const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
 const LONGEST_TIMEOUT_SECONDS: f64 = 3600.0;
-
-/// A peer that has been reached.
-struct Contact {
-    wire: Wire,
-    /// Opens the RAM file, which need not exist until the peer answers.
-    ram: Box<dyn FnOnce() -> Result<File>>,
-    process: Option<Box<dyn Send>>,
-}
 
 pub(super) struct Peer {
     wire: Wire,
@@ -65,12 +58,16 @@ fn contact(card: &str, keys: &mut BTreeMap<String, String>, timeout: Duration) -
     };
     match card {
         "qemu-edu" => qemu::start_edu(timeout),
+        "qemu-net" => {
+            let wire = needed("wire", "wire=SOCKET")?;
+            qemu::start_net(&wire, keys.remove("msi-x").as_deref(), timeout)
+        }
         "qemu-nvme" => qemu::start_nvme(&needed("disk", "disk=FILE")?, timeout),
         _ => {
             let usage = "socket=PATH,ram=FILE";
             let (socket, ram) = (needed("socket", usage)?, needed("ram", usage)?);
             let open_ram = move || {
-                File::options().read(true).write(true).open(&ram).map_err(|cause| {
+                std::fs::File::options().read(true).write(true).open(&ram).map_err(|cause| {
                     Error::io(
                         Layer::Sim,
                         format!("opening {}", crate::text::printable(&ram)),
@@ -104,7 +101,7 @@ impl Peer {
     /// Starts or meets the peer that plays `card`, unless that is another kind of card.
     pub fn open(card: &str, keys: &mut BTreeMap<String, String>) -> Result<Option<(Self, Tree)>> {
         let card = card.to_ascii_lowercase();
-        if !matches!(card.as_str(), "qemu-nvme" | "qemu-edu" | "qtest") {
+        if !matches!(card.as_str(), "qemu-nvme" | "qemu-edu" | "qemu-net" | "qtest") {
             return Ok(None);
         }
         let timeout = timeout(keys)?;
@@ -166,6 +163,10 @@ impl Peer {
         if is_layout(function, offset) {
             return (!self.failed).then(|| function.config.read(offset));
         }
+        // The status register shows an interrupt, which must not come before its data.
+        if offset == reg::COMMAND {
+            self.looks.card_was_read();
+        }
         self.access(tree, index, rules, |wire, remote| wire.read(remote.config + u64::from(offset)))
     }
 
@@ -195,6 +196,10 @@ impl Peer {
         self.looks.hurry();
     }
 
+    pub fn is_lockstep(&self) -> bool {
+        self.looks.is_lockstep()
+    }
+
     /// When the card's answer to the host's writes is due, if it runs in lockstep.
     pub fn next_event(&self) -> Option<Nanos> {
         self.looks.due().filter(|_| !self.failed)
@@ -222,7 +227,6 @@ impl Peer {
         let value = self.access(tree, target.function, rules, |wire, remote| {
             wire.read_lanes(remote.bars[usize::from(target.bar)] + offset, lanes)
         });
-        // A completion never overtakes the card's earlier DMA writes.
         self.looks.card_was_read();
         value
     }
@@ -260,6 +264,11 @@ impl Peer {
         if self.attempt(rules, |peer| peer.ram.size()).is_some() {
             self.ram.host_wrote(address, data);
             self.looks.ram_was_written();
+            // Clearing a flag may erase the card's latest signal. The host then counts on seeing
+            // all that the card wrote before it.
+            if data == [0] && !self.looks.is_lockstep() {
+                self.looks.hurry();
+            }
         }
     }
 

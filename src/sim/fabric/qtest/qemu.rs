@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
@@ -10,9 +11,10 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use super::contact::Contact;
 use super::ram::WATCHED;
+use super::socket;
 use super::wire::Wire;
-use super::{Contact, socket};
 use crate::text::printable;
 use crate::{Clock, Error, ErrorKind, Layer, Result};
 
@@ -47,6 +49,28 @@ pub(super) fn start_nvme(disk: &str, timeout: Duration) -> Result<Contact> {
     );
     let device = "nvme,bus=dock,drive=disk,serial=usbpci-sim";
     start(PROGRAM, &["-blockdev", &drive, "-device", device], timeout)
+}
+
+/// A virtio-net card, whose frames go to and from whatever listens at the socket `wire`.
+pub(super) fn start_net(wire: &str, msi_x: Option<&str>, timeout: Duration) -> Result<Contact> {
+    let vectors = match msi_x.map(|value| value.trim().to_ascii_lowercase()).as_deref() {
+        None | Some("on") => 4,
+        Some("off") => 0,
+        Some(other) => {
+            return Err(Error::invalid(Layer::Sim, format!("msi-x={other:?} is unknown"))
+                .advise("choose on or off"));
+        }
+    };
+    // QEMU would start all the same, and drop every frame.
+    if !fs::metadata(wire).is_ok_and(|metadata| metadata.file_type().is_socket()) {
+        let message = format!("there is no Unix socket at {}", printable(wire));
+        return Err(Error::new(Layer::Sim, ErrorKind::NotFound, message)
+            .advise("start the program that takes the card's frames first"));
+    }
+    let netdev = format!("stream,id=wire,server=off,addr.type=unix,addr.path={}", escape(wire));
+    let device =
+        format!("virtio-net-pci,bus=dock,netdev=wire,disable-legacy=on,romfile=,vectors={vectors}");
+    start(PROGRAM, &["-netdev", &netdev, "-device", &device], timeout)
 }
 
 /// QEMU reads a doubled comma in an option as a plain one.

@@ -12,9 +12,16 @@ use crate::text::Size;
 use crate::{Error, ErrorKind, Layer, Result};
 
 const PAGE: usize = 0x1000;
-/// The SRAM, the two admin queue pages and the submission page.
-const WINDOWS: [Range<usize>; 4] =
-    [0x20_0000..0x28_0000, 0x80_0000..0x80_1000, 0x80_2000..0x80_3000, 0x82_0000..0x82_1000];
+const SECTOR: usize = 0x200;
+/// The two admin queue pages, the submission page and the SRAM's first page, which the host can
+/// poll, and then the rest of the SRAM.
+const WINDOWS: [Range<usize>; 5] = [
+    0x80_0000..0x80_1000,
+    0x80_2000..0x80_3000,
+    0x82_0000..0x82_1000,
+    0x20_0000..0x20_1000,
+    0x20_1000..0x28_0000,
+];
 const COMPLETION_PAGE: usize = 0x82_2000;
 /// Fills the file's completion page, where writing the same value again is still a signal.
 const UNWRITTEN: [u8; 4] = [0x9d, 0xe6, 0x3b, 0xc4];
@@ -24,6 +31,8 @@ pub(super) const WATCHED: usize = 16 << 20;
 const PATROL_STEP: usize = 64 << 10;
 /// A card that never pauses must not hold the simulator up.
 const MOST_PASSES: usize = 4;
+/// The same for a few pages, which are read so quickly that any real card soon leaves them be.
+const MOST_REREADS: usize = 32;
 
 /// Bytes that the card wrote, and their address.
 pub(super) type CardWrite = (u64, Vec<u8>);
@@ -73,7 +82,10 @@ impl SharedRam {
             let end = address.saturating_add(data.len()).min(window.end);
             if start < end {
                 let data = &data[start - address..end - address];
-                self.mapping.write(start, data);
+                // One copy may store its bytes in any order, but an upload arrives from its start.
+                for (sector, at) in data.chunks(SECTOR).zip((start..).step_by(SECTOR)) {
+                    self.mapping.write(at, sector);
+                }
                 self.known[start..end].copy_from_slice(data);
             }
         }
@@ -82,19 +94,26 @@ impl SharedRam {
     /// What the card has written to the windows since the last call, in an order safe to apply.
     pub fn card_writes(&mut self) -> Vec<CardWrite> {
         let (mut signals, mut writes) = (Vec::new(), Vec::new());
-        // One pass can see a flag and miss the data before it; the next cannot.
+        let [polled @ .., sram] = WINDOWS;
+        // One pass can see a flag in the SRAM and miss the data below it; the next cannot.
         for _ in 0..MOST_PASSES {
-            // Taken first and applied last, so that all data written before a signal precedes it.
-            // Taken in each pass, so that no interrupt comes without the completion before it.
-            signals.extend(self.take_completions());
             let before = writes.len();
-            for window in WINDOWS {
-                self.compare(window, &mut writes);
+            // Interrupts, completions and indexes are read until they stand still, so that each
+            // comes with the earlier ones. Their data is read after them.
+            for _ in 0..MOST_REREADS {
+                let seen = signals.len() + writes.len();
+                signals.extend(self.take_completions());
+                polled.iter().for_each(|window| self.compare(window.clone(), &mut writes));
+                if signals.len() + writes.len() == seen {
+                    break;
+                }
             }
+            self.compare(sram.clone(), &mut writes);
             if writes.len() == before {
                 break;
             }
         }
+        // Last, since they release a download.
         writes.extend(signals);
         writes
     }
@@ -121,6 +140,14 @@ impl SharedRam {
             let known = &mut self.known[page..page + PAGE];
             if *known == now {
                 continue;
+            }
+            // One copy may load an index after the entries that it counts.
+            for _ in 0..MOST_REREADS {
+                let earlier = now;
+                self.mapping.read(page, &mut now);
+                if now == earlier {
+                    break;
+                }
             }
             let changed = |&at: &usize| known[at..at + 4] != now[at..at + 4];
             let start = (0..PAGE).step_by(4).find(changed).unwrap_or(0);

@@ -5,9 +5,9 @@ mod power;
 mod requests;
 mod tlps;
 
-use super::{Firmware, Wake};
 use crate::sim::chip::Chip;
 use crate::sim::chip::regs::*;
+use crate::sim::firmware::interface::{Firmware, Wake};
 use crate::sim::spec::Build;
 use crate::sim::timing;
 use crate::sim::tlp::Nanos;

@@ -3,7 +3,7 @@
 use super::{Field, Step, print, reply, reply_with, write_each};
 use crate::sim::chip::Chip;
 use crate::sim::chip::regs::*;
-use crate::sim::firmware::Wake;
+use crate::sim::firmware::interface::Wake;
 use crate::sim::spec::Build;
 
 const LINK_READINGS: u8 = 20;

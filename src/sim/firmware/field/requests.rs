@@ -3,8 +3,8 @@
 use super::{Field, Step, power, reply, reply_with, write_each};
 use crate::sim::chip::Chip;
 use crate::sim::chip::regs::*;
-use crate::sim::firmware::Wake;
 use crate::sim::firmware::descriptors::{GET_DESCRIPTOR, Identity, Interface, SERIAL_STRING};
+use crate::sim::firmware::interface::Wake;
 use crate::sim::spec::Build;
 use crate::sim::timing::LOOP_TURN;
 use crate::sim::tlp::Nanos;

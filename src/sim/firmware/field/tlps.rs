@@ -3,7 +3,7 @@
 use super::{Field, Step, reply, reply_with};
 use crate::sim::chip::Chip;
 use crate::sim::chip::regs::*;
-use crate::sim::firmware::Wake;
+use crate::sim::firmware::interface::Wake;
 use crate::sim::timing::{self, STREAM_READ, STREAM_WRITE};
 use crate::sim::tlp::Nanos;
 

@@ -1,7 +1,6 @@
 //! The SCSI commands. How the vendor's code erases is not published, so the model does it in
 //! the way that loses most at a power cut: whole units, with the configuration put back after.
 
-use super::Role;
 use crate::sim::chip::Chip;
 use crate::sim::chip::regs::BOOT_MODE;
 use crate::sim::flash::{BLOCK, PAGE, SECTOR};
@@ -17,6 +16,13 @@ const BAD_FIELD: Sense = (0x05, 0x24);
 const CONFIG_BLOCK: usize = 0x80;
 const CONFIG: usize = 2 * CONFIG_BLOCK;
 const ALL_PROTECTED: u8 = 0x1C;
+
+/// Which of the two programs answers the commands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Rom,
+    Stock,
+}
 
 pub(super) struct Target {
     pub role: Role,

@@ -7,6 +7,7 @@ mod bulk_only;
 mod commands;
 
 use self::bulk_only::Transport;
+pub(super) use self::commands::Role;
 use self::commands::Target;
 use super::descriptors::{GET_DESCRIPTOR, Identity, Interface};
 use super::whole::{Reply, Responder};
@@ -17,12 +18,6 @@ use crate::sim::timing::MILLISECOND;
 use crate::usb::{Request, Setup};
 
 const VERSION: u16 = 0x07F0;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
-    Rom,
-    Stock,
-}
 
 pub(super) struct Storage {
     identity: Identity,
