@@ -4,9 +4,10 @@ use std::io::{BufRead, Write};
 use std::sync::{Arc, Mutex, TryLockError};
 
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
 use usbpci::device::Direction;
-use usbpci::dma::{self, Command, CopyEngine, CopyOptions, EngineLimits, SimulatedEngine};
+use usbpci::dma::{self, Command, CopyEngine, CopyOptions, EngineLimits, Frame, SimulatedEngine};
 use usbpci::{Caching, Error, ErrorKind, Layer, PciDevice, Region};
 
 use crate::bytes::{self, Lent};
@@ -84,6 +85,8 @@ fn simulated_engine(device: &dyn PciDevice) -> usbpci::Result<SimulatedEngine> {
 struct Parts {
     copier: dma::Copier<Engine>,
     aperture: Option<Region>,
+    /// Kept from one `_write_together` to the next.
+    frames: Vec<Frame>,
 }
 
 #[pyclass(frozen, module = "usbpci")]
@@ -157,18 +160,35 @@ impl Copier {
                 }
             };
             options.aperture = aperture.clone();
-            Ok(Parts { copier: dma::Copier::new(&**device, engine, options)?, aperture })
+            let copier = dma::Copier::new(&**device, engine, options)?;
+            Ok(Parts { copier, aperture, frames: Vec::new() })
         })?;
         Ok(Self(device.family.hold(Mutex::new(copier))))
     }
 
     fn write(&self, py: Python<'_>, address: u64, data: &Bound<'_, PyAny>) -> PyResult<()> {
         bytes::reading(data, |data| {
-            self.with_parts(py, |Parts { copier, aperture }| {
+            self.with_parts(py, |Parts { copier, aperture, .. }| {
                 copier.write(address, data)?;
                 let was_small = data.len() < copier.crossover().write;
                 aperture.iter().filter(|_| was_small).try_for_each(Region::flush)
             })
+        })
+    }
+
+    /// For the tinygrad adapter: several uploads by DMA, in order and with one submission.
+    fn _write_together(&self, py: Python<'_>, copies: Vec<(u64, PyBackedBytes)>) -> PyResult<()> {
+        self.with_parts(py, |Parts { copier, frames, .. }| {
+            let mut queue = copier.upload_queue()?;
+            let size = queue.frame_size();
+            for (address, data) in &copies {
+                for (at, piece) in (*address..).step_by(size).zip(data.chunks(size)) {
+                    let mut frame = frames.pop().unwrap_or_else(|| queue.register(1).remove(0));
+                    frame.resize(piece.len()).copy_from_slice(piece);
+                    queue.submit(at, frame)?;
+                }
+            }
+            queue.flush(frames)
         })
     }
 

@@ -205,7 +205,7 @@ impl Device {
     fn interrupts(&self, py: Python<'_>, kind: &str, vectors: u16) -> PyResult<Interrupts> {
         let kind = interrupts::kind(py, kind)?;
         let enabled = self.with(py, |device| device.interrupts(kind, vectors))?;
-        Ok(Interrupts(self.family.hold(enabled)))
+        Ok(Interrupts(self.family.hold(enabled), self.family.clone()))
     }
 
     #[pyo3(signature = (index, *, write_combining = false))]
@@ -225,17 +225,34 @@ impl Device {
         self.with(py, |device| device.set_bus_master(enabled))
     }
 
-    #[pyo3(signature = (size, usage = "bidirectional", *, align = 4096))]
+    #[pyo3(signature = (size, usage = "bidirectional", *, align = None))]
     fn alloc_dma<'py>(
         &self,
         py: Python<'py>,
         size: usize,
         usage: &str,
-        align: usize,
+        align: Option<usize>,
     ) -> PyResult<Bound<'py, DmaBuffer>> {
-        let request = DmaRequest::new(size, dma::usage(py, usage)?).aligned(align);
+        let request = DmaRequest::new(size, dma::usage(py, usage)?);
+        let request = align.map_or(request, |align| request.aligned(align));
         let buffer = self.with(py, |device| device.alloc_dma(request))?;
         DmaBuffer::new(py, self.family.hold(buffer))
+    }
+
+    #[pyo3(signature = (buffer, offset, old, *, timeout = 1.0))]
+    fn wait_for_change<'py>(
+        &self,
+        buffer: &DmaBuffer,
+        offset: usize,
+        old: &Bound<'py, PyAny>,
+        timeout: f64,
+    ) -> PyResult<Option<Bound<'py, PyBytes>>> {
+        let (py, mut value) = (old.py(), bytes::reading(old, |old| Ok(old.to_vec()))?);
+        let timeout = seconds(py, timeout)?;
+        let has_changed = self.with(py, |device| {
+            device.wait_for_change(&*buffer.buffer.get()?, offset, &mut value, timeout)
+        })?;
+        Ok(has_changed.then(|| PyBytes::new(py, &value)))
     }
 
     fn run<'py>(&self, mut batch: PyRefMut<'py, Batch>) -> PyResult<Vec<Bound<'py, PyBytes>>> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use usbpci::DmaUse;
 
+use crate::bytes;
 use crate::held::{Close, Held};
 use crate::region::{Memory, Region};
 use crate::wait::invalid;
@@ -28,6 +29,21 @@ impl DmaBuffer {
 impl DmaBuffer {
     fn prepare_read(&self, py: Python<'_>, offset: usize, size: usize) -> PyResult<()> {
         self.buffer.with(py, |buffer| buffer.prepare_read(offset, size))
+    }
+
+    fn cancel_read(&self, py: Python<'_>) -> PyResult<()> {
+        self.buffer.with(py, |buffer| {
+            buffer.cancel_read();
+            Ok(())
+        })
+    }
+
+    fn write_batch(&self, py: Python<'_>, pieces: Vec<(usize, Bound<'_, PyAny>)>) -> PyResult<()> {
+        let copy =
+            |(offset, data): &(usize, _)| bytes::reading(data, |it| Ok((*offset, it.to_vec())));
+        let copies = pieces.iter().map(copy).collect::<PyResult<Vec<_>>>()?;
+        let pieces = Vec::from_iter(copies.iter().map(|(offset, data)| (*offset, &data[..])));
+        self.buffer.with(py, |buffer| buffer.write_batch(&pieces))
     }
 
     fn close(&self) {

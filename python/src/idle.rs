@@ -1,5 +1,13 @@
 //! Sends a bridge's combined writes once the program has stopped adding to them, as a CPU's
 //! write-combining buffers drain by themselves.
+//!
+//! A write must stay cheap, so it only sets a state. A thread sends once a tick has passed with no
+//! further write, and then sleeps until the next one:
+//!
+//! ```text
+//!  SENT --a write--> WRITTEN --the thread--> QUIET --a tick later, the thread sends--> SENT
+//!                       ^------a write---------+
+//! ```
 
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::SeqCst;
@@ -45,6 +53,7 @@ impl IdleSender {
 
 impl Drop for IdleSender {
     fn drop(&mut self) {
+        // The thread ends once it is the only owner of the state, so that must be so when it wakes.
         self.state = Arc::default();
         self.thread.unpark();
     }

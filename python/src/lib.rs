@@ -1,10 +1,10 @@
 //! The compiled part of the `usbpci` Python package. Its documentation is in `usbpci/_native.pyi`.
 
-mod advice;
 mod batch;
 #[cfg(feature = "bench")]
 mod bench;
 mod bridge;
+mod bridge_methods;
 mod bytes;
 mod copier;
 mod decoder;
@@ -19,6 +19,7 @@ mod open;
 mod options;
 mod records;
 mod region;
+mod remedies;
 #[cfg(unix)]
 mod run;
 mod simulator;
@@ -52,9 +53,15 @@ mod _native {
     use crate::region::Region;
     #[cfg(unix)]
     #[pymodule_export]
-    use crate::run::run_and_exit;
+    use crate::run::Run;
     #[pymodule_export]
     use crate::simulator::Simulator;
     #[pymodule_export]
     use crate::watch::Watch;
+
+    #[pymodule_init]
+    fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        usbpci::remedy::word_with(crate::remedies::words);
+        Ok(())
+    }
 }

@@ -27,6 +27,7 @@ pub fn open(
             let device = if as_is { target.device_as_is() } else { target.device() };
             return Ok(Device::new(device?, None, Arc::default()));
         }
+        target.wait_for_supply()?;
         Bridge::open(&target)?.into_device(target.function, as_is)
     })
 }

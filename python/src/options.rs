@@ -39,6 +39,7 @@ fn apply(target: &mut Target, key: &str, value: &Bound<'_, PyAny>) -> PyResult<(
     let (py, options) = (value.py(), &mut target.options);
     match key {
         "function" | "capture" | "link_timeout" | "gap" | "max_link_speed" if value.is_none() => {}
+        "wait" => target.wait = seconds(py, value.extract::<Option<f64>>()?.unwrap_or(0.0))?,
         "function" => target.function = Some(parse(py, &value.extract::<String>()?)?),
         "capture" => target.capture = Some(value.extract()?),
         "link_timeout" => options.link_timeout = seconds(py, value.extract()?)?,

@@ -7,14 +7,13 @@ use usbpci::asm24::{Link, Telemetry};
 use usbpci::device::Features;
 use usbpci::pci::{Bar, Layout};
 
-use crate::advice::for_python;
 use crate::wait::record;
 
 pub type Record<'py> = PyResult<Bound<'py, PyAny>>;
 
 /// A value as the dictionaries and lists of the tool's JSON.
 pub fn report(py: Python<'_>, value: impl Serialize) -> Record<'_> {
-    let text = for_python(&serde_json::json!(value).to_string());
+    let text = serde_json::json!(value).to_string();
     py.import("json")?.call_method1("loads", (text,))
 }
 

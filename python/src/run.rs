@@ -1,51 +1,46 @@
-//! Starting a program on the libusb-compatible library.
-
-use std::ffi::OsString;
-use std::io::{Write, stderr};
-use std::path::PathBuf;
-use std::process::Command;
-use std::time::Duration;
+//! The `usbpci run` that has started this process, as the adapter needs it.
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use usbpci::run::{Settings, exit_like};
+use usbpci::run::{AdapterRun, Route};
 
+use crate::bridge::Bridge;
+use crate::device::Device;
 use crate::wait::wait;
 
-#[pyfunction]
-#[pyo3(signature = (
-    command, selector, *, stats, fast, direct, safe_uploads, field_requests, gap_us, capture, record
-))]
-#[allow(clippy::too_many_arguments, reason = "they are the command's options")]
-pub fn run_and_exit(
-    py: Python<'_>,
-    command: Vec<OsString>,
-    selector: &str,
-    stats: bool,
-    fast: bool,
-    direct: bool,
-    safe_uploads: bool,
-    field_requests: bool,
-    gap_us: u16,
-    capture: Option<PathBuf>,
-    record: Option<PathBuf>,
-) -> PyResult<()> {
-    let (program, arguments) =
-        command.split_first().ok_or_else(|| PyValueError::new_err("name a program"))?;
-    let mut command = Command::new(program);
-    command.args(arguments);
-    let mut settings = Settings::new(selector);
-    (settings.fast, settings.direct, settings.safe_uploads) = (fast, direct, safe_uploads);
-    (settings.field_requests, settings.gap) =
-        (field_requests, Duration::from_micros(gap_us.into()));
-    (settings.capture, settings.record) = (capture, record);
-    wait(py, || {
-        let (status, report) = settings.launch(command)?.wait_passing_signals()?;
-        let notes = report.notes(status.success());
-        for note in notes.into_iter().chain(stats.then(|| report.tally.to_string())) {
-            // With stderr gone there is nobody left to tell.
-            _ = writeln!(stderr(), "usbpci: {note}");
-        }
-        exit_like(status, &report)
-    })
+#[pyclass(frozen, module = "usbpci._native")]
+pub struct Run(AdapterRun);
+
+#[pymethods]
+impl Run {
+    #[staticmethod]
+    fn current() -> Option<Self> {
+        AdapterRun::current().map(Self)
+    }
+
+    #[getter]
+    fn selector(&self) -> &str {
+        &self.0.settings.selector
+    }
+
+    #[getter]
+    fn safe_uploads(&self) -> bool {
+        self.0.settings.safe_uploads
+    }
+
+    #[getter]
+    fn needs_adapter(&self) -> bool {
+        self.0.settings.route == Some(Route::Adapter)
+    }
+
+    fn open(&self, py: Python<'_>, selector: &str) -> PyResult<Device> {
+        wait(py, || Bridge::open(&self.0.target(selector)?)?.into_device(None, false))
+    }
+
+    fn save(&self, py: Python<'_>, report: &str) -> PyResult<()> {
+        let report = serde_json::from_str(report);
+        let report = report.map_err(|cause| PyValueError::new_err(cause.to_string()))?;
+        py.detach(|| self.0.save(&report));
+        Ok(())
+    }
 }

@@ -44,6 +44,11 @@ impl Simulator {
         bytes::reading(data, |data| wait(py, || routed(self.0.card_write(address, data), address)))
     }
 
+    #[pyo3(signature = (vector = 0))]
+    fn card_interrupt(&self, py: Python<'_>, vector: u16) -> PyResult<bool> {
+        wait(py, || Ok(self.0.card_interrupt(vector)))
+    }
+
     fn unplug(&self, py: Python<'_>) -> PyResult<()> {
         wait(py, || {
             self.0.unplug();

@@ -11,8 +11,6 @@ use pyo3::call::PyCallArgs;
 use pyo3::prelude::*;
 use usbpci::{Error, ErrorKind, Layer};
 
-use crate::advice::for_python;
-
 /// Taking the GIL from a busy thread takes 5 ms, so it must be rare.
 const SIGNAL_PERIOD: Duration = Duration::from_millis(50);
 
@@ -82,8 +80,7 @@ pub fn exception(py: Python<'_>, error: &Error) -> PyErr {
         let module = py.import("usbpci._errors")?;
         let name = format!("{:?}", error.kind());
         let class = module.getattr(name + "Error").or_else(|_| module.getattr("Error"))?;
-        let advice = error.advice().map(for_python);
-        class.call1((error.message(), error.layer().to_string(), advice))
+        class.call1((error.message(), error.layer().to_string(), error.advice()))
     };
     make().map_or_else(|failure| failure, PyErr::from_value)
 }

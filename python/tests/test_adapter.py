@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 from tinygrad import Device, Tensor, TinyJit, dtypes
-from tinygrad.device import Buffer
+from tinygrad.device import Buffer, BufferSpec
 from tinygrad.engine import realize
 from tinygrad.helpers import Context
 from tinygrad.runtime import ops_amd
@@ -63,6 +63,7 @@ def noise(size):
 
 
 def in_vram(rig, buffer, size):
+    rig.gpu.allocator.send_held()
     return rig.card.at(buffer.va_addr, size).tobytes()
 
 
@@ -82,7 +83,7 @@ def eventually(condition):
         time.sleep(0.005)
 
 
-@pytest.mark.parametrize("size", [4093, 300_000, (2 << 20) + 5])
+@pytest.mark.parametrize("size", [4093, 300_000, (4 << 20) + 5])
 def test_copies_run_on_our_streams(rig, size):
     allocator, data = rig.gpu.allocator, noise(size)
     buffer, before = allocator.alloc(size), allocator.copier.counters
@@ -166,7 +167,9 @@ def test_a_poll_of_the_boot_is_one_round_trip_on_our_firmware(rig, mask):
     assert ip.wait_cond(lambda: registers[COUNTDOWN] & mask, value=0x10) == 0x10
     left = rig.card.registers[COUNTDOWN]
     assert left == (0x1F if mask == 0xF0 else 0x10)
-    assert transfers(rig) - before == {"field": 2 * (40 - left), "usbpci": 2}[rig.firmware]
+    # Every 256th paired stream is audited by one more transfer, and earlier tests vary in how many.
+    on_field = [2 * (40 - left), 2 * (40 - left) + 1]
+    assert transfers(rig) - before in {"field": on_field, "usbpci": [2]}[rig.firmware]
 
 
 def test_other_conditions_and_timeouts_stay_tinygrads(rig):
@@ -272,48 +275,90 @@ def test_copies_go_on_after_an_interrupted_one(rig, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(ops_amd.AMDQueueDesc, "signal_doorbell", ring_and_interrupt)
-        allocator._copyin(buffer, memoryview(bytes(len(data))))
-    allocator._copyin(buffer, memoryview(data))
+        allocator._copyin(buffer, memoryview(data))
+        rig.gpu.synchronize()
     assert fetch(rig.gpu, buffer, len(data)) == data
 
 
-@pytest.mark.parametrize("failures", [7, 8])
-def test_a_copy_is_tried_eight_times_after_usb_errors(rig, monkeypatch, failures):
+def test_a_doorbell_that_may_be_lost_ends_the_run(rig, monkeypatch):
     allocator, data, ring = rig.gpu.allocator, noise(9000), rig.gpu.sdma_queue(0)
-    buffer, doorbell, left = allocator.alloc(len(data)), ring.doorbell, iter(range(failures))
+    buffer = allocator.alloc(len(data))
 
-    class Flaky:
+    class Failing:
         def __setitem__(self, index, value):
-            doorbell[index] = value
-            if next(left, None) is not None:
-                raise usbpci.IndeterminateError("the doorbell may not have rung", "usb")
+            raise usbpci.IndeterminateError("the doorbell may not have rung", "usb")
 
-    monkeypatch.setattr(ring, "doorbell", Flaky())
-    monkeypatch.setattr(rig.gpu, "error_state", None)
-    if failures == 8:
-        with pytest.raises(usbpci.IndeterminateError):
-            allocator._copyin(buffer, memoryview(data))
-    else:
-        allocator._copyin(buffer, memoryview(data))
-        assert fetch(rig.gpu, buffer, len(data)) == data
-
-
-def test_a_long_copy_gets_through_errors_that_keep_coming(rig, monkeypatch):
-    allocator, data = rig.gpu.allocator, noise(6 << 20)
-    buffer, copier, failures = allocator.alloc(len(data)), allocator.copier, []
-
-    def write(address, part):
-        if len(part) > 500_000:
-            failures.append(address)
-            raise usbpci.IoError("a bad cable", "usb")
-        copier.write(address, part)
-
-    monkeypatch.setattr(
-        allocator, "copier", SimpleNamespace(write=write, crossover=copier.crossover)
-    )
     allocator._copyin(buffer, memoryview(data))
-    assert len(failures) > 8
-    assert in_vram(rig, buffer, len(data)) == data
+    with monkeypatch.context() as patch:
+        patch.setattr(ring, "doorbell", Failing())
+        patch.setattr(rig.gpu, "error_state", None)
+        for _ in range(2):
+            with pytest.raises(usbpci.IndeterminateError, match="doorbell"):
+                rig.gpu.synchronize()
+    assert fetch(rig.gpu, buffer, len(data)) == data
+
+
+def test_copies_and_submissions_get_through_a_bad_cable(rig):
+    gpu, allocator, dock = rig.gpu, rig.gpu.allocator, rig.pci.device.simulator
+    buffer, before = allocator.alloc(600_000), rig.pci.bridge.counters.errors
+    dock.set_error_rate(0.03)
+    for turn in range(20):
+        data = noise(600_000 - turn)
+        allocator._copyin(buffer, memoryview(data))
+        queue = gpu.hw_compute_queue_t().write(buffer, turn)
+        queue.signal(gpu.timeline_signal, gpu.next_timeline()).submit(gpu)
+        assert fetch(gpu, buffer, len(data)) == turn.to_bytes(4, "little") + data[4:]
+    dock.set_error_rate(0)
+    assert rig.pci.bridge.counters.errors - before >= 5
+
+
+def test_short_uploads_go_as_one_and_in_order(rig):
+    allocator, data = rig.gpu.allocator, bytearray(noise(300_000))
+    buffer, before = allocator.alloc(400_000), allocator.copier.counters.submissions
+    allocator._copyin(buffer, memoryview(data))
+    data.reverse()
+    allocator._copyin(buffer.offset(100_000), memoryview(data))
+    assert in_vram(rig, buffer, 400_000) == noise(300_000)[:100_000] + data
+    assert allocator.copier.counters.submissions - before == 1
+
+
+@pytest.mark.parametrize("size", [5000, 2 << 20])
+def test_only_so_much_is_held(rig, size):
+    allocator, count = rig.gpu.allocator, {5000: 8, 2 << 20: 2}[size]
+    buffer, before = allocator.alloc(size), allocator.copier.counters.uploaded
+    for _ in range(count + 1):
+        assert allocator.copier.counters.uploaded == before
+        allocator._copyin(buffer, memoryview(bytes(size)))
+    assert allocator.copier.counters.uploaded == before + count * size
+    rig.gpu.synchronize()
+
+
+@pytest.mark.parametrize("observer", ["compute", "copy", "wait", "small write", "read", "free"])
+def test_a_held_upload_goes_before_whatever_could_notice_it(rig, observer):
+    gpu, allocator, data = rig.gpu, rig.gpu.allocator, noise(6000 + len(observer))
+    buffer = allocator.alloc(len(data))
+    allocator._copyin(buffer, memoryview(data))
+    if observer in ("compute", "copy"):
+        queue = getattr(gpu, f"hw_{observer}_queue_t")()
+        queue.write(buffer, int.from_bytes(b"late", "little"))
+        queue.signal(gpu.timeline_signal, gpu.next_timeline()).submit(gpu)
+    elif observer == "small write":
+        allocator._copyin(buffer, memoryview(b"late"))
+    elif observer == "read":
+        assert fetch(gpu, buffer, 4) == data[:4]
+    elif observer == "free":
+        allocator._free(buffer)
+    else:
+        gpu.synchronize()
+    assert rig.card.at(buffer.va_addr, len(data))[4:] == data[4:]
+    if observer in ("compute", "copy", "small write"):
+        assert fetch(gpu, buffer, 4) == b"late"
+
+
+def test_an_upload_to_a_buffer_with_a_view_is_not_held(rig):
+    buffer = rig.gpu.allocator.alloc(5000, BufferSpec(cpu_access=True))
+    rig.gpu.allocator._copyin(buffer, memoryview(noise(5000)))
+    assert buffer.cpu_view()[:16] == noise(5000)[:16]
 
 
 def test_a_tensor_goes_there_and_back(rig, as_default):
@@ -322,9 +367,18 @@ def test_a_tensor_goes_there_and_back(rig, as_default):
     assert bytes(tensor.uop.buffer.as_memoryview()) == noise(70_000)
 
 
-@pytest.mark.parametrize(("setting", "overlap"), [("", True), ("1", True), ("0", False)])
-def test_uploads_overlap_unless_that_is_switched_off(monkeypatch, setting, overlap):
-    monkeypatch.setenv("USBPCI_OVERLAP", setting)
+@pytest.mark.parametrize(
+    ("name", "setting", "overlap"),
+    [
+        ("SAFE_UPLOADS", "0", True),
+        ("SAFE_UPLOADS", "1", False),
+        ("OVERLAP", "", True),
+        ("OVERLAP", "1", True),
+        ("OVERLAP", "0", False),
+    ],
+)
+def test_uploads_overlap_unless_that_is_switched_off(monkeypatch, name, setting, overlap):
+    monkeypatch.setenv(f"USBPCI_{name}", setting)
     assert ops_amd.USBPCIDevice("AM", "sim:rx9070", "usb:test").overlap == overlap
 
 

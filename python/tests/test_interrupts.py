@@ -21,7 +21,7 @@ def test_they_are_off_unless_asked_for(card):
 def test_a_wait_times_out_and_closing_turns_them_off():
     with usbpci.open(interrupts=True) as card:
         with pytest.raises(usbpci.InvalidInputError, match="msi-x"):
-            card.interrupts("intx")
+            card.interrupts("irq")
         control = next(it.offset for it in card.capabilities if it.id == 0x05) + 2
         with card.interrupts("MSI") as interrupts:
             assert card.config[control] & 1

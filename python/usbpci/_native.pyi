@@ -31,6 +31,7 @@ __all__ = [
     "DmaBuffer",
     "Interrupts",
     "Region",
+    "Run",
     "Simulator",
     "Watch",
     "bench",
@@ -40,7 +41,6 @@ __all__ = [
     "open",
     "open_bridge",
     "rom_images",
-    "run_and_exit",
     "selftest",
     "soak",
     "status",
@@ -193,8 +193,13 @@ class Device:
         """Whether a video-memory BAR shows only a window of the card's memory."""
     def peer_address(self, peer: Device, index: int) -> int | None:
         """The bus address at which this function's DMA reaches a BAR of `peer`, if it can."""
-    def interrupts(self, kind: Literal["msi", "msi-x"] = "msi", vectors: int = 1) -> Interrupts:
-        """Enable interrupts, which need bus mastering. Behind a bridge, see `Options`."""
+    def interrupts(
+        self, kind: Literal["msi", "msi-x", "intx"] = "msi", vectors: int = 1
+    ) -> Interrupts:
+        """Enable interrupts. Messages need bus mastering, and behind a bridge `Options`.
+
+        `intx` polls for the card's pin, which a card without MSI and MSI-X gives for any kind.
+        """
     def set_bus_master(self, enabled: bool) -> None:
         """Allow or forbid the function's DMA."""
     def alloc_dma(
@@ -204,9 +209,16 @@ class Device:
             "to_card", "from_card", "bidirectional", "polled", "completion"
         ] = "bidirectional",
         *,
-        align: int = 4096,
+        align: int | None = None,
     ) -> DmaBuffer:
-        """Allocate contiguous memory that the card can reach."""
+        """Allocate contiguous memory that the card can reach, by default on a 4 KiB page.
+
+        A bridge has one page for `polled` buffers to start on, and aligns the others to their size.
+        """
+    def wait_for_change(
+        self, buffer: DmaBuffer, offset: int, old: Buffer, *, timeout: float = 1.0
+    ) -> bytes | None:
+        """The bytes at `offset` of a polled buffer, never torn, once they differ from `old`."""
     def run(self, batch: Batch) -> list[bytes]:
         """Run the steps in order, uncached, and return what each read and poll got."""
     def replay(self, trace: str) -> None:
@@ -258,6 +270,10 @@ class DmaBuffer(Region):
     def bus_address(self) -> int: ...
     def prepare_read(self, offset: int, size: int) -> None:
         """Announce that the card is about to write here, and then to a `completion` buffer."""
+    def cancel_read(self) -> None:
+        """Give up the prepared read, so that another buffer can prepare one."""
+    def write_batch(self, pieces: Sequence[tuple[int, Buffer]]) -> None:
+        """Store each piece at its offset, in order. Rising offsets share their USB transfers."""
     def close(self) -> None: ...
     def __enter__(self) -> Self: ...
     def __exit__(self, *_exception: object) -> None: ...
@@ -270,6 +286,14 @@ class Interrupts:
         """How often `vector` has fired since the last call, or 0 after `timeout` seconds.
 
         Behind a bridge, any number of times counts as 1.
+        """
+    def reserve(self, vector: int = 0) -> None:
+        """Set an MSI-X vector aside for `fetch`, before the card may raise it."""
+    def fetch(self, vector: int, buffer: DmaBuffer, *, timeout: float = 1.0) -> DmaBuffer | None:
+        """Wait for a reserved vector, and give `buffer` with what the card wrote before it.
+
+        Behind a bridge the result is a copy, made from the first byte to the last. After an
+        `IndeterminateError`, have the card interrupt again.
         """
     def close(self) -> None: ...
     def __enter__(self) -> Self: ...
@@ -342,6 +366,7 @@ class Copier:
     ) -> Self: ...
     def write(self, address: int, data: Buffer) -> None:
         """Copy `data` to the card, and return once it is there."""
+    def _write_together(self, copies: Sequence[tuple[int, bytes]]) -> None: ...
     def read(self, address: int, size: int) -> bytes: ...
     def readinto(self, address: int, buffer: Buffer) -> None: ...
     def upload(self, address: int, chunks: Iterable[Buffer]) -> int:
@@ -415,21 +440,26 @@ class Simulator:
     def card_read(self, address: int, size: int) -> bytes:
         """Do DMA as the card."""
     def card_write(self, address: int, data: Buffer) -> None: ...
+    def card_interrupt(self, vector: int = 0) -> bool:
+        """Have a built-in card raise an MSI or MSI-X vector, and say whether that is enabled."""
     def unplug(self) -> None: ...
     def set_error_rate(self, rate: float) -> None:
         """Make this share of the USB transfers fail."""
 
-def run_and_exit(
-    command: list[str],
-    selector: str,
-    *,
-    stats: bool,
-    fast: bool,
-    direct: bool,
-    safe_uploads: bool,
-    field_requests: bool,
-    gap_us: int,
-    capture: str | None,
-    record: str | None,
-) -> None:
-    """For `python -m usbpci run`: runs `command`, and ends this process as that has ended."""
+@final
+class Run:
+    """For the adapter alone: the `usbpci run` that has started this process."""
+
+    @staticmethod
+    def current() -> Run | None:
+        """None unless the run offers the adapter."""
+    @property
+    def selector(self) -> str: ...
+    @property
+    def safe_uploads(self) -> bool: ...
+    @property
+    def needs_adapter(self) -> bool: ...
+    def open(self, selector: str) -> Device:
+        """Open a dock with the run's options."""
+    def save(self, report: str) -> None:
+        """Replace this process's report, which is JSON with the keys of `run --stats --json`."""

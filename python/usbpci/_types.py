@@ -12,6 +12,8 @@ class Options(TypedDict, total=False):
     """Another function than the card's main one, such as `"04:00.1"`."""
     link_timeout: float | None
     """How long bring-up waits for the link; 15 by default."""
+    wait: float | None
+    """How long to wait for a dock that is absent, busy or without its 12 V; 0 by default."""
     gap: float | None
     """A pause after each TLP request and write stream on the field firmware."""
     fast: bool

@@ -1,4 +1,4 @@
-"""Puts usbpci under tinygrad's `USB+AMD` device: `python -m usbpci.tinygrad SCRIPT`."""
+"""The adapter, which puts usbpci under tinygrad's `USB+AMD` device. `usbpci run` installs it."""
 
 import hashlib
 import importlib.machinery
@@ -7,23 +7,29 @@ import importlib.util
 import os
 import sys
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
 from usbpci import BusyError, NotFoundError, UnsupportedError
+from usbpci.tinygrad import _run
 
 __all__ = ["SUPPORTED_VERSIONS", "install"]
 
 SUPPORTED_VERSIONS = ("0.14.0",)
-NEEDS_A_GPU = (
-    "the simulator's cards have a GPU's shape but not its logic: use a real dock, or tinygrad's "
-    "software GPU with `tools/softgpu.sh`"
-)
 _DRIVER = "tinygrad.runtime.ops_amd"
-# A checkout keeps a release's number long after it has stopped being that release.
-_DRIVER_SHA256 = "b6db6e544770009b5dc8c8b8989b397ae61ba34ddf1aa2c1fc7892777988b040"
+# A checkout keeps a release's number long after it has stopped being that release. So the code
+# that the adapter replaces or relies on is compared too.
+_DRIVER_FILES = (
+    "ops_amd.py",
+    "support/hcq.py",
+    "support/system.py",
+    "support/usb.py",
+    "support/am/amdev.py",
+    "support/am/ip.py",
+)
+_DRIVER_SHA256 = "55d6a2538a547667273cedfab6fca7d2034328da530dc06110385759ca6874f8"
 _ADVICE = f"run `pip install tinygrad=={SUPPORTED_VERSIONS[-1]}`"
 
 
@@ -35,7 +41,7 @@ def install() -> None:
     """
     if (version := _version()) not in SUPPORTED_VERSIONS:
         message = f"tinygrad {version} is not supported, only {', '.join(SUPPORTED_VERSIONS)}"
-        raise UnsupportedError(message, advice=f"{_ADVICE}, or use `python -m usbpci.tinygrad`")
+        raise UnsupportedError(message, advice=f"{_ADVICE}, or use `usbpci run`")
     if f"{__name__}._amd" in sys.modules:
         return
     if _DRIVER in sys.modules:
@@ -46,13 +52,34 @@ def install() -> None:
         sys.meta_path.insert(0, _PatchOnImport)
 
 
-def _adapter_fits() -> bool:
-    """Whether tinygrad will run the very code that the adapter was written for."""
-    if _version() not in SUPPORTED_VERSIONS or os.environ.get("HCQ2", "0").strip() != "0":
-        return False
-    driver = _root() / f"{_DRIVER.replace('.', '/')}.py"
-    text = driver.read_text(encoding="utf-8") if driver.is_file() else ""
-    return hashlib.sha256(text.encode()).hexdigest() == _DRIVER_SHA256
+def _choose_route() -> None:
+    """Under `usbpci run`, installs the adapter in the driver that was just imported, if it fits."""
+    if not (run := _run.current()):
+        return
+    if reason := _misfit():
+        _run.report_unused(run, reason)
+        if run.needs_adapter:
+            raise UnsupportedError(reason, advice="leave out `--route adapter`")
+        return
+    # A program that opens tinygrad's USB classes itself passes libusb's handles to this one.
+    system = vars(sys.modules["tinygrad.runtime.support.system"])
+    their_device = system["USBPCIDevice"]
+    _patch()
+    system["USBPCIDevice"] = their_device
+
+
+def _misfit() -> str | None:
+    """Why tinygrad will not run the very code that the adapter was written for, if so."""
+    if (version := _version()) not in SUPPORTED_VERSIONS:
+        return f"the adapter is for tinygrad {SUPPORTED_VERSIONS[-1]}, not {version}"
+    for name in "HCQ2", "AMD_DISABLE_SDMA":
+        if os.environ.get(name, "0").strip() != "0":
+            return f"{name} is set"
+    files = [_root() / "tinygrad/runtime" / name for name in _DRIVER_FILES]
+    text = "".join(file.read_text(encoding="utf-8") for file in files if file.is_file())
+    if hashlib.sha256(text.encode()).hexdigest() != _DRIVER_SHA256:
+        return f"the AMD driver in {_root()} is not that of tinygrad {version} as released"
+    return None
 
 
 def _root() -> Path:
@@ -89,15 +116,19 @@ class _PatchOnImport:
     def find_spec(
         cls, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != _DRIVER:
-            return None
-        spec = importlib.machinery.PathFinder.find_spec(name, path)
-        if spec is not None and spec.origin is not None:
-            spec.loader = _PatchingLoader(name, spec.origin)
-        return spec
+        return _find_driver(path, _patch) if name == _DRIVER else None
 
 
-class _PatchingLoader(importlib.machinery.SourceFileLoader):
-    def exec_module(self, module: ModuleType) -> None:
-        super().exec_module(module)
-        _patch()
+def _find_driver(path: Sequence[str] | None, then: Callable[[], None]) -> ModuleSpec | None:
+    """Finds tinygrad's AMD driver, with a loader that calls `then` once the driver has run."""
+
+    class Loader(importlib.machinery.SourceFileLoader):
+        def exec_module(self, module: ModuleType) -> None:
+            super().exec_module(module)
+            then()
+
+    spec = importlib.machinery.PathFinder.find_spec(_DRIVER, path)
+    if spec is None or spec.origin is None or not spec.origin.endswith(".py"):
+        return None
+    spec.loader = Loader(_DRIVER, spec.origin)
+    return spec

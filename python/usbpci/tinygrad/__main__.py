@@ -7,15 +7,16 @@ import sys
 
 from usbpci import Error, UnsupportedError
 from usbpci import __main__ as tool
-from usbpci.tinygrad import NEEDS_A_GPU, _adapter_fits, install
+from usbpci.tinygrad import _misfit, install
+from usbpci.tinygrad._options import NEEDS_A_GPU, safe_uploads, setting
 
 USAGE = """\
 usage: python -m usbpci.tinygrad SCRIPT [ARGUMENT...]
        python -m usbpci.tinygrad -m MODULE [ARGUMENT...]
 
-Runs a tinygrad program with usbpci under its USB+AMD device: by the adapter
-for tinygrad 0.14.0, and as `usbpci run` does for any other version or HCQ2=1.
-USBPCI_DEVICE picks the bridge. DEV is USB+AMD unless it is set."""
+Runs a tinygrad program as `usbpci run -- python` does, but takes its options
+from the environment. USBPCI_DEVICE picks the bridge. DEV is USB+AMD unless it
+is set."""
 
 
 def refuse(problem: str, status: int) -> int:
@@ -24,15 +25,12 @@ def refuse(problem: str, status: int) -> int:
 
 
 def run_on_library(arguments: list[str]) -> int:
-    def setting(name: str) -> str:
-        return os.environ.get(f"USBPCI_{name}", "").strip()
-
     if setting("DEVICE").lower().startswith("sim:") and "qtest" not in setting("DEVICE").lower():
         print(f"usbpci.tinygrad: warning: {NEEDS_A_GPU}", file=sys.stderr)
     options = {
         "--fast": setting("FAST") not in ("", "0"),
         "--field-requests": setting("FIELD_REQUESTS") not in ("", "0"),
-        "--safe-uploads": setting("OVERLAP") == "0",
+        "--safe-uploads": safe_uploads(),
         f"--gap-us={setting('GAP_US')}": setting("GAP_US"),
         f"--capture={setting('CAPTURE')}": setting("CAPTURE"),
     }
@@ -59,7 +57,7 @@ def main(arguments: list[str]) -> int:
             sys.path[0] = os.path.dirname(os.path.realpath(program))
     os.environ.setdefault("DEV", "USB+AMD")
     try:
-        if not _adapter_fits():
+        if _misfit():
             return run_on_library(arguments)
         install()
     except Error as error:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from tinygrad.helpers import getenv
 from tinygrad.runtime.support import system
 from tinygrad.runtime.support.am import ip
-from tinygrad.runtime.support.hcq import HCQBuffer
+from tinygrad.runtime.support.hcq import HCQBuffer, HWQueue
 
 import usbpci
-from usbpci.tinygrad import NEEDS_A_GPU
 from usbpci.tinygrad._allocator import Copies
+from usbpci.tinygrad._options import NEEDS_A_GPU
 from usbpci.tinygrad._pci import Bridges, USBPCIDevice
 from usbpci.tinygrad._view import PromptView, View
 from usbpci.tinygrad._waits import Timeline, wait_cond
@@ -24,6 +24,7 @@ else:
     ops_amd = sys.modules["tinygrad.runtime.ops_amd"]
 
 REGISTERS, MEMORY_SIZE_REGISTER = 5, 0xDE3
+_their_synchronize = ops_amd.AMDDevice.synchronize
 
 
 class USBIface(ops_amd.USBIface):
@@ -78,6 +79,22 @@ class _SendingTime:
         return getattr(time, name)
 
 
+def _send_held(gpu: Any) -> None:
+    # A GPU in a slot has tinygrad's own allocator.
+    if isinstance(gpu.allocator, Copies):
+        gpu.allocator.send_held()
+
+
+def _synchronize(gpu: Any, timeout: int | None = None) -> None:
+    _send_held(gpu)
+    _their_synchronize(gpu, timeout)
+
+
+def _submit(queue: Any, dev: Any, var_vals: dict[str, int] | None = None) -> Any:
+    _send_held(dev)
+    return HWQueue.submit(queue, dev, var_vals)
+
+
 def patch() -> None:
     if getenv("HCQ2"):
         message = "tinygrad's HCQ2 runtime calls libusb from compiled code"
@@ -94,5 +111,7 @@ def patch() -> None:
     ifaces[:] = [USBIface if iface is their_iface else iface for iface in ifaces]
     vars(ops_amd).update(USB3=Bridges, USBPCIDevice=USBPCIDevice, AMDAllocator=allocator)
     vars(ops_amd).update(AMDSignal=AMDSignal)
+    ops_amd.AMDDevice.synchronize = _synchronize  # type: ignore[assignment]
+    ops_amd.AMDComputeQueue.submit = ops_amd.AMDCopyQueue.submit = _submit  # type: ignore[assignment]
     vars(system).update(USBPCIDevice=USBPCIDevice)
     vars(ip).update(time=_SendingTime(), wait_cond=wait_cond)

@@ -1,4 +1,4 @@
-"""Small copies through the BAR, kept coherent with the GPU's caches as docs/python.md explains."""
+"""Small copies through the BAR, kept coherent with the GPU's caches as README.md explains."""
 
 import functools
 from typing import Any

@@ -1,6 +1,5 @@
 """What stands in for tinygrad's `USBPCIDevice` and its bridge controller."""
 
-import os
 from typing import Any, ClassVar
 from weakref import WeakSet
 
@@ -8,6 +7,7 @@ from tinygrad.runtime.support.memory import BumpAllocator
 from tinygrad.runtime.support.system import PCIDevice
 
 import usbpci
+from usbpci.tinygrad._options import chosen_dock, open_dock, safe_uploads
 from usbpci.tinygrad._view import Bar, View
 
 VIDEO_MEMORY = 0
@@ -22,30 +22,6 @@ FENCE_BUS = 0x820800
 READ_XDATA, ARM_SRAM = 0xE4, 0xF2
 
 
-def _setting(name: str) -> str:
-    return os.environ.get(f"USBPCI_{name}", "").strip()
-
-
-def _number(name: str) -> int | None:
-    if not (text := _setting(name)).isdecimal() and text:
-        raise usbpci.InvalidInputError(f"USBPCI_{name} is {text!r}", advice="give a whole number")
-    return int(text) if text else None
-
-
-def _open(selector: str) -> usbpci.Device:
-    """A script that is not ours can be given the bridge's options only through the environment."""
-    gap_us = _number("GAP_US")
-    return usbpci.open(
-        selector,
-        link_timeout=_number("LINK_TIMEOUT"),
-        gap=None if gap_us is None else gap_us / 1e6,
-        field_requests=bool(_number("FIELD_REQUESTS")),
-        self_rearm=bool(_number("SELF_REARM")),
-        fast=bool(_number("FAST")),
-        capture=_setting("CAPTURE") or None,
-    )
-
-
 class Bridges:
     """Stands in for `USB3` where tinygrad lists its docks."""
 
@@ -54,7 +30,7 @@ class Bridges:
         # tinygrad asks once for each pair of IDs that it knows, and we go by firmware instead.
         if vendor != 0x3801:
             return []
-        if chosen := _setting("DEVICE"):
+        if chosen := chosen_dock():
             selectors = [chosen]
         else:
             docks = [dock for dock in usbpci.bridges() if dock.firmware in ("field", "usbpci")]
@@ -119,8 +95,8 @@ class USBPCIDevice(PCIDevice):
 
     def __init__(self, devpref: str, dev: str | usbpci.Device, pcibus: str) -> None:
         self.pcibus, self.peer_group = pcibus, f"USBPCIDevice_{pcibus}"
-        self.overlap = _number("OVERLAP") != 0
-        self.device = _open(dev) if isinstance(dev, str) else dev
+        self.overlap = not safe_uploads()
+        self.device = open_dock(dev) if isinstance(dev, str) else dev
         try:
             self._take_bridge()
         except BaseException:

@@ -1,0 +1,1 @@
+"""Programs for tinygrad to try a GPU with. Each also runs as a script, without this package."""
