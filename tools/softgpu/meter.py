@@ -1,38 +1,40 @@
-"""Runs a tinygrad script on the software GPU, and notes what its parts cost on the dock.
+"""Notes what the parts of a program cost on the dock.
 
-Usage: meter.py REPORT SCRIPT. The script may mark parts with `from meter import measure`.
+A script of your own marks them with `from meter import measure`.
 """
 
 import ctypes
 import json
 import os
-import runpy
-import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import SimpleNamespace
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from tinygrad.device import Device
-from tinygrad.runtime.autogen.am import am
-from tinygrad.runtime.support.am import amdev
+# While the card's directory has this file, the card runs no kernels.
+SKIP_KERNELS = "skip-kernels"
+START, UNSHOWN = "Start to the first kernel", "warm-up"
 
 
 class Reading(NamedTuple):
-    transfers: int
-    errors: int
-    microseconds: int
-    violations: int
+    transfers: int = 0
+    errors: int = 0
+    microseconds: int = 0
+    violations: int = 0
+
+
+class WrongResult(Exception):
+    """The card has computed or returned something other than it should."""
 
 
 class Adapter:
-    def __init__(self, gpu: Any) -> None:
-        self.device = gpu.iface.pci_dev.device
+    def __init__(self, device: Any) -> None:
+        self.bridge, self.simulator = device.bridge, device.simulator
 
     def read(self) -> Reading:
-        self.device.bridge.send()
-        usb, dock = self.device.bridge.counters, self.device.simulator
+        self.bridge.send()
+        usb, dock = self.bridge.counters, self.simulator
         return Reading(usb.transfers, usb.errors, round(dock.time * 1e6), len(dock.violations))
 
     def mark(self, text: str) -> None:
@@ -52,55 +54,60 @@ class Library:
         self.library.usbpci_mark(text.encode())
 
 
-def blank_firmware(_gpu: object) -> SimpleNamespace:
-    """Stands in for AMD's files, which the software GPU does not run."""
-    system = {am.PSP_FW_TYPE_PSP_SOS: memoryview(bytes(16))}
-    return SimpleNamespace(sos_fw=system, ucode_start=defaultdict(int), descs=[])
+dock: Adapter | Library | None = None
+# What must be called before the program's traffic is complete.
+waits: list[Callable[[], object]] = []
+_parts: dict[str, list[dict[str, int]]] = defaultdict(list)
 
 
-parts: dict[str, list[dict[str, int]]] = defaultdict(list)
-dock: Adapter | Library
+def card_file(name: str) -> Path:
+    return Path(os.environ["SOFTGPU_CARD"], name)
+
+
+def require(is_right: object, what: str) -> None:
+    if not is_right and not card_file(SKIP_KERNELS).exists():
+        raise WrongResult(what)
 
 
 @contextmanager
-def measure(name: str, size: int = 0) -> Iterator[None]:
-    """The table shows the median of the parts of one name, and a rate if they move `size` bytes."""
-    before = settled_reading()
-    dock.mark(name)
+def measure(name: str, size: int = 0, is_shown: bool = True) -> Iterator[None]:
+    """The table shows the median of the parts of one name, or their best rate if `size` is given."""
+    name = name if is_shown else UNSHOWN
+    before = _mark(name)
     yield
-    after = settled_reading()
-    dock.mark("end")
-    transfers, microseconds = (
-        after.transfers - before.transfers,
-        after.microseconds - before.microseconds,
-    )
-    parts[name].append({"transfers": transfers, "microseconds": microseconds, "size": size})
+    note(name, before, size)
 
 
-def settled_reading() -> Reading:
-    # Compiled submissions run on a thread of the CPU device.
-    Device["CPU"].synchronize()
-    return dock.read()
+def note(name: str, since: Reading, size: int = 0) -> None:
+    now = _mark("end")
+    transfers, microseconds = now.transfers - since.transfers, now.microseconds - since.microseconds
+    _parts[name].append({"transfers": transfers, "microseconds": microseconds, "size": size})
+    _save(now)
 
 
-def main(report: str, script: str) -> None:
-    global dock
-    vars(amdev).update(AMFirmware=blank_firmware)
-    gpu = Device["AMD"]
-    dock = Adapter(gpu) if "usbpci.tinygrad._amd" in sys.modules else Library()
-    boot = settled_reading()
-    parts["boot"].append({"transfers": boot.transfers, "microseconds": boot.microseconds})
-    sys.argv = [script]
-    sys.path.insert(0, os.path.dirname(script))
-    sys.modules["meter"] = sys.modules[__name__]
-    with measure("script"):
-        runpy.run_path(script, run_name="__main__")
-        gpu.synchronize()
-    if len(parts) > 2:
-        del parts["script"]
-    with open(report, "w", encoding="utf-8") as file:
-        json.dump({"parts": parts, **settled_reading()._asdict()}, file)
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Leaves a report, however the program ends."""
+    failure = None
+    try:
+        yield
+    except BaseException as error:
+        failure = f"{type(error).__name__}: {error}"
+        raise
+    finally:
+        _save(dock.read() if dock else Reading(), failure)
 
 
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def _mark(text: str) -> Reading:
+    for wait in waits:
+        wait()
+    if dock is None:
+        return Reading()
+    reading = dock.read()
+    dock.mark(text)
+    return reading
+
+
+def _save(reading: Reading, failure: str | None = None) -> None:
+    report = {"parts": _parts, "failure": failure, **reading._asdict()}
+    Path(os.environ["SOFTGPU_REPORT"]).write_text(json.dumps(report), "utf-8")

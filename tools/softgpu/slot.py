@@ -1,16 +1,15 @@
-"""Puts the software GPU of a tinygrad checkout in the simulator's slot, as a qtest peer.
+"""A card behind a switch of its own, played for the simulator by the qtest protocol.
 
-Usage: card.py SOCKET RAM_FILE, with the checkout on PYTHONPATH. Each connection gets a new GPU,
-which does all the work that it can before it answers, as `lockstep=on` expects.
+The card does all the work that it can before it answers, as `lockstep=on` expects.
 """
 
-import ctypes
-import importlib
+import contextlib
 import mmap
 import socket
 import struct
-import sys
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
 
 ECAM, ECAM_SIZE = 0xB000_0000, 256 << 20
 RAM_SIZE, PAGE = 16 << 20, 0x1000
@@ -18,18 +17,13 @@ RAM_SIZE, PAGE = 16 << 20, 0x1000
 ROOT_PORT, UPSTREAM, DOWNSTREAM, GPU = 1 << 15, 1 << 20, 2 << 20, 3 << 20
 VIDEO_MEMORY, DOORBELLS, REGISTERS = 0, 2, 5
 PREFETCHABLE_64 = 0xC
-WIDTHS = {"b": 1, "w": 2, "l": 4}
-EXPRESS = 0x40
-RING_ENABLE = 1
-ASK_FOR_LEVEL_COUNT, CLOCK_LEVELS = 0xFF, 2
-
-model: Any = importlib.import_module("test.mockgpu.am.amgpu")
-queues: Any = importlib.import_module("test.mockgpu.amd.amdgpu")
 BARS = {
-    VIDEO_MEMORY: (model.VRAM_SIZE, PREFETCHABLE_64),
+    VIDEO_MEMORY: (512 << 20, PREFETCHABLE_64),
     DOORBELLS: (2 << 20, PREFETCHABLE_64),
     REGISTERS: (2 << 20, 0),
 }
+WIDTHS = {"b": 1, "w": 2, "l": 4}
+EXPRESS = 0x40
 
 
 def config_space(vendor: int, device: int, class_code: int, port_type: int) -> bytearray:
@@ -41,16 +35,10 @@ def config_space(vendor: int, device: int, class_code: int, port_type: int) -> b
     return config
 
 
-class Card:
-    def __init__(self, ram: mmap.mmap) -> None:
-        self.gpu = model.MockAMGPU()
-        self.video_memory = memoryview(self.gpu.vram).cast("B")
-        host_address = ctypes.addressof(ctypes.c_char.from_buffer(ram))
-        self.gpu._sysmem_map.update((at, host_address + at) for at in range(0, RAM_SIZE, PAGE))
-        blocks = self.gpu.mmio.blocks
-        self.power_reply = next(it for it in blocks if isinstance(it, model.MockSMU))._c2pmsg_82
-        copy_engine = next(it for it in blocks if isinstance(it, model.MockSDMA))
-        self.copy_ring_control = copy_engine.reg("regSDMA0_QUEUE0_RB_CNTL")
+class Card(ABC):
+    """It has the shape that workloads/softgpu.toml describes."""
+
+    def __init__(self) -> None:
         self.config = {
             ROOT_PORT: config_space(0x1B36, 0x000C, 0x060400, 4),
             UPSTREAM: config_space(0x1002, 0x1478, 0x060400, 5),
@@ -58,8 +46,17 @@ class Card:
             GPU: config_space(0x1002, 0x7550, 0x030000, 0),
         }
         self.bases: dict[int, int] = {}
-        self.write_pointers: dict[Any, Any] = {}
         self.settle_bars()
+
+    @abstractmethod
+    def read_bar(self, bar: int, at: int, size: int) -> bytes: ...
+
+    @abstractmethod
+    def write_bar(self, bar: int, at: int, data: bytes) -> None: ...
+
+    @abstractmethod
+    def work(self) -> None:
+        """Runs the card's queues until they are empty or must wait."""
 
     def serve(self, peer: socket.socket) -> None:
         unread = b""
@@ -81,34 +78,19 @@ class Card:
         if 0 <= address - ECAM < ECAM_SIZE:
             config = self.config.get((address - ECAM) & -PAGE)
             return b"\xff" * size if config is None else bytes(config[address % PAGE :][:size])
-        bar, at = self.decode(address)
-        if bar == VIDEO_MEMORY:
-            return bytes(self.video_memory[at : at + size])
-        value: int = self.gpu.mmio[at // 4] if bar == REGISTERS else 0
-        # The model's power controller echoes a question, which would mean millions of levels.
-        if at // 4 == self.power_reply and value & 0xFF == ASK_FOR_LEVEL_COUNT:
-            value = CLOCK_LEVELS
-        return value.to_bytes(4, "little")[at % 4 :][:size]
+        return self.read_bar(*self.decode(address), size)
 
     def write(self, address: int, data: bytes) -> None:
         if 0 <= address - ECAM < ECAM_SIZE:
-            return self.write_config((address - ECAM) & -PAGE, address % PAGE, data)
-        bar, at = self.decode(address)
-        if bar == VIDEO_MEMORY:
-            self.video_memory[at : at + len(data)] = data
-        elif bar == REGISTERS:
-            self.gpu.mmio[at // 4] = int.from_bytes(data, "little")
-            if at // 4 == self.copy_ring_control and not data[0] & RING_ENABLE:
-                # The model would keep running a ring that has been switched off.
-                self.gpu.queues[:] = [
-                    it for it in self.gpu.queues if not isinstance(it, queues.SDMAExecutor)
-                ]
-        elif at % 8 == 4:
-            self.ring()
+            self.write_config((address - ECAM) & -PAGE, address % PAGE, data)
+        else:
+            self.write_bar(*self.decode(address), data)
 
     def decode(self, address: int) -> tuple[int, int]:
-        offsets = ((bar, address - base) for bar, base in self.bases.items())
-        return next((bar, at) for bar, at in offsets if 0 <= at < BARS[bar][0])
+        for bar, base in self.bases.items():
+            if 0 <= address - base < BARS[bar][0]:
+                return bar, address - base
+        raise ValueError(f"no BAR has the address {address:#x}")
 
     def write_config(self, function: int, at: int, data: bytes) -> None:
         config = self.config[function]
@@ -128,32 +110,15 @@ class Card:
             settled[4 * bar : 4 * bar + width] = (self.bases[bar] | kind).to_bytes(width, "little")
         self.config[GPU][0x10:0x28] = settled
 
-    def ring(self) -> None:
-        """The model watches its write pointers in memory. It may see them only at a doorbell."""
-        for queue in self.gpu.queues:
-            queue.wptr = [self.write_pointers.setdefault(queue, queue.wptr)[0]]
-        self.work()
 
-    def work(self) -> None:
-        rung = [queue for queue in self.gpu.queues if queue in self.write_pointers]
-        while any(queue.executing and queue.execute() for queue in rung):
-            pass
-
-
-def main(socket_path: str, ram_path: str) -> None:
-    with open(ram_path, "w+b") as file, socket.socket(socket.AF_UNIX) as listener:
+def serve(directory: Path, new_card: Callable[[mmap.mmap], Card]) -> None:
+    """Gives each connection a new card, which reaches the bridge's memory through a shared file."""
+    with open(directory / "ram", "w+b") as file, socket.socket(socket.AF_UNIX) as listener:
         file.truncate(RAM_SIZE)
         ram = mmap.mmap(file.fileno(), RAM_SIZE)
-        listener.bind(socket_path)
+        listener.bind(str(directory / "qtest"))
         listener.listen()
         print("listening", flush=True)
         while True:
-            with listener.accept()[0] as peer:
-                try:
-                    Card(ram).serve(peer)
-                except ConnectionError:
-                    pass
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+            with listener.accept()[0] as peer, contextlib.suppress(ConnectionError):
+                new_card(ram).serve(peer)
