@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # tools/deb.sh [BINARY [DIRECTORY]]: packs a release build, or BINARY, into a .deb in
-# target/debian, or DIRECTORY, and prints its path. Needs dpkg-dev.
+# target/debian, or DIRECTORY, and prints its path. A BINARY for another processor must be
+# stripped already, and USBPCI_EMULATOR must name a program that runs it.
 set -euo pipefail
 umask 022
 binary=${1:+$(realpath "$1")}
@@ -15,7 +16,7 @@ fi
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-root=$work/debian/usbpci
+root=$work/root
 share=$root/usr/share
 tool=$root/usr/bin/usbpci
 
@@ -33,13 +34,33 @@ crate_licences() {
   done
 }
 
-install -D --strip "$binary" "$tool"
+run_tool() { ${USBPCI_EMULATOR:+"$USBPCI_EMULATOR"} "$tool" "$@"; }
+
+# dpkg-shlibdeps would ask for this machine's versions of the libraries, and knows no other processor.
+dependencies() {
+  local library
+  printf 'libc6 (>= %s)' "$(grep -aoP 'GLIBC_\K2\.[0-9]+' "$tool" | sort -V | tail -n 1)"
+  for library in $(readelf --dynamic "$tool" | grep -oP 'NEEDED.*\[\K[^]]+'); do
+    case $library in
+      libgcc_s.*) printf ', libgcc-s1' ;;
+      libusb-1.0.*) printf ', libusb-1.0-0' ;;
+    esac
+  done
+}
+
+install -D "$binary" "$tool"
+[[ ${USBPCI_EMULATOR:-} ]] || strip "$tool"
+case $(LC_ALL=C readelf --file-header "$tool") in
+  *X86-64*) architecture=amd64 ;;
+  *AArch64*) architecture=arm64 ;;
+  *) architecture=$(dpkg --print-architecture) ;;
+esac
 put "$root/usr/lib/udev/rules.d/70-usbpci.rules" <udev/70-usbpci.rules
 put "$root/usr/lib/systemd/user/usbpci.service" <systemd/usbpci.service
-"$tool" completions bash | put "$share/bash-completion/completions/usbpci"
-"$tool" completions fish | put "$share/fish/vendor_completions.d/usbpci.fish"
-"$tool" completions zsh | put "$share/zsh/vendor-completions/_usbpci"
-"$tool" man-pages "$share/man/man1"
+run_tool completions bash | put "$share/bash-completion/completions/usbpci"
+run_tool completions fish | put "$share/fish/vendor_completions.d/usbpci.fish"
+run_tool completions zsh | put "$share/zsh/vendor-completions/_usbpci"
+run_tool man-pages "$share/man/man1"
 gzip -9n "$share"/man/man1/*
 install -D -m 644 -t "$share/doc/usbpci/docs" docs/*.md
 install -m 644 -t "$share/doc/usbpci" README.md LICENSE-*
@@ -57,17 +78,14 @@ for script in postinst postrm; do
 done
 (cd "$root" && find usr -type f -print0 | sort -z | xargs -0 md5sum) | put "$root/DEBIAN/md5sums"
 
-# dpkg-shlibdeps insists on a source tree, though it reads nothing from it.
-touch "$work/debian/control"
-libraries=$(cd "$work" && dpkg-shlibdeps -O "$tool")
-read -r _ version < <("$tool" --version)
+read -r _ version < <(run_tool --version)
 put "$root/DEBIAN/control" <<EOF
 Package: usbpci
 Version: ${version/-/\~}
-Architecture: $(dpkg --print-architecture)
+Architecture: $architecture
 Maintainer: $(git log -1 --format='%an <%ae>')
 Installed-Size: $(du -sk "$root/usr" | cut -f1)
-Depends: ${libraries#shlibs:Depends=}
+Depends: $(dependencies)
 Recommends: udev, pci.ids
 Suggests: qemu-system-x86
 Section: utils
@@ -80,6 +98,6 @@ Description: drive a PCIe card through an ASM2464PD USB bridge
 EOF
 
 mkdir -p "$directory"
-package=$directory/usbpci_${version}_$(dpkg --print-architecture).deb
-dpkg-deb --root-owner-group -Zgzip --build "$root" "$package" >&2
+package=$directory/usbpci_${version}_$architecture.deb
+dpkg-deb --root-owner-group -Zgzip -z3 --build "$root" "$package" >&2
 echo "$package"

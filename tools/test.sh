@@ -44,7 +44,7 @@ run_step() {
   set -e
   case $1 in
     lint | cargo) "step_$1" ;;
-    cross) tools/checks/cross.sh ;;
+    arm | macos | windows) "tools/checks/$1.sh" ;;
     *)
       cargo build --locked --quiet --features libusb
       "tools/checks/$1.sh"
@@ -66,9 +66,11 @@ run_steps() {
   done
 }
 
-# The first step builds in a folder of its own, so it can use the core that the others leave idle.
+# The steps in $1 build in folders of their own, so they can use the core that the others leave idle.
 beside() {
-  (renice 10 "$BASHPID" >/dev/null; run_steps "$1") >"$work/aside" 2>&1 &
+  local aside
+  read -ra aside <<<"$1"
+  (renice 10 "$BASHPID" >/dev/null; run_steps "${aside[@]}") >"$work/aside" 2>&1 &
   run_steps "${@:2}"
   wait $! || echo "$1" >>"$work/failed"
   cat "$work/aside"
@@ -80,9 +82,9 @@ install_packages
 if (($# > 0)); then
   run_steps "$@"
 else
-  beside cross lint cargo
-  mapfile -t checks < <(basename -s .sh tools/checks/*.sh | grep -vxE 'cross|promises')
-  beside promises "${checks[@]}"
+  beside "windows macos" lint cargo
+  mapfile -t checks < <(basename -s .sh tools/checks/*.sh | grep -vxE 'arm|macos|promises|windows')
+  beside "promises arm" "${checks[@]}"
 fi
 if [[ -e $work/failed ]]; then
   echo "FAILED: $(xargs <"$work/failed")"

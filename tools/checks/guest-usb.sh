@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs the tool on Linux's USB stack: one guest, with six simulated docks on its xHCI controller.
+# Runs the tool on Linux's USB stack: one guest, with six simulated docks and a keyboard.
 # The steps are tools/guest/usb/NN-NAME.sh, in order. Arguments name the steps to run, if not all.
 # It needs a tool that was built with `--features libusb`.
 set -euo pipefail
@@ -20,6 +20,7 @@ trap 'exit 130' INT TERM
 share=$work/share
 mkdir "$share"
 head -c 1M /dev/urandom >"$share/disk.img"
+cc -Wall -Werror -o "$share/run_client" tools/guest/usb/run_client.c -lusb-1.0 -pthread
 
 servers=()
 serve() {
@@ -50,7 +51,7 @@ done &
 tools/guest/run --usb "$work/nvme" --usb "$work/gpu" --usb "$work/rom" --usb "$work/stock" \
     --usb "$work/ours2" --usb "$work/ours3" \
     --qemu -global --qemu qemu-xhci.p2=8 --qemu -global --qemu qemu-xhci.p3=8 \
-    --share "$share" --timeout 600 \
+    --qemu -device --qemu usb-kbd,bus=xhci.0,port=7 --share "$share" --timeout 600 \
     env SHARE="$share" tools/guest/usb/job "$@"
 
 # A server fails if it saw a violation.

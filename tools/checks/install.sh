@@ -20,15 +20,11 @@ assert libusb.libusb_init(None) == 0 and libusb.libusb_open_device_with_vid_pid(
 # Only the compiled dependencies are shared with the checkout.
 install_as() {
   CARGO_BUILD_BUILD_DIR=$checkout/target CARGO_INCREMENTAL=0 cargo install --quiet --debug --locked \
-    --target-dir "$work/target" --root "$work/$1" "${@:2}"
+    --target-dir "$work/target" --root "$work/$1" "${@:2}" || return
   brings_up_a_card "$work/$1/bin/usbpci"
 }
 
-# A repository of the files as they are now, since the checkout may be shallow or have edits.
-git init --quiet "$repository"
-git --git-dir "$repository/.git" --work-tree . add --all
-git -C "$repository" -c user.name=check -c user.email= -c commit.gpgsign=false \
-  commit --quiet --no-verify --message snapshot
+tools/snapshot.sh "$repository"
 cargo package --quiet --locked --allow-dirty --no-verify --target-dir "$work/target"
 tar -xf "$work"/target/package/usbpci-*.crate -C "$work" --one-top-level=archive --strip-components 1
 
@@ -37,6 +33,12 @@ cd "$work"
 library=$(HOME=$work "$checkout/target/debug/usbpci" -d sim:empty run printenv LIBUSB_PATH 2>/dev/null)
 USBPCI_EMBED_LIBUSB=$library install_as from-git --git "file://$repository" usbpci
 install_as from-archive --path archive
+
+# Without its library the tool would lack `run`, so that build's failure must fail the install.
+echo 'compile_error!("planted");' >>archive/src/libusb/mod.rs
+if install_as broken --path archive 2>broken.log; then exit 1; fi
+grep -q planted broken.log
+grep -q 'USBPCI_EMBED_LIBUSB=0' broken.log
 
 package=$("$checkout/tools/deb.sh" from-archive/bin/usbpci .)
 [[ $(dpkg-deb --field "$package" Depends) == *libc6* ]]

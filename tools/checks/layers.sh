@@ -1,5 +1,6 @@
 #!/bin/bash
-# Imports go down the layers of src/, and form no circle in src/asm24, src/cli or firmware/.
+# Imports go down the layers of src/, and form no circle in any folder of src/, python/src,
+# python/usbpci or firmware/.
 set -euo pipefail
 
 # The object files show what the firmware's modules use of each other without an include.

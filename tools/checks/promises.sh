@@ -1,12 +1,11 @@
 #!/bin/bash
 # Compiles with the oldest Rust that Cargo.toml allows, and checks that the Rust API, the Python
-# API, the flags and the JSON keys of the last release still hold. That compiler also fixes the
+# API, the flags and the JSON keys of every release still hold. That compiler also fixes the
 # format of rustdoc's JSON. Unless it is the default one, it comes from micromamba and is kept in
 # $USBPCI_OLDEST_RUST (default: ~/.cache/usbpci/rust-VERSION).
-# `--record` writes the listings instead: do that only on the commit of a release.
+# `--record RELEASE` first writes the listings of tests/fixtures/RELEASE: do that only on its commit.
 set -euo pipefail
 
-listings=tests/fixtures/4a49007
 version=$(sed -n 's/^rust-version = "\(.*\)"/\1.0/p' Cargo.toml)
 # A copy, since the checks beside this one may link the tool anew.
 tool=${CARGO_TARGET_DIR:-target}/oldest/usbpci
@@ -32,5 +31,4 @@ echo "promises: $(rustc --version) compiles the library and the tool"
 
 # Naming the crates leaves the dependencies as they were just compiled.
 export RUSTC_BOOTSTRAP=usbpci,sample
-cargo rustdoc --quiet --locked --lib --features libusb -- -Zunstable-options --output-format json
-python3 -B -m tools.promises.check "$@" "$listings" "$CARGO_TARGET_DIR/doc/usbpci.json" python/usbpci "$tool"
+python3 -B -m tools.promises.check "$@" tests/fixtures . "$CARGO_TARGET_DIR" "$tool"

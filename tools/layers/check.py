@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
+from . import python_imports
 from .rust_imports import Module, imports
 
 # The modules of src/, lowest first. Any may use those of the base that come before it.
-BASE = ["sync", "error", "text", "clock", "os"]
+BASE = ["sync", "remedy", "error", "text", "clock", "os"]
 # Beyond the base, each may use the earlier ones that it names, and whatever those may use.
 LAYERS = {
     "pci": "",
@@ -50,14 +51,13 @@ def upward(edges: Edges) -> Iterator[str]:
             yield f"src/{'/'.join(user)} uses src/{'/'.join(used)}, which is not below it"
 
 
-def circles(folder: str, edges: Edges, inside: Module = ()) -> Iterator[str]:
+def circles(folder: str, edges: Edges) -> Iterator[str]:
     """One circle for each folder that has any among its files and subfolders."""
     graphs: dict[Module, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for user, used in edges:
         ends = [(*module, "(its own root)") for module in (user, used)]
         depth = next(place for place, (a, b) in enumerate(zip(*ends, strict=False)) if a != b)
-        if user[:depth][: len(inside)] == inside:
-            graphs[user[:depth]][ends[1][depth]].add(ends[0][depth])
+        graphs[user[:depth]][ends[1][depth]].add(ends[0][depth])
     for parent, graph in sorted(graphs.items()):
         try:
             TopologicalSorter(graph).prepare()
@@ -89,8 +89,10 @@ def faults(sources: dict[str, str]) -> set[str]:
     library = imports({name: text for name, text in below("src/").items() if name[:4] != "cli/"})
     return {
         *upward(library),
-        *circles("src", library, inside=("asm24",)),
+        *circles("src", library),
         *circles("src/cli", imports(below("src/cli/"))),
+        *circles("python/src", imports(below("python/src/"))),
+        *circles("python/usbpci", python_imports.imports("usbpci", below("python/usbpci/"))),
         *circles("firmware", firmware_imports(below("firmware/"))),
     }
 
@@ -100,7 +102,11 @@ PLANTED = [
     ("src/device/region.rs", "use crate::usb::Port;"),
     ("src/error.rs", "fn planted() { crate::open(selector); }"),
     ("src/asm24/wire/tlp.rs", "use crate::asm24::{Bridge as Planted};"),
+    ("src/sim/chip/memory.rs", "use crate::sim::firmware::Wake;"),
+    ("src/usb/host/handle.rs", "fn planted() { super::open(device, stack); }"),
     ("src/cli/context.rs", "fn planted() { super::status::run(); }"),
+    ("python/src/held.rs", "use crate::device::Device;"),
+    ("python/usbpci/_errors.py", "def planted(): from usbpci import CopyEngine"),
     ("firmware/chip.c", '#include "wait.h"'),
     ("firmware/spi.rel", "S _keep_alive Ref000000"),
 ]
@@ -108,6 +114,7 @@ PLANTED = [
 
 def main() -> None:
     files = [*Path("src").rglob("*.rs"), *Path("firmware").glob("*.[ch]")]
+    files += [*Path("python/src").rglob("*.rs"), *Path("python/usbpci").rglob("*.py")]
     sources = {file.as_posix(): file.read_text() for file in files}
     sources |= {
         f"firmware/{file.name}": file.read_text() for file in Path(sys.argv[1]).glob("*.rel")

@@ -1,7 +1,7 @@
 """Finds which files of a Rust crate name which others, by reading `use` and inline paths.
 
-A path counts as naming the file that defines its item, however that is re-exported. Tests do not
-count.
+A path counts as naming the file that defines its item, however that is re-exported. A call of a method
+names no file, and tests do not count.
 """
 
 import re

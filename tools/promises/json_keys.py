@@ -11,6 +11,7 @@ from typing import Any
 
 GPU, DRIVE = "-d sim:rx9070", "-d sim:qemu-nvme,disk=disk"
 OURS, DOCK = "-d sim:pm174x,fw=usbpci", "-d sim:empty,flash=dock"
+HOOKED = "-d sim:empty,flash=hooked"
 # In order: later ones use the files of earlier ones.
 COMMANDS = [
     f"{GPU} list",
@@ -21,11 +22,17 @@ COMMANDS = [
     f"{GPU} up",
     f"{GPU} lspci",
     f"{GPU} lspci -vv -xxx",
+    f"{GPU} link",
+    f"{GPU} link retrain",
+    "-d sim:faulty.toml errors",
+    f"{GPU} rom read",
     f"{GPU} config read 0",
     f"{GPU} config write 0x3c 1",
     f"{GPU} bar read 0 0 512",
     f"{GPU} bar read 0 0 512 -o block",
     f"{GPU} bar write 0 0 -i block",
+    f"{GPU} bar wait 5 0 0",
+    f"{GPU} bar read 5 0 --watch --duration 10ms",
     f"{GPU} xdata read 0xb450",
     f"{GPU} xdata write 0x5000 1",
     f"{GPU} sram read 0",
@@ -39,6 +46,8 @@ COMMANDS = [
     f"{DRIVE} nvme read --blocks 1 -o blocks",
     f"{DRIVE} nvme write -i block --yes",
     f"{GPU} replay trace",
+    "-d sim:pm174x --capture capture bar read 0 0",
+    "decode capture",
     f"{GPU} bench --size 4KiB",
     f"{GPU} selftest",
     f"{GPU} soak --operations 20",
@@ -55,6 +64,9 @@ COMMANDS = [
     f"{DOCK} firmware flash --builtin --accept-brick-risk --yes",
     f"{DOCK} firmware restore backup --yes",
     f"{DOCK} firmware recover --ftdi",
+    f"{HOOKED} firmware hook --yes",
+    f"{HOOKED} firmware load --builtin",
+    f"{HOOKED} firmware unload",
 ]
 # Each with the commands that run while it serves.
 SERVERS = {
@@ -64,7 +76,16 @@ SERVERS = {
         "sim replug --socket bridge",
     ],
 }
-FILES = {"disk": bytes(1 << 20), "code": b"\x02\x00\x03\x80\xfe", "trace": b"read bar5 0 4\n"}
+FILES = {
+    "disk": bytes(1 << 20),
+    "code": b"\x02\x00\x03\x80\xfe",
+    "trace": b"read bar5 0 4\n",
+    "faulty.toml": b"""[[function]]
+        path = "00.0"
+        id = "1234:5678"
+        class = 0x010802
+        errors = { correctable = 1, uncorrectable = 0x100000, header = [1, 2, 3, 4] }""",
+}
 TYPES = {bool: "boolean", int: "number", float: "number", str: "string", list: "array"}
 
 

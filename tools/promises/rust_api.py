@@ -1,6 +1,14 @@
-"""Lists a crate's public API from rustdoc's JSON, as Rust 1.89 writes it."""
+"""Lists a crate's public API from rustdoc's JSON, as Rust 1.89 writes it.
 
+cargo-semver-checks cannot replace this: it misses a changed parameter or return type, and does not
+guard `#[doc(hidden)]` items, which our releases have promised too.
+"""
+
+import json
+import shutil
+import subprocess
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from .listing import needs
@@ -8,6 +16,27 @@ from .listing import needs
 Json = Any
 # No stable program can name these.
 UNSTABLE_TRAITS = {"Freeze", "StructuralPartialEq"}
+JSON_OUTPUT = ["-Zunstable-options", "--output-format", "json", "--cap-lints", "allow"]
+
+
+def unhidden(source: str) -> str:
+    """A hidden name is still promised. rustdoc can list such names, but not whether they are Send."""
+    return source.replace("doc(hidden)", "allow(missing_docs)")
+
+
+def read(checkout: Path, target: Path) -> Json:
+    """Documents a copy of the library in which nothing is hidden. `target` is cargo's folder."""
+    copy = target / "unhidden"
+    shutil.rmtree(copy, ignore_errors=True)
+    shutil.copytree(checkout / "src", copy / "src")
+    for file in copy.rglob("*.rs"):
+        file.write_text(unhidden(file.read_text()))
+    for entry in checkout.iterdir():
+        if entry.name not in ("src", "target"):
+            (copy / entry.name).symlink_to(entry)
+    cargo = ["cargo", "rustdoc", "--quiet", "--locked", "--lib", "--features", "libusb"]
+    subprocess.run([*cargo, "--target-dir", target, "--", *JSON_OUTPUT], cwd=copy, check=True)
+    return json.loads((target / "doc/usbpci.json").read_text())
 
 
 def listing(crate: Json) -> set[str]:
@@ -136,7 +165,9 @@ class _Crate:
             elif not inner["is_synthetic"]:
                 parts.append(f"{parameter['name']}: {self.bounds(inner['bounds'])}".rstrip(": "))
         for predicate in generics["where_predicates"]:
-            if bound := predicate.get("bound_predicate"):
+            bound = predicate.get("bound_predicate")
+            # A bound on no parameter, as serde's `Report: Default`, holds or nothing compiles.
+            if bound and "'generic'" in str(bound["type"]):
                 parts.append(f"{self.type(bound['type'])}: {self.bounds(bound['bounds'])}")
         return f"<{', '.join(parts)}>" if parts else ""
 

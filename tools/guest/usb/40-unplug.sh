@@ -26,7 +26,7 @@ unplug_mid_transfer() {
     expect 0 1002:744c "${dock[@]}" up
 }
 
-for stack in nusb libusb; do
+for stack in usbfs nusb libusb; do
     # A busy host can stall the whole guest, so a slow result gets two more chances.
     for _ in 1 2 3; do
         unplug_mid_transfer $stack
