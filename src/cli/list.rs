@@ -43,9 +43,11 @@ struct Entry {
 }
 
 impl Entry {
-    fn new(info: DeviceInfo, firmware: Firmware) -> Self {
+    /// `None` if the bridge has left since it was listed. With no node, it would look like a new one.
+    fn new(info: DeviceInfo, firmware: Firmware) -> Option<Self> {
         let (node, is_accessible) = udev::node(&info).unzip();
-        Self { info, firmware, node, is_accessible }
+        let needs_node = cfg!(target_os = "linux") && info.location.starts_with("usb:");
+        (node.is_some() || !needs_node).then_some(Self { info, firmware, node, is_accessible })
     }
 
     fn row(&self) -> [String; 6] {
@@ -77,7 +79,7 @@ fn bridges(context: &Context) -> Result<Vec<Entry>> {
         } else {
             (vec![context.target()?.info()?], Firmware::of)
         };
-    let entry = |info| classify(&info).map(|firmware| Entry::new(info, firmware));
+    let entry = |info| classify(&info).and_then(|firmware| Entry::new(info, firmware));
     Ok(devices.into_iter().filter_map(entry).collect())
 }
 
@@ -158,4 +160,19 @@ fn describe_functions(functions: &[HostFunction]) -> (Value, String) {
     };
     let (json, rows): (Vec<_>, Vec<_>) = functions.iter().map(describe).unzip();
     (json.into(), output::table(["ADDRESS", "ID", "CLASS", "DRIVER"], rows))
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bridge_that_leaves_during_the_listing_is_not_shown() {
+        let is_shown = |location: &str| {
+            let mut info = DeviceInfo::default();
+            info.location = location.into();
+            Entry::new(info, Firmware::Field).is_some()
+        };
+        assert!(!is_shown("usb:999-1") && is_shown("sim:rx9070"));
+    }
 }
