@@ -108,6 +108,9 @@ pub(crate) struct Abilities {
     pub fetches_in_parts: bool,
     /// Even a download's first piece is quicker with a gate than with [`TransferQueue::prepare`].
     pub prefers_gates: bool,
+    /// [`TransferQueue::send`] may leave the wait for the fence to the firmware, and return before
+    /// it is over. Only the end of a transfer then shows that the fence reached its `after`.
+    pub defers_fence: bool,
 }
 
 /// The sizes in bytes from which DMA is quicker than going through a BAR.
@@ -131,12 +134,6 @@ pub(crate) trait TransferQueue: Send {
     fn crossover(&mut self) -> Crossover;
 
     fn abilities(&mut self) -> Abilities;
-
-    /// Whether [`send`](Self::send) may leave the wait for the fence to the firmware, and return
-    /// before it is over. Only the end of a transfer then shows that the fence reached its `after`.
-    fn defers_fence(&mut self) -> bool {
-        false
-    }
 
     /// Switches overlap off for all queues of this device, since a piece has lost its start.
     fn distrust_overlap(&mut self) {}

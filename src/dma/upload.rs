@@ -81,7 +81,7 @@ impl<'a> UploadQueue<'a> {
         Ok(Self {
             engine,
             planner: Planner::new(stage),
-            defers_fence: stage.transfers.defers_fence(),
+            defers_fence: stage.transfers.abilities().defers_fence,
             stage,
             plans: VecDeque::new(),
             unsent: VecDeque::new(),

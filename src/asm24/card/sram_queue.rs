@@ -63,13 +63,6 @@ impl TransferQueue for SramQueue {
         abilities
     }
 
-    /// With self re-arm the firmware arms the engine, and waits for the fence too. That is the only
-    /// case in which the engine does not offer overlap.
-    fn defers_fence(&mut self) -> bool {
-        let protocol = &mut lock(&self.session).traffic.slot.protocol;
-        protocol.sram().is_some_and(|engine| !engine.abilities().overlaps_uploads)
-    }
-
     fn distrust_overlap(&mut self) {
         let protocol = &mut lock(&self.session).traffic.slot.protocol;
         protocol.journal().verdicts.record(Shortcut::Overlap, false);

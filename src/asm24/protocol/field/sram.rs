@@ -219,7 +219,7 @@ impl SramEngine for Field {
     }
 
     fn abilities(&self) -> Abilities {
-        Abilities { overlaps_uploads: true, fetches_in_parts: true, prefers_gates: false }
+        Abilities { overlaps_uploads: true, fetches_in_parts: true, ..Abilities::default() }
     }
 
     fn collect(&mut self, owner: Owner, wait: bool) -> Result<Option<Buffer>> {

@@ -213,6 +213,7 @@ impl SramEngine for Lists {
     fn abilities(&self) -> Abilities {
         Abilities {
             overlaps_uploads: !self.self_rearm,
+            defers_fence: self.self_rearm,
             prefers_gates: self.arms_downloads,
             ..self.field.abilities()
         }
