@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use usbpci::asm24::Relay;
+use usbpci::usb::Request;
 
 use crate::program::*;
 use crate::support::{Dock, noise};
@@ -104,13 +105,13 @@ fn a_fence_that_was_just_reset_is_known_for_two_reads_and_a_moment() {
         let mut program = relayed(&dock);
         for (pause, expected) in [(0, [0, 0, 9]), (60, [9; 3])] {
             program.write_xdata(0xa800, 0).unwrap();
-            program.usb.send();
             let start = dock.sim.clock().now();
             dock.sim.clock().sleep(Duration::from_micros(pause));
             let seen = [0, 1, 2].map(|turn| {
                 if turn == 2 || pause > 0 {
+                    program.usb.send();
                     dock.sim.clock().sleep(Duration::from_micros(200));
-                    assert!(dock.sim.card_write(0x82_0800, &[9]));
+                    assert!(dock.sim.card_write(FENCE, &[9]));
                 } else {
                     assert_eq!(dock.sim.clock().now(), start);
                 }
@@ -119,6 +120,92 @@ fn a_fence_that_was_just_reset_is_known_for_two_reads_and_a_moment() {
             assert_eq!(seen, expected, "{firmware}");
         }
     }
+}
+
+#[test]
+fn the_bytes_that_reset_a_fence_share_a_round_trip_with_the_arming() {
+    let dock = Dock::new("rx7900xtx");
+    let (mut program, clock) = (relayed(&dock), dock.sim.clock());
+    let start = clock.now();
+    (0..8).for_each(|at| _ = program.write_xdata(0xa800 + at, 7).unwrap());
+    program.transfer(arming(0, 0, 512), &[]).unwrap();
+    let micros = (clock.now() - start).as_micros();
+    assert!(micros < 200, "{micros}");
+    program.transfer(Request::BulkOut, &[0; 512]).unwrap();
+    assert_eq!(fence(&dock.sim, 8), [7; 8]);
+}
+
+#[test]
+fn held_bytes_of_a_fence_go_before_an_access_on_request_and_at_the_end() {
+    let dock = Dock::new("rx7900xtx");
+    let mut program = relayed(&dock);
+    let holds = |byte| fence(&dock.sim, 1) == [byte];
+    program.write_xdata(0xa800, 1).unwrap();
+    program.write(DOORBELLS, &[0; 4]).unwrap();
+    assert!(holds(1));
+    program.write_xdata(0xa800, 2).unwrap();
+    assert!(program.usb.is_holding() && holds(1));
+    program.usb.send();
+    assert!(holds(2));
+    (0..100).for_each(|at| _ = program.write_xdata(0xa800 + at, 3).unwrap());
+    assert!(holds(3));
+    drop(program);
+    assert_eq!(fence(&dock.sim, 100), [3; 100]);
+}
+
+#[test]
+fn on_our_firmware_a_fence_is_read_ahead_of_many_writes_but_not_of_its_own() {
+    let dock = Dock::new("rx7900xtx,fw=usbpci");
+    let (mut program, clock) = (relayed(&dock), dock.sim.clock());
+    assert!(dock.sim.card_write(FENCE, &[5]));
+    let ring = noise(1, 3000);
+    let submit = |program: &mut Program<Relay>| {
+        program.write(MEMORY, &ring).and(program.write(DOORBELLS, &[0; 8])).unwrap();
+        clock.now()
+    };
+    let start = submit(&mut program);
+    let times = [(); 2].map(|()| {
+        assert_eq!(program.read_xdata(0xa800, 1).unwrap(), [5]);
+        (clock.now() - start).as_micros()
+    });
+    assert!(times[0] < 450 && (800..1000).contains(&times[1]), "{times:?}");
+
+    program.write_xdata(0xa800, 6).unwrap();
+    submit(&mut program);
+    assert_eq!(program.read_xdata(0xa800, 1).unwrap(), [6]);
+
+    // An early answer does not show that the writes have gone out, so the end waits for them.
+    dock.sim.log_accesses(true);
+    submit(&mut program);
+    program.read_xdata(0xa800, 1).unwrap();
+    drop(program);
+    assert_eq!(dock.sim.take_accesses().len(), 752);
+}
+
+/// The newest tinygrad's requests up to its first result: too few streams to repay the trial.
+#[test]
+fn a_short_start_is_no_slower_than_alone() {
+    let [alone, through_us] = [true, false].map(|is_alone| {
+        let dock = Dock::new("rx7900xtx,strict=off");
+        let (cable, start) = (dock.sim.connect(), dock.sim.clock().now());
+        let relay = if is_alone { Relay::direct(cable) } else { Relay::new(cable, dock.options()) };
+        let mut program = Program::bring_up(Box::new(relay));
+        let store = |program: &mut Program<Relay>, address: u64, dwords: u64| {
+            (0..dwords).for_each(|n| _ = program.issue(0x60, 0x0f, 0, address + 4 * n, 1).unwrap());
+        };
+        (0..4).for_each(|at| _ = program.write_xdata(0xa800 + at, 0).unwrap());
+        program.upload(0, &[0; 512 << 10]).unwrap();
+        store(&mut program, MEMORY + 0x1000, 2);
+        program.write(MEMORY + 0x10_0000, &noise(1, 272)).unwrap();
+        store(&mut program, MEMORY + 0x2000, 2);
+        store(&mut program, DOORBELLS, 2);
+        program.read_xdata(0xa800, 1).and(program.write_xdata(0xa800, 0)).unwrap();
+        (0..2).for_each(|_| _ = program.read_xdata(0xa800, 1).unwrap());
+        program.upload(14, &[1; 32 << 10]).unwrap();
+        program.read(MEMORY + 0x1000, 8).unwrap();
+        dock.sim.clock().now() - start
+    });
+    assert!(through_us <= alone, "{through_us:?}, and alone {alone:?}");
 }
 
 #[test]

@@ -81,7 +81,9 @@ fn through_the_relay(spec: &str) {
         for _ in 0..2 {
             assert_eq!(program.config(4, 0x3c, Some(dword & 0xff)).unwrap()[7], 0);
         }
+        (0..2).for_each(|at| _ = program.write_xdata(0xa800 + at, data[usize::from(at)]).unwrap());
         program.upload(1, &data[..1024]).unwrap();
+        program.write_xdata(0xa802, data[2]).unwrap();
         // Words of memory that a card may wait for and then clear.
         program.issue(0x60, 0x0f, 0, MEMORY, dword).unwrap();
         program.write(MEMORY + 64, &data[..8]).unwrap();
@@ -89,11 +91,13 @@ fn through_the_relay(spec: &str) {
             program.write(DOORBELLS + 8, &data[..8]).unwrap();
         }
         program.write(REGISTERS + 64, &data).unwrap();
+        assert_eq!(program.read_xdata(0xa800, 1).unwrap(), data[..1]);
         assert!(program.read(REGISTERS + 64, LONG).unwrap() == data);
         program.transfer(arming(0x8000, 0, 512), &[]).unwrap();
         program.write(DOORBELLS + 16, &data[..8]).unwrap();
         assert!(program.fetch(&dock.sim, &data[..512]).unwrap() == data[..512]);
         assert_eq!(program.read(DOORBELLS + 16, 8).unwrap(), data[..8]);
+        assert_eq!(fence(&dock.sim, 3), data[..3]);
         assert!(dock.sim.sram()[16 << 10..][..1024] == data[..1024]);
     });
 }

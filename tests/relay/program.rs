@@ -14,6 +14,8 @@ pub const MEMORY: u64 = 0x8_0000_0000;
 pub const DOORBELLS: u64 = 0x8_1000_0000;
 pub const REGISTERS: u64 = 0x1000_0000;
 pub const SRAM: u64 = 0x20_0000;
+/// XDATA A800, as the card sees it.
+pub const FENCE: u64 = 0x82_0800;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub type Outcome<T = Vec<u8>> = Result<T, Fault>;
@@ -30,6 +32,13 @@ pub fn relayed(dock: &Dock) -> Program<Relay> {
 /// Does what a GPU does at the end of a copy to the SRAM.
 pub fn deliver(sim: &Simulator, data: &[u8]) {
     assert!(sim.card_write(SRAM, data) && sim.card_write(0x82_200c, &[0; 4]));
+}
+
+/// The first `len` bytes of the fence.
+pub fn fence(sim: &Simulator, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    assert!(sim.card_read(FENCE, &mut bytes));
+    bytes
 }
 
 pub fn control(request_type: u8, request: u8, value: u16, index: u16, length: u16) -> Request {

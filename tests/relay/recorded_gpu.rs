@@ -9,10 +9,9 @@ use usbpci::sim::{CardAccess, Simulator};
 use usbpci::usb::{Buffer, Completion, DeviceInfo, Operation, Pipe, Request, Transport};
 use usbpci::{Clock, Result};
 
-use crate::program::deliver;
+use crate::program::{FENCE, deliver};
 
 const DOORBELL_BAR: u8 = 2;
-const FENCE: u64 = 0x82_0800;
 /// How often a card with work in hand looks at the dock.
 const LOOK: Duration = Duration::from_micros(5);
 

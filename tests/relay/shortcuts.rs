@@ -213,8 +213,6 @@ impl Transport for Tearing {
     }
 }
 
-const FENCE: u64 = 0x82_0800;
-
 #[test]
 fn a_torn_fence_is_read_again() {
     for (is_direct, expected) in [(true, 0x1ff_u64), (false, 0x100)] {

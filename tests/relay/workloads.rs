@@ -62,7 +62,7 @@ fn released_tinygrad_keeps_its_budgets_and_is_never_slower_than_alone() {
         "0.14.0",
         RELEASED,
         &[
-            ("Start to the first kernel", [(4082, 933796), (2133, 686196), (2022, 761505)]),
+            ("Start to the first kernel", [(4082, 933796), (2131, 685031), (2022, 761305)]),
             ("A step of eight numbers", [(46, 4506), (36, 2313), (15, 921)]),
             ("A frame", [(72, 7476), (62, 4728), (35, 3070)]),
             ("Tiny LLM, a token", [(114, 11307), (78, 5598), (23, 1458)]),
@@ -80,7 +80,7 @@ fn compiled_tinygrad_keeps_its_budgets_and_is_never_slower_than_alone() {
         "HCQ2",
         COMPILED,
         &[
-            ("Start to the first kernel", [(3806, 906097), (2028, 677700), (1911, 725492)]),
+            ("Start to the first kernel", [(3806, 906097), (2026, 677295), (1911, 725290)]),
             ("A step of eight numbers", [(52, 5892), (52, 3708), (13, 1770)]),
             ("A frame", [(86, 10636), (86, 7090), (26, 3996)]),
             ("Tiny LLM, a token", [(38, 7145), (38, 5496), (11, 4022)]),

@@ -2,16 +2,18 @@
 
 use std::time::Duration;
 
-use super::field::{Field, Leftover, REQUEST_TIMEOUT};
+use super::field::{Field, Leftover};
 use super::interface::Protocol;
 use super::repeat::{Connection, repeat};
-use crate::asm24::wire::field_request::Arming;
+use crate::asm24::wire::field_request::{Arming, xdata_writes};
 use crate::asm24::wire::registers::Bank;
 use crate::usb::Port;
 use crate::{Error, Result};
 
 /// The field firmware takes up to 0.3 ms over the last packet of a stream.
 const STREAM_TAIL: Duration = Duration::from_micros(300);
+/// As many bytes as tinygrad clears of its fence before an upload.
+const MOST_HELD_XDATA: usize = 8;
 
 pub(crate) trait Relayed: Protocol {
     /// Ends whatever is under way, so that the field requests may follow.
@@ -26,14 +28,19 @@ pub(crate) trait Relayed: Protocol {
         Ok(())
     }
 
-    /// Whether a write to the memory that the card shares can be [posted](Self::post_xdata).
-    fn can_post_xdata(&self) -> bool {
+    /// Whether command lists are open, so that a short write to the memory that the card shares
+    /// takes no round trip.
+    fn has_open_lists(&self) -> bool {
         false
     }
 
     /// Writes to that memory behind the earlier accesses. It may be held back as a posted write is.
-    fn post_xdata(&mut self, address: u16, data: &[u8]) -> Result<()> {
-        repeat(self, |driver| driver.write_xdata(Bank::Main, address, data))
+    fn post_xdata(&mut self, address: u16, data: &[u8]) -> Result<()>;
+
+    /// Reads a fence ahead of a long run of writes to the card, and returns whether there was one.
+    /// A program cannot tell that from a card that is slow to act on them.
+    fn read_fence_early(&mut self, _address: u16, _data: &mut [u8]) -> Result<bool> {
+        Ok(false)
     }
 
     /// Arms an upload behind the earlier writes. `None` if the caller is to send the field request
@@ -62,10 +69,22 @@ impl Relayed for Field {
     }
 
     fn confirm(&mut self, ends_in_write: bool) -> Result<()> {
+        self.send_held_xdata()?;
         if ends_in_write {
             self.port().clock().sleep(STREAM_TAIL);
         }
         self.check_zeros()
+    }
+
+    fn post_xdata(&mut self, address: u16, data: &[u8]) -> Result<()> {
+        if !self.may_hold_xdata {
+            return repeat(self, |field| field.write_xdata(Bank::Main, address, data));
+        }
+        if self.held_xdata.len() >= MOST_HELD_XDATA {
+            self.send_held_xdata()?;
+        }
+        self.held_xdata.extend(xdata_writes(Bank::Main, address, data));
+        Ok(())
     }
 
     fn arm_download_in_order(&mut self, arming: Arming, when_idle: bool) -> Result<()> {
@@ -107,19 +126,23 @@ impl Field {
         self.engine.forget_state();
     }
 
-    /// Makes a program's arming. Whether a failed one took effect is unknown, so the engine is
-    /// reset.
+    /// Makes a program's arming, in one round trip with its held XDATA writes. Whether a failed one
+    /// took effect is unknown, so the engine is reset.
     pub fn arm_for_program(&mut self, arming: Arming, when_idle: bool) -> Result<()> {
-        repeat(self, |field| {
+        let mut requests = std::mem::take(&mut self.held_xdata);
+        requests.push_back(arming.setup());
+        let outcome = repeat(self, |field| {
             field.risking(Leftover::Anything, |field| {
                 if when_idle {
                     field.await_idle_engine()?;
                 }
-                field.ready()?.port.control_out(arming.setup(), &[], REQUEST_TIMEOUT)
+                field.ready()?.request_together(&mut requests)
             })
-        })?;
-        self.note_arming(arming);
-        Ok(())
+        });
+        // After a failure the caller may try again, so the writes that are left stay held.
+        requests.pop_back();
+        self.held_xdata = requests;
+        outcome.map(|_| self.note_arming(arming))
     }
 
     pub fn await_idle_engine(&mut self) -> Result<()> {

@@ -159,6 +159,17 @@ impl Accesses {
         self.end_run(driver)
     }
 
+    /// Tries to answer the first read of a fence since a write without waiting for that write.
+    pub fn read_fence_early(
+        &mut self,
+        driver: &mut dyn Relayed,
+        address: u16,
+        data: &mut [u8],
+    ) -> Result<bool> {
+        self.end_run(driver)?;
+        Ok(self.fence_reads == Some(0) && driver.read_fence_early(address, data)?)
+    }
+
     /// Checks the link now and then. The bridge answers reads of a fence even when the card has
     /// gone, so the program would poll for ever.
     pub fn note_fence_read(&mut self, driver: &mut dyn Relayed) -> Result<()> {

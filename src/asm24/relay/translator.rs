@@ -51,6 +51,8 @@ pub(super) struct Translator {
     completion: Option<[u8; 8]>,
     link_wait: LinkWait,
     link_timeout: Duration,
+    /// Whether nothing has happened since the claim, which set the configuration and the interface.
+    is_fresh: bool,
 }
 
 impl Translator {
@@ -70,6 +72,7 @@ impl Translator {
             completion: None,
             link_wait: LinkWait::IfTraining,
             link_timeout: options.link_timeout,
+            is_fresh: true,
         })
     }
 
@@ -100,6 +103,7 @@ impl Translator {
         event: Event,
         mut buffer: Buffer,
     ) -> Result<(), Failure> {
+        self.is_fresh = false;
         if self.state.may_end_passing(event) && flights.is_quiet() {
             self.end_passing()?;
         }
@@ -175,6 +179,10 @@ impl Translator {
     }
 
     pub fn perform(&mut self, flights: &mut Flights, operation: Operation) -> Result<()> {
+        self.is_fresh &= matches!(operation, Operation::Configure | Operation::SelectSetting);
+        if self.is_fresh {
+            return Ok(());
+        }
         flights.drain(self.driver.port(), Pipe::Control);
         self.step_aside()?;
         let message = format!("the program is {}", operation.describe("the dock"));
@@ -249,7 +257,7 @@ impl Translator {
                 let (accesses, driver) = self.take_over(flights)?;
                 // Signals are remembered only while command lists are open. On the field firmware,
                 // the card sees every read that the program makes.
-                if accesses.read(driver, address, data)? && driver.can_post_xdata() {
+                if accesses.read(driver, address, data)? && driver.has_open_lists() {
                     let now = driver.port().clock().now();
                     self.recent = Recent::read_signal(address, data, now);
                 }
@@ -318,10 +326,15 @@ impl Translator {
         // The fence would never move if an upload had failed that the program has yet to collect.
         while flights.advance(driver.port(), Pipe::BulkOut, Duration::ZERO) {}
         self.uploads.review(driver, flights, armed)?;
-        self.accesses.before_answer(driver)?;
+        let is_early = !was_read
+            && is_in_window(address)
+            && self.accesses.read_fence_early(driver, address, data)?;
+        if !is_early {
+            self.accesses.before_answer(driver)?;
+        }
         let mut read =
             |data: &mut [u8]| repeat(driver, |it| it.read_xdata(Bank::Main, address, data));
-        if !was_read {
+        if !was_read && !is_early {
             read(data)?;
         }
         self.fences.untear(address, data, read)?;

@@ -122,7 +122,7 @@ impl Uploads {
             self.finish(driver, flights, None)?;
         }
         self.is_early = flights.is_busy(Pipe::BulkOut);
-        let is_inline = arming.len <= LONGEST_INLINE && driver.can_post_xdata();
+        let is_inline = arming.len <= LONGEST_INLINE && driver.has_open_lists();
         let needs_trial_first = self.pace == Pace::TrialDue && TRIAL_ROOM.contains(&arming.len);
         self.deferred = (arming.slot == 0 && (is_inline || needs_trial_first)).then_some(arming);
         if self.is_deferred() {
@@ -133,8 +133,10 @@ impl Uploads {
             return outcome;
         }
         let field = driver.field()?;
-        if self.needs_idle_engine(field.port().clock().now()) {
-            return field.arm_for_program(arming, true);
+        let when_idle = self.needs_idle_engine(field.port().clock().now());
+        // A check of the last upload matters more than sharing a round trip with the held writes.
+        if when_idle || field.is_holding_xdata() && self.replaced.is_none() {
+            return field.arm_for_program(arming, when_idle);
         }
         start_request(field.lend()?, arming.setup())?;
         field.note_arming(arming);

@@ -109,6 +109,14 @@ pub(crate) fn xdata_request(address: u16, len: usize) -> Setup {
     Setup { request_type: VENDOR_IN, request: 0xe4, value: address, index: 0, length: len as u16 }
 }
 
+/// The requests that write `data` to XDATA, a byte each.
+pub(crate) fn xdata_writes(bank: Bank, address: u16, data: &[u8]) -> impl Iterator<Item = Setup> {
+    data.iter().zip(address..=u16::MAX).map(move |(&byte, value)| {
+        let index = u16::from_le_bytes([byte, bank as u8]);
+        Setup { request_type: VENDOR_OUT, request: 0xe5, value, index, length: 0 }
+    })
+}
+
 impl FieldRequest {
     /// Whether this request cancels a TLP stream that is under way, as every TLP request does.
     pub fn ends_stream(self) -> bool {

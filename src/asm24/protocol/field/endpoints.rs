@@ -1,17 +1,18 @@
 //! Blocking transfers to the field firmware, and the record of what a failed one has left behind.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::asm24::protocol::journal::{Journal, RecoveryStep};
 use crate::asm24::protocol::repeat::Connection;
+use crate::asm24::wire::field_request::xdata_writes;
 use crate::asm24::wire::registers::Bank;
-use crate::usb::{Operation, Pipe, Port, Setup};
+use crate::usb::{Operation, Pipe, Port, Request, Setup};
 use crate::{Error, ErrorKind, Layer, Result};
 
 pub(crate) const VENDOR_IN: u8 = 0xc0;
 pub(crate) const VENDOR_OUT: u8 = 0x40;
 const READ_XDATA: u8 = 0xe4;
-const WRITE_XDATA: u8 = 0xe5;
 pub(super) const POWER: u8 = 0xf3;
 
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -120,6 +121,25 @@ impl Endpoints {
         self.port.require_whole(received, data.len())
     }
 
+    /// Makes `requests`, which send no data, in one round trip, and returns their answers end to
+    /// end. After an error, those are left that are not known to have succeeded.
+    pub fn request_together(&mut self, requests: &mut VecDeque<Setup>) -> Result<Vec<u8>> {
+        let (mut answers, timeout) = (Vec::new(), REQUEST_TIMEOUT);
+        for &setup in &*requests {
+            self.port.start_with(Request::Control { setup, timeout }, &[], timeout)?;
+        }
+        while let Some(setup) = requests.front() {
+            let start = answers.len();
+            answers.resize(start + usize::from(setup.length), 0);
+            if let Err(error) = self.port.finish_into(Pipe::Control, &mut answers[start..]) {
+                self.port.abandon(Pipe::Control);
+                return Err(self.explain_silence(error));
+            }
+            requests.pop_front();
+        }
+        Ok(answers)
+    }
+
     pub(super) fn receive(&mut self, data: &mut [u8], timeout: Duration) -> Result<()> {
         let received = self.port.bulk_in(data, timeout);
         let received = received.map_err(|error| self.explain_silence(error))?;
@@ -139,9 +159,10 @@ impl Endpoints {
     }
 
     pub(super) fn write_xdata(&mut self, bank: Bank, address: u16, data: &[u8]) -> Result<()> {
-        for (&byte, at) in data.iter().zip(address..=u16::MAX) {
-            self.command(WRITE_XDATA, at, u16::from_le_bytes([byte, bank as u8]), &[])
-                .map_err(|error| error.context(format_args!("writing XDATA {at:#06x}")))?;
+        for setup in xdata_writes(bank, address, data) {
+            self.command(setup.request, setup.value, setup.index, &[]).map_err(|error| {
+                error.context(format_args!("writing XDATA {:#06x}", setup.value))
+            })?;
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! A bridge that runs the field firmware, and what makes it ready for a request.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::clearing;
@@ -10,10 +11,10 @@ use super::pairing::Pairing;
 use crate::Result;
 use crate::asm24::options::Options;
 use crate::asm24::protocol::journal::Journal;
-use crate::asm24::protocol::repeat::Connection;
+use crate::asm24::protocol::repeat::{Connection, mark_indeterminate, repeat_within};
 use crate::asm24::protocol::verdicts::{Shortcut, Verdicts};
 use crate::asm24::wire::identity::Firmware;
-use crate::usb::{Operation, Port};
+use crate::usb::{Operation, Port, Setup};
 
 /// The firmware has one TLP engine and no tags, so every exchange is finished before the next.
 pub(crate) struct Field {
@@ -27,6 +28,10 @@ pub(crate) struct Field {
     pub(in crate::asm24::protocol) unchecked_zeros: UncheckedZeros,
     /// Set once this firmware has failed to say how the last read of a stream ended.
     pub(super) forgets_stream_status: bool,
+    /// Whether a relayed program's XDATA writes may be held back, to share a round trip.
+    pub(in crate::asm24::protocol) may_hold_xdata: bool,
+    /// Those writes. They go before any other request.
+    pub(in crate::asm24::protocol) held_xdata: VecDeque<Setup>,
 }
 
 /// Reads of zeros from plain memory that were not checked for an answer from the card.
@@ -44,15 +49,16 @@ impl Field {
         port.perform(Operation::Claim)?;
         let verdicts = Verdicts::load(options.layout_cache.as_deref(), port.info());
         // The usbpci firmware has command lists instead.
-        let may_pair = Firmware::of(port.info()) == Some(Firmware::Field)
+        let saves_round_trips = Firmware::of(port.info()) == Some(Firmware::Field)
             && options.gap.is_zero()
             && !options.field_requests;
         let mut field = Self::with(Endpoints::new(port, options.gap));
         field.pairing = match verdicts.get(Shortcut::Pairing) {
-            None if may_pair => Pairing::Untried,
-            Some(true) if may_pair => Pairing::after_remembered_trial(),
+            None if saves_round_trips => Pairing::Untried,
+            Some(true) if saves_round_trips => Pairing::after_remembered_trial(),
             _ => Pairing::Off,
         };
+        field.may_hold_xdata = saves_round_trips;
         field.journal().verdicts = verdicts;
         clearing::take_over(&mut field.endpoints, &mut field.engine)?;
         Ok(field)
@@ -72,6 +78,8 @@ impl Field {
             pairing: Pairing::Off,
             unchecked_zeros: UncheckedZeros::default(),
             forgets_stream_status: false,
+            may_hold_xdata: false,
+            held_xdata: VecDeque::new(),
         }
     }
 
@@ -85,7 +93,22 @@ impl Field {
         self.engine.finish_streaming(&mut self.endpoints)?;
         self.endpoints.wait_out_gap();
         clearing::clear_leftover(&mut self.endpoints, &mut self.engine)?;
+        self.send_held_xdata()?;
         Ok(&mut self.endpoints)
+    }
+
+    pub fn is_holding_xdata(&self) -> bool {
+        !self.held_xdata.is_empty()
+    }
+
+    pub fn send_held_xdata(&mut self) -> Result<()> {
+        if !self.is_holding_xdata() {
+            return Ok(());
+        }
+        let mut held = std::mem::take(&mut self.held_xdata);
+        let outcome = repeat_within(&mut self.endpoints, |it| it.request_together(&mut held));
+        // The writes are gone after this, so the caller must not take the error for one to retry.
+        outcome.map(drop).map_err(mark_indeterminate)
     }
 
     pub fn is_engine_busy(&mut self) -> Result<bool> {

@@ -108,6 +108,10 @@ impl Protocol for Field {
         self.try_once(shortcut)
     }
 
+    fn send(&mut self) -> Result<()> {
+        self.send_held_xdata()
+    }
+
     fn hides_read_errors(&self) -> bool {
         self.forgets_stream_status
     }

@@ -3,12 +3,12 @@
 use super::endpoints::{Leftover, REQUEST_TIMEOUT};
 use super::firmware::Field;
 use super::pairing::Pairing;
-use super::sending::Access;
+use super::sending::{Access, READ_BUFFER};
 use crate::asm24::protocol::interface::Protocol;
 use crate::asm24::protocol::repeat::{Connection, repeat};
 use crate::asm24::protocol::sram_engine::SramEngine;
 use crate::asm24::protocol::verdicts::Shortcut;
-use crate::asm24::wire::field_request::Arming;
+use crate::asm24::wire::field_request::{Arming, xdata_request};
 use crate::asm24::wire::registers::Bank;
 use crate::asm24::wire::sram_map::{FRONT_PAGE, SECTOR, SLOT, SRAM_SIZE};
 use crate::asm24::wire::tlp::{Reply, Tlp};
@@ -96,21 +96,23 @@ impl Field {
             return Ok(None);
         };
         let passes = repeat(self, |field| {
-            let (pattern, mut written, mut read) =
-                (fastrand::u32(..).to_le_bytes(), [0; 4], [0; 4]);
-            if !field.arrives_paired(Access::Write(ids, &pattern))? {
+            let (pattern, mut read) = (fastrand::u32(..).to_le_bytes(), [0; 4]);
+            let mut write = Access::Write(ids, &pattern);
+            field.stream_on_trial(&mut write)?;
+            if !field.has_arrived(&write)? {
                 return Ok(false);
             }
-            field.read_xdata(Bank::Main, WRITE_BUFFER, &mut written)?;
-            if written != pattern || !field.arrives_paired(Access::Read(class, &mut read))? {
+            let buffers = [WRITE_BUFFER, READ_BUFFER].map(|at| xdata_request(at, 4));
+            let held = field.endpoints.request_together(&mut buffers.into())?;
+            if !held.starts_with(&pattern) {
                 return Ok(false);
             }
-            // If the chip sent its packet before the firmware had filled it, this gives the class
-            // again.
-            let mut access = Access::Read(ids, &mut read);
-            field.forget_tlps();
-            field.stream(&mut access, true)?;
-            field.footprint = Some(access.tlps().footprint());
+            // A chip that sends its packet before the firmware has filled it gives what the buffer
+            // held. So that must not be the IDs.
+            if held.ends_with(&expected.to_le_bytes()) {
+                field.stream_on_trial(&mut Access::Read(class, &mut read))?;
+            }
+            field.stream_on_trial(&mut Access::Read(ids, &mut read))?;
             Ok(read == expected.to_le_bytes())
         })?;
         if !passes {
@@ -120,11 +122,12 @@ impl Field {
         Ok(Some(passes))
     }
 
-    fn arrives_paired(&mut self, mut access: Access<'_>) -> Result<bool> {
+    fn stream_on_trial(&mut self, access: &mut Access<'_>) -> Result<()> {
         self.ready()?;
         self.forget_tlps();
-        self.stream(&mut access, true)?;
-        self.has_arrived(&access)
+        self.stream(access, true)?;
+        self.footprint = Some(access.tlps().footprint());
+        Ok(())
     }
 
     /// One round of the trial: whether an upload of `byte`s, armed while `long` is on its way,

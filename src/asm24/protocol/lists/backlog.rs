@@ -147,6 +147,15 @@ impl Backlog {
         self.lists.iter().take(count).flat_map(|list| &list.ops).map(|op| op.time()).sum()
     }
 
+    /// How many dwords the lists write to the card, unless they do anything else.
+    pub fn written_dwords(&self) -> Option<usize> {
+        let written = |op: &Op| match *op {
+            Op::Write { dwords, .. } | Op::Fill { dwords, .. } => Some(dwords),
+            _ => None,
+        };
+        self.lists.iter().flat_map(|list| &list.ops).map(written).sum()
+    }
+
     /// Makes one transfer of what is unsent among the first `count` lists. Every list but the last
     /// is padded to a packet, as is its reply, so that the replies make one transfer too.
     /// `behind_upload` pads the last as well. If that upload is cut short, the SRAM engine takes

@@ -10,6 +10,8 @@ use crate::asm24::wire::tlp::Tlp;
 
 /// The first `bcdDevice` whose firmware has the watch operation: protocol 1.1.
 const FIRST_WITH_WATCH: u16 = 0x0101;
+/// How many dwords the firmware writes in the time of a blocking USB transfer.
+const DWORDS_PER_ROUND_TRIP: usize = 90;
 
 impl Relayed for Lists {
     fn field(&mut self) -> Result<&mut Field> {
@@ -24,8 +26,7 @@ impl Relayed for Lists {
         self.hand_over_lists()
     }
 
-    /// Only while the lists are open, since opening them for one write costs more than it saves.
-    fn can_post_xdata(&self) -> bool {
+    fn has_open_lists(&self) -> bool {
         self.is_open && !self.is_engine_armed()
     }
 
@@ -35,6 +36,15 @@ impl Relayed for Lists {
         }
         self.backlog.push_xdata_writes(address, data);
         self.post_if_long()
+    }
+
+    /// The firmware answers between two operations. If that is too early for the program, its next
+    /// read goes behind the writes.
+    fn read_fence_early(&mut self, address: u16, data: &mut [u8]) -> Result<bool> {
+        if !self.has_open_lists() || self.backlog.written_dwords() < Some(DWORDS_PER_ROUND_TRIP) {
+            return Ok(false);
+        }
+        self.read_beside_lists(address, data).map(|()| true)
     }
 
     /// The list that closes the lists arms the engine too, which saves a round trip.

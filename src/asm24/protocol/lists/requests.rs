@@ -50,7 +50,7 @@ impl Protocol for Lists {
         // A list would be answered only after all queued uploads, and the wire would then be idle
         // until the next. So a fence is read by a control request.
         if self.is_uploading() && bank == Bank::Main && lies_in(&FENCES, address, data.len()) {
-            return self.read_beside_uploads(address, data);
+            return self.read_beside_lists(address, data);
         }
         let is_disturbed = bank == Bank::Main && address < UNDISTURBED;
         if self.is_closed() || is_disturbed || self.is_engine_armed() {

@@ -28,7 +28,8 @@ const ACCESSES_BETWEEN_BUFFERS: u8 = 10;
 const LONGEST_WAIT: Duration = Duration::from_millis(10);
 
 impl Lists {
-    pub(super) fn read_beside_uploads(&mut self, address: u16, data: &mut [u8]) -> Result<()> {
+    /// Starts the lists, and reads XDATA by a control request, which does not wait for them.
+    pub(super) fn read_beside_lists(&mut self, address: u16, data: &mut [u8]) -> Result<()> {
         let failure = self.exactly_once(|lists| {
             lists.reap_sent(false)?;
             lists.submit(lists.backlog.len())?;
