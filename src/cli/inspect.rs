@@ -8,7 +8,7 @@ use usbpci::{ErrorKind, Layer, PciDevice};
 use crate::context::Context;
 use crate::output;
 
-const HEADER_SIZE: usize = 64;
+pub const HEADER_SIZE: usize = 64;
 
 #[derive(clap::Args)]
 pub struct AsIs {
@@ -99,13 +99,18 @@ pub fn devices(bridge: &Bridge, layout: &Layout) -> usbpci::Result<Vec<Box<dyn P
     layout.functions().iter().map(|function| bridge.device(Some(function.address))).collect()
 }
 
+/// A copy of the function's configuration header.
+pub fn header(device: &dyn PciDevice) -> usbpci::Result<Snapshot> {
+    let mut bytes = vec![0; HEADER_SIZE];
+    device.read_config(0, &mut bytes)?;
+    Ok(Snapshot::new(device.identity().address, bytes))
+}
+
 /// Whether the card has been set up, but is not as usbpci left it. Opening it would undo that.
 /// A failure here is left for the opening to explain.
 fn is_changed(bridge: &Bridge) -> bool {
     let has_placed_bar = || -> usbpci::Result<bool> {
-        let (card, mut header) = (bridge.device_as_is(None)?, vec![0; HEADER_SIZE]);
-        card.read_config(0, &mut header)?;
-        let bars = Snapshot::new(card.identity().address, header).bars();
+        let bars = header(&*bridge.device_as_is(None)?)?.bars();
         Ok(bars.iter().any(|bar| bar.address.is_some()))
     };
     bridge.running_layout().is_ok_and(|layout| layout.is_none())

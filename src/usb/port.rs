@@ -154,6 +154,11 @@ impl Port {
         self.start(request, buffer, timeout)
     }
 
+    /// As [`start_with`](Self::start_with), for a control transfer.
+    pub fn start_control(&mut self, setup: Setup, data: &[u8], timeout: Duration) -> Result<()> {
+        self.start_with(Request::Control { setup, timeout }, data, timeout)
+    }
+
     /// As [`finish`](Self::finish), for a read that must fill `data`.
     pub fn finish_into(&mut self, pipe: Pipe, data: &mut [u8]) -> Result<()> {
         let buffer = self.finish(pipe)?;

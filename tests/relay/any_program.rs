@@ -13,7 +13,7 @@ const DOCKS: [&str; 4] = [
     "pm174x,fw=usbpci",
 ];
 const PIPES: [Pipe; 3] = [Pipe::Control, Pipe::BulkOut, Pipe::BulkIn];
-const MISHAPS: [Mishap; 6] = [
+pub const MISHAPS: [Mishap; 6] = [
     Mishap::Failed,
     Mishap::Cut,
     Mishap::Unacknowledged,

@@ -7,17 +7,9 @@ use usbpci::asm24::Relay;
 use usbpci::sim::Mishap;
 use usbpci::usb::{Fault, Operation, Pipe, Request, Transport};
 
+use crate::any_program::MISHAPS;
 use crate::program::*;
 use crate::support::{Dock, noise};
-
-const MISHAPS: [Mishap; 6] = [
-    Mishap::Failed,
-    Mishap::Cut,
-    Mishap::Unacknowledged,
-    Mishap::Short,
-    Mishap::Stalled,
-    Mishap::Unanswered,
-];
 
 /// Runs `work` once for each mishap at each of its transfers.
 fn at_every_transfer(firmware: &str, work: impl Fn(&Dock, &mut Program<Relay>, u64)) {

@@ -54,11 +54,15 @@ pub fn arming(direction: u16, slot: u16, len: usize) -> Request {
 }
 
 impl<T: Transport + ?Sized> Program<T> {
-    pub fn open(mut usb: Box<T>) -> Self {
+    pub fn claim(mut usb: Box<T>) -> Self {
         for operation in [Operation::Configure, Operation::Claim, Operation::SelectSetting] {
             usb.perform(operation).unwrap();
         }
-        let mut program = Self { usb };
+        Self { usb }
+    }
+
+    pub fn open(usb: Box<T>) -> Self {
+        let mut program = Self::claim(usb);
         if program.read_xdata(0xb450, 1).unwrap() != [0x78] {
             program.transfer(control(0x40, 0xf3, 1, 0, 0), &[]).unwrap();
         }

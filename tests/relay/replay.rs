@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use usbpci::asm24::Relay;
 use usbpci::sim::Simulator;
-use usbpci::usb::{Operation, Pipe, Request, Transport};
+use usbpci::usb::{Pipe, Request};
 
 use crate::program::*;
 use crate::recorded_gpu::{Gpu, Job};
@@ -37,12 +37,9 @@ pub struct Replay {
 
 impl Replay {
     /// `relay` must be on a connection that `gpu` has made.
-    pub fn new(sim: &Simulator, gpu: &Gpu, mut relay: Relay) -> Self {
-        for operation in [Operation::Configure, Operation::Claim, Operation::SelectSetting] {
-            relay.perform(operation).unwrap();
-        }
+    pub fn new(sim: &Simulator, gpu: &Gpu, relay: Relay) -> Self {
         Self {
-            program: Program { usb: Box::new(relay) },
+            program: Program::claim(Box::new(relay)),
             sim: sim.clone(),
             gpu: gpu.clone(),
             pieces: 0,

@@ -41,7 +41,7 @@ impl Served {
         Self { dock, socket, running: Some((running, thread)), _folder: folder }
     }
 
-    fn connect(&self) -> Box<dyn Transport> {
+    pub fn connect(&self) -> Box<dyn Transport> {
         connect_redir(&self.socket).unwrap()
     }
 

@@ -5,14 +5,14 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use usbpci::asm24::{Bridge, Options};
-use usbpci::usb::{connect_redir, set_redir_plugged};
+use usbpci::usb::set_redir_plugged;
 use usbpci::{ErrorKind, Target};
 
 use crate::redir::Served;
 use crate::support::Tool;
 
 fn owner(served: &Served) -> Bridge {
-    Bridge::open(connect_redir(&served.socket).unwrap(), Options::default()).unwrap()
+    Bridge::open(served.connect(), Options::default()).unwrap()
 }
 
 /// Runs `command`, which must say that it waits for `reason`, and succeed after the `cure`.

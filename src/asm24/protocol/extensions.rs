@@ -1,6 +1,7 @@
 //! The control requests that the usbpci firmware adds.
 
-use super::field::{REQUEST_TIMEOUT, VENDOR_IN, VENDOR_OUT};
+use super::field::REQUEST_TIMEOUT;
+use crate::asm24::wire::field_request::{VENDOR_IN, VENDOR_OUT};
 use crate::asm24::wire::identity::Firmware;
 use crate::asm24::wire::list::Report;
 use crate::usb::{DeviceInfo, Port, Setup, Speed};

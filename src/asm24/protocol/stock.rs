@@ -7,7 +7,9 @@ use super::journal::Journal;
 use super::repeat::Connection;
 use super::scsi::{Data, QUICK_COMMAND, Scsi, is_refusal};
 use crate::asm24::wire::identity::Firmware;
-use crate::asm24::wire::registers::{Bank, LTSSM_UP};
+use crate::asm24::wire::registers::{
+    Bank, LTSSM_UP, TLP_ADDRESS, TLP_COMPLETED, TLP_FAILED, TLP_STATUS,
+};
 use crate::asm24::wire::tlp::{Reply, Tlp};
 use crate::usb::Port;
 use crate::{Error, ErrorKind, Layer, Result};
@@ -27,16 +29,12 @@ const LTSSM_ALSO_UP: u8 = 0x48;
 const TLP_TYPE: u16 = 0xb210;
 const TLP_LENGTH: u16 = 0xb213;
 const TLP_ENABLES: u16 = 0xb217;
-const TLP_ADDRESS_LOW: u16 = 0xb218;
 const TLP_ADDRESS_HIGH: u16 = 0xb21c;
 /// The dword to write, or the one that was read. The completion's header follows this register.
 const TLP_DATA: u16 = 0xb220;
 const COMPLETION_STATUS: u16 = 0xb22a;
 const TLP_GO: u16 = 0xb254;
-const TLP_STATUS: u16 = 0xb296;
-const FAILED: u8 = 0x01;
-const COMPLETED: u8 = 0x02;
-const SENT: u8 = 0x04;
+const TLP_SENT: u8 = 0x04;
 const REQUEST_REGISTERS: usize = (TLP_DATA + 4 - TLP_TYPE) as usize;
 
 const COMPLETION_TIMEOUT: Duration = Duration::from_millis(500);
@@ -121,27 +119,27 @@ impl Stock {
         if tlp.format_type.has_data() {
             self.load(TLP_DATA, &tlp.data.to_be_bytes())?;
         }
-        self.load(TLP_ADDRESS_LOW, &(tlp.address as u32).to_be_bytes())?;
+        self.load(TLP_ADDRESS, &(tlp.address as u32).to_be_bytes())?;
         self.load(TLP_ADDRESS_HIGH, &((tlp.address >> 32) as u32).to_be_bytes())?;
         self.load(TLP_ENABLES, &[tlp.byte_enables])?;
         self.load(TLP_TYPE, &[tlp.format_type.byte()])?;
         self.load(TLP_LENGTH, &[1])?;
         self.poke(Bank::Main, TLP_GO, 0x0f)?;
-        self.poke(Bank::Main, TLP_STATUS, SENT)
+        self.poke(Bank::Main, TLP_STATUS, TLP_SENT)
     }
 
     fn exchange(&mut self, tlp: Tlp) -> Result<Reply> {
         // Clears the flags, or those of the last request would be taken for this one's.
-        self.poke(Bank::Main, TLP_STATUS, FAILED | COMPLETED | SENT)?;
+        self.poke(Bank::Main, TLP_STATUS, TLP_FAILED | TLP_COMPLETED | TLP_SENT)?;
         self.issue(tlp)?;
         // The completion overwrites the data register.
         self.loaded[usize::from(TLP_DATA - TLP_TYPE)..].fill(None);
         let flags = self.port().clock().clone().poll(COMPLETION_TIMEOUT, || {
             let mut flags = [0];
             self.read_xdata(Bank::Main, TLP_STATUS, &mut flags)?;
-            Ok(Some(flags[0] & (FAILED | COMPLETED)).filter(|&flags| flags != 0))
+            Ok(Some(flags[0] & (TLP_FAILED | TLP_COMPLETED)).filter(|&flags| flags != 0))
         })?;
-        if flags != Some(COMPLETED) {
+        if flags != Some(TLP_COMPLETED) {
             self.loaded.fill(None);
             return Ok(Reply::Lost);
         }

@@ -12,7 +12,7 @@ use crate::asm24::protocol::RecoveryStep::{
     self, BridgeRestarted, BusReset, LayoutRestored, SlotCycled, Woken,
 };
 use crate::asm24::protocol::{Protocol, repeat};
-use crate::asm24::wire::registers::Bank;
+use crate::asm24::wire::registers::{Bank, TLP_FAILED, TLP_STATUS};
 use crate::pci::power::wake_functions;
 use crate::pci::{self, Address, ConfigBus, ConfigReply, Verdict};
 use crate::remedy::Remedy;
@@ -21,8 +21,6 @@ use crate::{Error, ErrorKind, Layer, Result};
 const BUS_NUMBERS: u16 = 0x18;
 /// The card is below the chip's two ports.
 const SLOT_BUS: u8 = 2;
-const TLP_STATUS: u16 = 0xb296;
-const TLP_FAILED: u8 = 0x01;
 const OFF_TIME: Duration = Duration::from_millis(500);
 const SELF_RESET_TIME: Duration = Duration::from_millis(500);
 

@@ -20,7 +20,9 @@ use crate::asm24::options::Options;
 use crate::asm24::protocol::{
     REQUEST_TIMEOUT, Relayed, Shortcut, claim_relayed, mark_indeterminate, repeat,
 };
-use crate::asm24::wire::field_request::{Arming, FieldRequest, Stream, completion_record};
+use crate::asm24::wire::field_request::{
+    Arming, FieldRequest, Stream, completion_record, longest_xdata_read,
+};
 use crate::asm24::wire::registers::{Bank, LTSSM, LTSSM_UP};
 use crate::asm24::wire::sram_map::{FRONT_PAGE, is_in_window};
 use crate::usb::{Buffer, Operation, Pipe, Port, Request};
@@ -234,7 +236,7 @@ impl Translator {
         armed: Option<Arming>,
         data: &mut Buffer,
     ) -> Result<Option<Purpose>> {
-        let longest_read = if self.driver.port().speed().is_super() { 255 } else { 64 };
+        let longest_read = longest_xdata_read(self.driver.port().speed());
         match (step, self.completion) {
             (Step::Accept, _) => {}
             (Step::Completion, Some(record)) => *data = record[..].into(),

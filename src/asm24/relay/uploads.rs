@@ -30,7 +30,7 @@ use crate::asm24::protocol::{
 use crate::asm24::wire::field_request::{Arming, xdata_request};
 use crate::asm24::wire::registers::Bank;
 use crate::asm24::wire::sram_map::{FENCE_PAGE, FRONT_PAGE, SLOT, SRAM_SIZE};
-use crate::usb::{Pipe, Port, Request, Setup};
+use crate::usb::{Pipe, Port};
 use crate::{Error, ErrorKind, Layer, Result};
 
 /// How long the card has to copy an upload before a stale marker in it is removed.
@@ -138,14 +138,15 @@ impl Uploads {
         if when_idle || field.is_holding_xdata() && self.replaced.is_none() {
             return field.arm_for_program(arming, when_idle);
         }
-        start_request(field.lend()?, arming.setup())?;
+        field.lend()?.start_control(arming.setup(), &[], REQUEST_TIMEOUT)?;
         field.note_arming(arming);
         let is_slot_0_moving = flights
             .flying(Pipe::BulkOut)
             .any(|it| matches!(it.purpose, Purpose::Upload(Arming { slot: 0, .. })));
         let old_start = self.replaced.take_if(|_| !is_slot_0_moving);
         if let Some(bytes) = old_start {
-            start_request(field.port(), xdata_request(FRONT_PAGE.xdata, bytes.len()))?;
+            let setup = xdata_request(FRONT_PAGE.xdata, bytes.len());
+            field.port().start_control(setup, &[], REQUEST_TIMEOUT)?;
         }
         self.pending = Some(Pending { arming, old_start });
         Ok(())
@@ -171,7 +172,8 @@ impl Uploads {
     ) -> Result<bool> {
         let Some(Pending { arming, old_start }) = self.pending.take() else { return Ok(false) };
         if let Some((address, data)) = &read {
-            start_request(driver.port(), xdata_request(*address, data.len()))?;
+            let setup = xdata_request(*address, data.len());
+            driver.port().start_control(setup, &[], REQUEST_TIMEOUT)?;
         }
         if let Err(cause) = driver.port().finish(Pipe::Control) {
             return restart(driver, flights, Some(arming), cause).map(|()| false);
@@ -332,8 +334,4 @@ fn fence_reaches(field: &mut Field, count: u8) -> Result<bool> {
 fn stale_marker() -> Error {
     let message = "old data in the SRAM equals the marker of the program's next upload";
     Error::new(Layer::Dma, ErrorKind::Stale, message)
-}
-
-fn start_request(port: &mut Port, setup: Setup) -> Result<()> {
-    port.start_with(Request::Control { setup, timeout: REQUEST_TIMEOUT }, &[], REQUEST_TIMEOUT)
 }

@@ -4,10 +4,10 @@ use super::registers::Bank;
 use super::sram_map::{SECTOR, SLOT, SRAM_SIZE};
 use super::tlp::{FOUR_GIB, Reply, Tlp};
 use crate::pci::Address;
-use crate::usb::{Request, Setup};
+use crate::usb::{Request, Setup, Speed};
 
-const VENDOR_OUT: u8 = 0x40;
-const VENDOR_IN: u8 = 0xc0;
+pub(crate) const VENDOR_OUT: u8 = 0x40;
+pub(crate) const VENDOR_IN: u8 = 0xc0;
 
 const MEMORY_READ: u8 = 0x00;
 const CONFIG_READ: u8 = 0x04;
@@ -107,6 +107,12 @@ pub(crate) fn tlp_request(first: Tlp, mode: TlpMode, operand: u32) -> (Setup, [u
 /// The request that reads `len` bytes of the main XDATA bank.
 pub(crate) fn xdata_request(address: u16, len: usize) -> Setup {
     Setup { request_type: VENDOR_IN, request: 0xe4, value: address, index: 0, length: len as u16 }
+}
+
+/// The firmware cannot end an answer of several packets, and 255 bytes is the most that hardware
+/// has been seen to give.
+pub(crate) fn longest_xdata_read(speed: Speed) -> usize {
+    if speed.is_super() { 255 } else { 64 }
 }
 
 /// The requests that write `data` to XDATA, a byte each.

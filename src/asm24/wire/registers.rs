@@ -4,6 +4,17 @@
 pub(crate) const LTSSM: u16 = 0xb450;
 pub(crate) const LTSSM_UP: u8 = 0x78;
 
+/// The address of the last TLP, or of a stream's next one.
+pub(crate) const TLP_ADDRESS: u16 = 0xb218;
+pub(crate) const TLP_STATUS: u16 = 0xb296;
+pub(crate) const TLP_FAILED: u8 = 1 << 0;
+pub(crate) const TLP_COMPLETED: u8 = 1 << 1;
+
+/// Decodes [`TLP_ADDRESS`]: two big-endian dwords, the low one first.
+pub(crate) fn tlp_address(bytes: [u8; 8]) -> u64 {
+    u64::from_be_bytes(bytes).rotate_left(32)
+}
+
 /// A plane of the bridge CPU's external memory (XDATA).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Bank {

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use usbpci::pci::{self, Address, BarKind, Capability, CapabilityId, Description, Snapshot, names};
 use usbpci::{Error, ErrorKind, PciDevice, PciDeviceExt, Result, bringup, native};
 
-pub const HEADER_SIZE: usize = 64;
+use crate::inspect::{self, HEADER_SIZE};
+
 pub const STANDARD_SIZE: usize = 256;
 pub const EXTENDED_SIZE: usize = 4096;
 
@@ -43,9 +44,7 @@ impl Entry {
 
     /// Copies the header.
     pub fn from_device(device: Box<dyn PciDevice>) -> Result<Self> {
-        let mut header = vec![0; HEADER_SIZE];
-        device.read_config(0, &mut header)?;
-        let mut entry = Self::from_dump(Snapshot::new(device.identity().address, header));
+        let mut entry = Self::from_dump(inspect::header(&*device)?);
         let listed = |bar: pci::Bar| ListedBar {
             index: bar.index,
             kind: bar.kind,

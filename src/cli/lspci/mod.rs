@@ -11,7 +11,7 @@ use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
-use entry::{EXTENDED_SIZE, Entry, HEADER_SIZE, STANDARD_SIZE, device_label, label};
+use entry::{EXTENDED_SIZE, Entry, STANDARD_SIZE, device_label, label};
 use serde_json::Value;
 use usbpci::PciDevice;
 use usbpci::asm24::Bridge;
@@ -75,7 +75,7 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
     let hex_size = match args.hex {
         _ if args.tree || context.args.json => 0,
         0 => 0,
-        1 | 2 => HEADER_SIZE,
+        1 | 2 => inspect::HEADER_SIZE,
         3 => STANDARD_SIZE,
         _ => EXTENDED_SIZE,
     };

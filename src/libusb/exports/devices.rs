@@ -80,7 +80,7 @@ pub(super) fn shown_as(
     Ok(entries(&mut process, dock))
 }
 
-fn entries(process: &mut Process, dock: usize) -> Vec<Pointer> {
+pub(super) fn entries(process: &mut Process, dock: usize) -> Vec<Pointer> {
     let known = &mut process.docks[dock];
     known.listing.list(&known.info).map(|entry| Entry { dock, entry }.device()).collect()
 }

@@ -8,9 +8,8 @@ use std::ffi::c_int;
 use std::ptr::null_mut;
 
 use super::descriptors::describe;
-use super::devices::{Devices, location, shown_as};
+use super::devices::{Devices, entries, location, shown_as};
 use super::dispatch::{of_system, on_context};
-use super::tokens::Entry;
 use super::{Out, Pointer, answer, guarded, wakeups};
 use crate::libusb::codes::Code;
 use crate::libusb::process;
@@ -51,8 +50,7 @@ fn was_shown_as(device: Pointer) -> Result<Vec<Pointer>, Code> {
     let Some(dock) = process.docks.iter().position(is_twin) else {
         return Ok(Vec::from_iter((!process.hidden.contains(&location)).then_some(device)));
     };
-    let known = &mut process.docks[dock];
-    Ok(known.listing.list(&known.info).map(|entry| Entry { dock, entry }.device()).collect())
+    Ok(entries(&mut process, dock))
 }
 
 /// The callback that the system's libusb gets in place of the program's.

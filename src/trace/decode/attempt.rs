@@ -6,12 +6,7 @@
 
 use super::event::{Access, Space, Verb};
 use crate::asm24::Bank;
-
-/// The address of the last TLP, or of a stream's next one: two big-endian dwords, the low one
-/// first.
-const ENGINE_ADDRESS: u64 = 0xb218;
-const ENGINE_FLAGS: u64 = 0xb296;
-const COMPLETED: u8 = 1 << 1;
+use crate::asm24::wire::registers::{TLP_ADDRESS, TLP_COMPLETED, TLP_STATUS, tlp_address};
 
 /// An F0 request, and what the capture has shown of its fate.
 pub(super) struct Attempt {
@@ -48,11 +43,12 @@ impl Attempt {
         if (read.verb, read.space) != (Verb::Read, Space::Xdata(Bank::Main)) {
             return;
         }
-        let from = |register: u64| read.data.get(register.checked_sub(read.offset)? as usize..);
-        if let Some(bytes) = from(ENGINE_ADDRESS).and_then(<[u8]>::first_chunk) {
-            self.engine_address = Some(u64::from_be_bytes(*bytes).rotate_left(32));
-        } else if let Some(flags) = from(ENGINE_FLAGS).and_then(<[u8]>::first) {
-            self.is_engine_completed = Some(flags & COMPLETED != 0);
+        let from =
+            |register: u16| read.data.get(u64::from(register).checked_sub(read.offset)? as usize..);
+        if let Some(bytes) = from(TLP_ADDRESS).and_then(<[u8]>::first_chunk) {
+            self.engine_address = Some(tlp_address(*bytes));
+        } else if let Some(flags) = from(TLP_STATUS).and_then(<[u8]>::first) {
+            self.is_engine_completed = Some(flags & TLP_COMPLETED != 0);
         }
     }
 

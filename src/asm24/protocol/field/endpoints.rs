@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use crate::asm24::protocol::journal::{Journal, RecoveryStep};
 use crate::asm24::protocol::repeat::Connection;
-use crate::asm24::wire::field_request::xdata_writes;
+use crate::asm24::wire::field_request::{
+    VENDOR_IN, VENDOR_OUT, longest_xdata_read, xdata_request, xdata_writes,
+};
 use crate::asm24::wire::registers::Bank;
-use crate::usb::{Operation, Pipe, Port, Request, Setup};
+use crate::usb::{Operation, Pipe, Port, Setup};
 use crate::{Error, ErrorKind, Layer, Result};
 
-pub(crate) const VENDOR_IN: u8 = 0xc0;
-pub(crate) const VENDOR_OUT: u8 = 0x40;
 const READ_XDATA: u8 = 0xe4;
 pub(super) const POWER: u8 = 0xf3;
 
@@ -124,9 +124,9 @@ impl Endpoints {
     /// Makes `requests`, which send no data, in one round trip, and returns their answers end to
     /// end. After an error, those are left that are not known to have succeeded.
     pub fn request_together(&mut self, requests: &mut VecDeque<Setup>) -> Result<Vec<u8>> {
-        let (mut answers, timeout) = (Vec::new(), REQUEST_TIMEOUT);
+        let mut answers = Vec::new();
         for &setup in &*requests {
-            self.port.start_with(Request::Control { setup, timeout }, &[], timeout)?;
+            self.port.start_control(setup, &[], REQUEST_TIMEOUT)?;
         }
         while let Some(setup) = requests.front() {
             let start = answers.len();
@@ -147,9 +147,7 @@ impl Endpoints {
     }
 
     pub(super) fn read_xdata(&mut self, bank: Bank, address: u16, data: &mut [u8]) -> Result<()> {
-        // The firmware cannot end an answer of several packets, and 255 bytes is the most that
-        // hardware has been seen to give.
-        let limit = if self.port.speed().is_super() { 255 } else { 64 };
+        let limit = longest_xdata_read(self.port.speed());
         for (index, piece) in data.chunks_mut(limit).enumerate() {
             let at = address + (index * limit) as u16;
             self.query(READ_XDATA, at, (bank as u16) << 8, piece)
@@ -177,11 +175,9 @@ impl Endpoints {
             return error;
         }
         self.port.abandon(Pipe::Control);
-        let setup =
-            Setup { request_type: VENDOR_IN, request: READ_XDATA, value: 0, index: 0, length: 1 };
         for _ in 0..PROBES {
             self.port.clock().sleep(self.gap);
-            match self.port.control_in(setup, &mut [0], PROBE_TIMEOUT) {
+            match self.port.control_in(xdata_request(0, 1), &mut [0], PROBE_TIMEOUT) {
                 Ok(_) => return error,
                 Err(worse) if !worse.is_transient() => return worse.context(error.message()),
                 Err(other) if other.kind() != ErrorKind::Timeout => return error,

@@ -64,7 +64,7 @@ impl Field {
         Ok(field)
     }
 
-    /// Only XDATA reads and telemetry may be used: they are safe beside the owner's traffic.
+    /// Only XDATA reads and telemetry may be used, which leave the owner's streams and TLPs alone.
     pub fn observe(port: Port) -> Self {
         Self::with(Endpoints::new(port, Duration::ZERO))
     }

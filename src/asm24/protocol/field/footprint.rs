@@ -21,16 +21,13 @@ use std::time::Duration;
 use super::endpoints::Endpoints;
 use crate::Result;
 use crate::asm24::protocol::repeat::repeat_within;
-use crate::asm24::wire::registers::Bank;
+use crate::asm24::wire::registers::{
+    Bank, TLP_ADDRESS, TLP_COMPLETED, TLP_FAILED, TLP_STATUS, tlp_address,
+};
 use crate::asm24::wire::tlp::Tlp;
 
-/// The address registers in XDATA: bits 31:0 and then bits 63:32, each with its highest byte first.
-const ADDRESS: u16 = 0xb218;
-const FLAGS: u16 = 0xb296;
 /// Bit 0 is set if the last completion had data.
 const COMPLETION_KIND: u16 = 0xb284;
-const FAILED: u8 = 1 << 0;
-const COMPLETED: u8 = 1 << 1;
 /// The longest that PCIe lets a completion take by default.
 const COMPLETION_TIMEOUT: Duration = Duration::from_millis(50);
 
@@ -109,8 +106,8 @@ impl Tlps {
 
 pub(super) fn read_address(endpoints: &mut Endpoints) -> Result<u64> {
     let mut bytes = [0; 8];
-    endpoints.read_xdata(Bank::Main, ADDRESS, &mut bytes)?;
-    Ok(u64::from_be_bytes(bytes).rotate_left(32))
+    endpoints.read_xdata(Bank::Main, TLP_ADDRESS, &mut bytes)?;
+    Ok(tlp_address(bytes))
 }
 
 /// The kind of completion that the engine holds. `None` if it has flagged an error, which says
@@ -124,11 +121,12 @@ fn read_answer(endpoints: &mut Endpoints, may_be_pending: bool) -> Result<Option
         repeat_within(endpoints, |it| it.read_xdata(Bank::Main, address, &mut byte))
             .map(|()| byte[0])
     };
-    let look = || Ok(Some(read(FLAGS)? & (FAILED | COMPLETED)).filter(|&flags| flags != 0));
+    let look =
+        || Ok(Some(read(TLP_STATUS)? & (TLP_FAILED | TLP_COMPLETED)).filter(|&flags| flags != 0));
     Ok(match clock.poll(patience, look)? {
         None => Some(Answer::None),
-        Some(COMPLETED) if read(COMPLETION_KIND)? & 1 == 0 => Some(Answer::Empty),
-        Some(COMPLETED) => Some(Answer::Data),
+        Some(TLP_COMPLETED) if read(COMPLETION_KIND)? & 1 == 0 => Some(Answer::Empty),
+        Some(TLP_COMPLETED) => Some(Answer::Data),
         Some(_) => None,
     })
 }

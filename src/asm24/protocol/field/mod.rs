@@ -14,6 +14,6 @@ mod sram;
 mod trials;
 
 pub(crate) use clearing::LANDING_TIME;
+pub(super) use endpoints::Leftover;
 pub(crate) use endpoints::REQUEST_TIMEOUT;
-pub(super) use endpoints::{Leftover, VENDOR_IN, VENDOR_OUT};
 pub(crate) use firmware::Field;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::endpoints::{POWER, REQUEST_TIMEOUT, VENDOR_IN};
+use super::endpoints::{POWER, REQUEST_TIMEOUT};
 use super::firmware::Field;
 use super::footprint::Tlps;
 use super::sending::Access;
@@ -10,6 +10,7 @@ use crate::asm24::protocol::interface::{Protocol, read_singly, write_singly};
 use crate::asm24::protocol::repeat::Connection;
 use crate::asm24::protocol::sram_engine::SramEngine;
 use crate::asm24::protocol::verdicts::Shortcut;
+use crate::asm24::wire::field_request::VENDOR_IN;
 use crate::asm24::wire::registers::{Bank, Telemetry};
 use crate::asm24::wire::sram_map::is_in_window;
 use crate::asm24::wire::tlp::{FOUR_GIB, Reply, Tlp};

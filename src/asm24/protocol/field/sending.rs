@@ -146,8 +146,8 @@ impl Field {
     }
 
     fn start_request(&mut self, tlp: Tlp, mode: TlpMode, operand: u32) -> Result<()> {
-        let ((setup, payload), timeout) = (tlp_request(tlp, mode, operand), REQUEST_TIMEOUT);
-        self.port().start_with(Request::Control { setup, timeout }, &payload, timeout)
+        let (setup, payload) = tlp_request(tlp, mode, operand);
+        self.port().start_control(setup, &payload, REQUEST_TIMEOUT)
     }
 
     /// Waits for an F0 request or a write stream's data.

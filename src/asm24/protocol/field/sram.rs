@@ -92,16 +92,12 @@ impl Field {
     }
 
     fn finish_fence_read(&mut self) -> Result<u8> {
-        let buffer = self.port().finish(Pipe::Control)?;
-        self.port().require_whole(buffer.len(), 1)?;
-        let value = buffer[0];
-        self.port().recycle(buffer);
-        Ok(value)
+        let mut count = [0];
+        self.port().finish_into(Pipe::Control, &mut count).map(|()| count[0])
     }
 
     fn start_control(&mut self, setup: Setup) -> Result<()> {
-        let (buffer, timeout) = (self.port().spare_buffer(), REQUEST_TIMEOUT);
-        self.port().start(Request::Control { setup, timeout }, buffer, timeout)
+        self.port().start_control(setup, &[], REQUEST_TIMEOUT)
     }
 
     /// Queues the transfers that take one download from the engine.

@@ -18,8 +18,9 @@ use super::backlog::Backlog;
 use crate::Result;
 use crate::asm24::options::Options;
 use crate::asm24::protocol::extensions::{self, OPEN, out_of_step};
-use crate::asm24::protocol::field::{Field, REQUEST_TIMEOUT, VENDOR_OUT};
+use crate::asm24::protocol::field::{Field, REQUEST_TIMEOUT};
 use crate::asm24::protocol::sram_engine::Owner;
+use crate::asm24::wire::field_request::VENDOR_OUT;
 use crate::asm24::wire::list::{Failure, REPLY_HEADER, Report, THEN_CLOSE};
 use crate::usb::{Buffer, Pipe, Request, Setup};
 
@@ -129,9 +130,7 @@ impl Lists {
         }
         let setup =
             Setup { request_type: VENDOR_OUT, request: OPEN, value: 0, index: 0, length: 0 };
-        let request = Request::Control { setup, timeout: REQUEST_TIMEOUT };
-        let buffer = self.field.endpoints.port.spare_buffer();
-        self.field.endpoints.port.start(request, buffer, REQUEST_TIMEOUT)?;
+        self.field.endpoints.port.start_control(setup, &[], REQUEST_TIMEOUT)?;
         self.is_open = true;
         Ok(())
     }
