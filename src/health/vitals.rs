@@ -6,8 +6,6 @@ use super::finding::Finding;
 use crate::asm24::{Firmware, Link, LinkState, Telemetry};
 use crate::usb::DeviceInfo;
 
-/// Below this, a 12 V supply is not doing its job. Exactly zero is what no monitor reads.
-const DEAD_MILLIVOLTS: u16 = 9000;
 /// PCIe lets a slot's 12 V fall by 8%.
 const LOW_MILLIVOLTS: u16 = 11_040;
 
@@ -56,7 +54,7 @@ pub fn power(link: &Link, supply: Option<Telemetry>) -> Finding {
         (LinkState::Off, _) => Finding::broken("power", "slot-off", "the slot is switched off")
             .then("Run `usbpci power on`, or `usbpci power on --atx` if the dock switches an ATX supply."),
         (_, 0) => Finding::ok("power", "the slot is on; the supply is not measured"),
-        (LinkState::Detect, ..DEAD_MILLIVOLTS) => {
+        (LinkState::Detect, _) if supply.is_some_and(Telemetry::is_dead) => {
             let summary = format!("the slot has no power: the 12 V supply reads {volts}");
             Finding::broken("power", "no-supply", summary).then(
                 "Connect it and switch it on; for an ATX supply, run `usbpci power on --atx`.",
