@@ -55,6 +55,34 @@ fn start_of<const N: usize>(buffer: &DmaBuffer) -> [u8; N] {
     buffer.read(0, &mut bytes).map(|()| bytes).unwrap()
 }
 
+/// The warnings that the library logs during `call`.
+fn warnings_of(call: impl FnOnce()) -> String {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let logger = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
+    tracing::subscriber::with_default(logger.with_writer(log.reopen().unwrap()).finish(), call);
+    std::fs::read_to_string(log).unwrap()
+}
+
+#[test]
+fn a_completion_buffer_starts_zeroed_or_the_driver_is_warned() {
+    for firmware in ["field", "usbpci"] {
+        let meddler = Meddler::new(&format!("pm174x,fw={firmware}"));
+        let card = meddler.device();
+        card.set_bus_master(true).unwrap();
+        let alloc = || card.alloc_dma(DmaRequest::new(16, Completion)).unwrap();
+        let address = alloc().bus_address();
+        let leave_old_entry = move |dock: &Simulator| assert!(dock.card_write(address, &[1; 4]));
+
+        leave_old_entry(&meddler.dock);
+        assert_eq!(warnings_of(|| assert_eq!(start_of(&alloc()), [0; 4])), "");
+
+        // As on a chip whose completion page ignores the host's writes.
+        meddler.before_each_transfer(move |dock| _ = dock.card_write(address, &[1; 4]));
+        let warnings = warnings_of(|| assert_eq!(start_of(&alloc()), [1; 4]));
+        assert!(warnings.contains("0x822000 could not be zeroed"), "{firmware}: {warnings}");
+    }
+}
+
 #[test]
 fn data_that_came_unasked_is_fetched_by_its_interrupt() {
     on_both_firmwares(|rig| {

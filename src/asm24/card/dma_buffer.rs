@@ -91,9 +91,25 @@ impl ChipMemory {
     /// Zeroes a polled buffer. Each byte that is written costs a transfer, so bytes that are zero
     /// already are skipped.
     fn zero(&self, len: usize) -> Result<()> {
-        let mut old = vec![0; len];
-        self.read(0, &mut old)?;
-        (0..len).filter(|&at| old[at] != 0).try_for_each(|at| self.write(at, &[0]))
+        let dirty = self.nonzero_offsets(len)?;
+        dirty.iter().try_for_each(|&at| self.write(at, &[0]))?;
+        // No host is known to have written the completion page. If it cannot, that is no error:
+        // the card's write there still releases a download.
+        let is_unproven = self.usage == DmaUse::Completion && !dirty.is_empty();
+        if is_unproven && !self.nonzero_offsets(len)?.is_empty() {
+            tracing::warn!(
+                "the completion buffer at {:#x} could not be zeroed, so an old completion may pass \
+                 for a new one; please send us the report of `usbpci selftest`",
+                self.allocation.bus
+            );
+        }
+        Ok(())
+    }
+
+    fn nonzero_offsets(&self, len: usize) -> Result<Vec<usize>> {
+        let mut bytes = vec![0; len];
+        self.read(0, &mut bytes)?;
+        Ok(Vec::from_iter((0..len).filter(|&at| bytes[at] != 0)))
     }
 
     fn wrong_way(&self, verb: &str) -> Error {
