@@ -35,32 +35,18 @@ impl Fabric {
         }
         self.advance(at, upstream);
         let tlp = self.check_header(tlp);
-        match tlp.format_type {
-            0x40 | 0x60 => self.memory_request(at, tlp, upstream),
-            0x00 | 0x20 => {
-                let answer = self.memory_request(at, tlp, upstream);
-                self.complete_behind_dma(at, answer, upstream)
-            }
-            0x04 | 0x05 | 0x44 | 0x45 => {
-                let answer = self.config_request(at, tlp, upstream);
-                self.complete_behind_dma(at, answer, upstream)
-            }
+        let answer = match tlp.format_type {
+            0x40 | 0x60 => return self.memory_request(at, tlp, upstream),
+            0x00 | 0x20 => self.memory_request(at, tlp, upstream),
+            0x04 | 0x05 | 0x44 | 0x45 => self.config_request(at, tlp, upstream),
             other => {
                 let detail = format_args!("format and type {other:#04x} is untried on this chip");
                 self.rules.forbidden("request-type", detail);
                 let is_message = other & !HAS_DATA & !7 == 0x30;
-                if is_message { Answer::Posted } else { UNSUPPORTED }
+                return if is_message { Answer::Posted } else { UNSUPPORTED };
             }
-        }
-    }
-
-    /// A completion never overtakes the card's earlier DMA writes.
-    fn complete_behind_dma(
-        &mut self,
-        at: Nanos,
-        answer: Answer,
-        upstream: &mut dyn Upstream,
-    ) -> Answer {
+        };
+        // A completion never overtakes the card's earlier DMA writes.
         if let Some(peer) = self.peer.as_mut().filter(|peer| !peer.is_lockstep()) {
             peer.collect_dma(at, &self.tree, &self.rules, upstream);
         }
