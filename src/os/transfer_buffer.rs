@@ -142,9 +142,13 @@ impl Buffer {
         })
     }
 
+    /// A buffer in the pages that `map` gives. It is on the heap if that fails, or if the process
+    /// has used up its allowance.
     #[cfg_attr(not(any(target_os = "linux", feature = "libusb")), allow(dead_code))]
-    pub(crate) fn from_pages(pages: Pages, lease: Lease) -> Self {
-        Self(Memory::Mapped { pages, len: 0, _lease: lease })
+    pub(crate) fn mapped_by(capacity: usize, map: impl FnOnce() -> Option<Pages>) -> Self {
+        let mapped = Lease::take(capacity)
+            .and_then(|lease| Some(Memory::Mapped { pages: map()?, len: 0, _lease: lease }));
+        mapped.map_or_else(|| Self::with_capacity(capacity), Self)
     }
 }
 
@@ -212,7 +216,7 @@ mod tests {
     fn mapped_memory_is_rationed_and_outgrown() {
         let makers: [fn(Lease) -> Buffer; 2] = [
             |lease| Buffer(Memory::Nusb(OsBuffer::new(4), lease)),
-            |lease| Buffer::from_pages(Box::new(vec![0xff; 4]), lease),
+            |_lease| Buffer(Memory::Mapped { pages: Box::new(vec![0xff; 4]), len: 0, _lease }),
         ];
         for make in makers {
             let mut buffer = make(Lease::take(MAPPED_LIMIT).unwrap());

@@ -13,7 +13,6 @@ use super::framing;
 use super::handle::Handle;
 use super::libusb_ffi::Transfer;
 use super::libusb_memory::DeviceMemory;
-use crate::os::transfer_buffer::Lease;
 use crate::usb::{Buffer, Completion, Pipe, Request};
 use crate::{Error, ErrorKind, Layer, Result};
 
@@ -137,10 +136,7 @@ impl Handle for LibusbHandle {
     }
 
     fn allocate(&mut self, capacity: usize) -> Buffer {
-        let mapped = Lease::take(capacity).and_then(|lease| {
-            Some(Buffer::from_pages(Box::new(DeviceMemory::map(&self.device, capacity)?), lease))
-        });
-        mapped.unwrap_or_else(|| Buffer::with_capacity(capacity))
+        Buffer::mapped_by(capacity, || Some(Box::new(DeviceMemory::map(&self.device, capacity)?)))
     }
 
     fn submit(&mut self, request: Request, buffer: Buffer) -> Result<(), Buffer> {

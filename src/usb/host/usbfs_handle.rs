@@ -15,7 +15,6 @@ use super::discovery::Attached;
 use super::framing;
 use super::handle::Handle;
 use super::usbfs_ioctls::{Reaped, Usbfs};
-use crate::os::transfer_buffer::Lease;
 use crate::usb::{Buffer, Completion, Fault, Pipe, Request};
 use crate::{Error, ErrorKind, Layer, Result};
 
@@ -120,10 +119,7 @@ impl Handle for UsbfsHandle {
     }
 
     fn allocate(&mut self, capacity: usize) -> Buffer {
-        let mapped = Lease::take(capacity).and_then(|lease| {
-            Some(Buffer::from_pages(Box::new(self.device.map(capacity)?), lease))
-        });
-        mapped.unwrap_or_else(|| Buffer::with_capacity(capacity))
+        Buffer::mapped_by(capacity, || Some(Box::new(self.device.map(capacity)?)))
     }
 
     fn submit(&mut self, request: Request, buffer: Buffer) -> Result<(), Buffer> {
