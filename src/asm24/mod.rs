@@ -18,6 +18,7 @@ mod sram;
 pub(crate) mod wire;
 
 pub use card::{Bridge, Monitor};
+pub(crate) use link::dead_supply_advice;
 pub use link::{Link, LinkState};
 pub use options::Options;
 #[doc(hidden)]

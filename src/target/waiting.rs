@@ -3,9 +3,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::asm24::{LinkState, Monitor};
+use crate::asm24::{LinkState, Monitor, dead_supply_advice};
 use crate::clock::check_stop;
-use crate::remedy::Remedy;
 use crate::sync::lock;
 use crate::usb::{Assumption, Buffer, Completion, DeviceInfo, Operation, Pipe, Request, Transport};
 use crate::{Clock, Error, ErrorKind, Layer, Result};
@@ -87,10 +86,7 @@ pub(super) fn require_supply(transport: Box<dyn Transport>) -> Result<()> {
         Some(supply) if monitor.link()?.state != LinkState::Up => {
             let volts = f64::from(supply.millivolts) / 1e3;
             let message = format!("the 12 V supply reads {volts:.1} V");
-            Err(Error::new(Layer::Pcie, ErrorKind::LinkDown, message).advise(format!(
-                "connect it and switch it on; for an ATX supply, {}",
-                Remedy::SwitchAtxOn
-            )))
+            Err(Error::new(Layer::Pcie, ErrorKind::LinkDown, message).advise(dead_supply_advice()))
         }
         _ => Ok(()),
     }

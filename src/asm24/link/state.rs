@@ -179,6 +179,10 @@ pub(crate) fn require_up(protocol: &mut dyn Protocol, link: Link) -> Result<()> 
     Err(supply_fault(protocol, link)?.unwrap_or(error))
 }
 
+pub(crate) fn dead_supply_advice() -> String {
+    format!("connect it and switch it on; for an ATX supply, {}", Remedy::SwitchAtxOn)
+}
+
 fn supply_fault(protocol: &mut dyn Protocol, link: Link) -> Result<Option<Error>> {
     let Some(supply) = telemetry(protocol)? else { return Ok(None) };
     let volts = f64::from(supply.millivolts) / 1e3;
@@ -190,7 +194,7 @@ fn supply_fault(protocol: &mut dyn Protocol, link: Link) -> Result<Option<Error>
     } else if link.state == LinkState::Detect && supply.is_dead() {
         Some(link.down(
             format_args!("the card has no power, since the 12 V supply reads {volts:.1} V"),
-            &format!("connect it and switch it on; for an ATX supply, {}", Remedy::SwitchAtxOn),
+            &dead_supply_advice(),
         ))
     } else {
         None
