@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use usbpci::asm24::{Bridge, RecoveryStep};
 use usbpci::sim::Mishap;
-use usbpci::usb::{Buffer, Completion, DeviceInfo, Operation, Pipe, Request, Transport};
-use usbpci::{Caching, Clock, ErrorKind, PciDeviceExt};
+use usbpci::usb::{Completion, Pipe, Request, Transport};
+use usbpci::{Caching, ErrorKind, PciDeviceExt};
 
 use crate::card::LOOKS;
+use crate::support::tap::Tap;
 use crate::support::{Dock, noise};
 use crate::{FIRMWARES, Rig, kind};
 
@@ -97,24 +98,11 @@ fn no_read_invents_data_whatever_happens_behind_the_drivers_back() {
 
 /// A firmware that clears the TLP engine's flags after a read stream, as a later build might.
 struct Forgetful {
-    usb: Box<dyn Transport>,
     has_streamed: bool,
 }
 
-impl Transport for Forgetful {
-    fn info(&self) -> &DeviceInfo {
-        self.usb.info()
-    }
-
-    fn clock(&self) -> Clock {
-        self.usb.clock()
-    }
-
-    fn perform(&mut self, operation: Operation) -> usbpci::Result<()> {
-        self.usb.perform(operation)
-    }
-
-    fn submit(&mut self, request: Request, buffer: Buffer) {
+impl Tap for Forgetful {
+    fn before_submit(&mut self, request: Request) {
         self.has_streamed = match request {
             Request::Control { setup, .. }
                 if (setup.request_type, setup.request) == (0xc0, 0xf0) =>
@@ -123,26 +111,26 @@ impl Transport for Forgetful {
             }
             other => matches!(other, Request::BulkIn { .. }),
         };
-        self.usb.submit(request, buffer);
     }
 
-    fn reap(&mut self, pipe: Pipe, timeout: Duration) -> Option<Completion> {
-        let mut completion = self.usb.reap(pipe, timeout)?;
+    fn reap(
+        &mut self,
+        usb: &mut dyn Transport,
+        pipe: Pipe,
+        timeout: Duration,
+    ) -> Option<Completion> {
+        let mut completion = usb.reap(pipe, timeout)?;
         if self.has_streamed && pipe == Pipe::Control && completion.buffer.len() == 8 {
             completion.buffer.copy_from_slice(&[0, 0, 0, 0, 0, 0, 0, 0xff]);
         }
         Some(completion)
-    }
-
-    fn cancel(&mut self, pipe: Pipe) {
-        self.usb.cancel(pipe);
     }
 }
 
 #[test]
 fn a_firmware_that_forgets_how_a_stream_ended_is_checked_another_way() {
     let dock = Dock::new("pm174x,fw=field");
-    let usb = Box::new(Forgetful { usb: dock.sim.connect(), has_streamed: false });
+    let usb = Forgetful { has_streamed: false }.on(dock.sim.connect());
     let bridge = Bridge::open(usb, dock.options()).unwrap();
     reads_are_true_or_fail(&dock, &bridge, 9, 70);
     let memory = bridge.device(None).unwrap().map_bar(0, Caching::Uncached).unwrap();

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use usbpci::sim::{CardAccess, Simulator};
-use usbpci::usb::{Buffer, Completion, DeviceInfo, Operation, Pipe, Request, Transport};
-use usbpci::{Clock, Result};
+use usbpci::usb::{Completion, Pipe, Transport};
 
 use crate::program::{FENCE, deliver};
+use crate::support::tap::Tap;
 
 const DOORBELL_BAR: u8 = 2;
 /// How often a card with work in hand looks at the dock.
@@ -46,7 +46,7 @@ impl Gpu {
 
     /// The dock, with this card at work whenever the host waits for a transfer.
     pub fn connect(&self) -> Box<dyn Transport> {
-        Box::new(Cable { usb: self.sim.connect(), gpu: self.clone() })
+        self.clone().on(self.sim.connect())
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -90,39 +90,19 @@ impl Gpu {
     }
 }
 
-struct Cable {
-    usb: Box<dyn Transport>,
-    gpu: Gpu,
-}
-
-impl Transport for Cable {
-    fn info(&self) -> &DeviceInfo {
-        self.usb.info()
-    }
-
-    fn clock(&self) -> Clock {
-        self.usb.clock()
-    }
-
-    fn perform(&mut self, operation: Operation) -> Result<()> {
-        self.usb.perform(operation)
-    }
-
-    fn submit(&mut self, request: Request, buffer: Buffer) {
-        self.usb.submit(request, buffer);
-    }
-
-    fn reap(&mut self, pipe: Pipe, mut timeout: Duration) -> Option<Completion> {
-        while self.gpu.work() && timeout > LOOK {
-            if let Some(done) = self.usb.reap(pipe, LOOK) {
+impl Tap for Gpu {
+    fn reap(
+        &mut self,
+        usb: &mut dyn Transport,
+        pipe: Pipe,
+        mut timeout: Duration,
+    ) -> Option<Completion> {
+        while self.work() && timeout > LOOK {
+            if let Some(done) = usb.reap(pipe, LOOK) {
                 return Some(done);
             }
             timeout -= LOOK;
         }
-        self.usb.reap(pipe, timeout)
-    }
-
-    fn cancel(&mut self, pipe: Pipe) {
-        self.usb.cancel(pipe);
+        usb.reap(pipe, timeout)
     }
 }

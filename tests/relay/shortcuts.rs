@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use usbpci::asm24::{Bridge, Relay};
 use usbpci::sim::Simulator;
-use usbpci::usb::{Buffer, Completion, DeviceInfo, Operation, Pipe, Request, Transport};
+use usbpci::usb::{Completion, Pipe, Request, Transport};
 use usbpci::{Caching, ErrorKind};
 
 use crate::program::*;
+use crate::support::tap::Tap;
 use crate::support::{Dock, noise};
 
 const HALF: usize = 256 << 10;
@@ -177,39 +178,21 @@ fn a_pause_or_plain_field_requests_turn_pairing_off() {
 }
 
 /// A cable on which the card's count passes 0x100 in the middle of one read of the fence.
-struct Tearing {
-    dock: Box<dyn Transport>,
-    sim: Simulator,
-}
+struct Tearing(Simulator);
 
-impl Transport for Tearing {
-    fn info(&self) -> &DeviceInfo {
-        self.dock.info()
-    }
-
-    fn clock(&self) -> usbpci::Clock {
-        self.dock.clock()
-    }
-
-    fn perform(&mut self, operation: Operation) -> usbpci::Result<()> {
-        self.dock.perform(operation)
-    }
-
-    fn submit(&mut self, request: Request, buffer: Buffer) {
-        self.dock.submit(request, buffer);
-    }
-
-    fn reap(&mut self, pipe: Pipe, timeout: Duration) -> Option<Completion> {
-        let mut done = self.dock.reap(pipe, timeout)?;
+impl Tap for Tearing {
+    fn reap(
+        &mut self,
+        usb: &mut dyn Transport,
+        pipe: Pipe,
+        timeout: Duration,
+    ) -> Option<Completion> {
+        let mut done = usb.reap(pipe, timeout)?;
         if done.buffer[..] == 0xff_u64.to_le_bytes() {
-            assert!(self.sim.card_write(FENCE, &0x100_u64.to_le_bytes()));
+            assert!(self.0.card_write(FENCE, &0x100_u64.to_le_bytes()));
             done.buffer[1] = 1;
         }
         Some(done)
-    }
-
-    fn cancel(&mut self, pipe: Pipe) {
-        self.dock.cancel(pipe);
     }
 }
 
@@ -217,7 +200,7 @@ impl Transport for Tearing {
 fn a_torn_fence_is_read_again() {
     for (is_direct, expected) in [(true, 0x1ff_u64), (false, 0x100)] {
         let dock = Dock::new("rx7900xtx,strict=off");
-        let cable = Box::new(Tearing { dock: dock.sim.connect(), sim: dock.sim.clone() });
+        let cable = Tearing(dock.sim.clone()).on(dock.sim.connect());
         let relay =
             if is_direct { Relay::direct(cable) } else { Relay::new(cable, dock.options()) };
         let mut program = Program::bring_up(Box::new(relay));

@@ -1,14 +1,13 @@
 //! A card that acts in the middle of the host's calls.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
+use usbpci::PciDevice;
 use usbpci::asm24::{Bridge, Options};
 use usbpci::sim::Simulator;
-use usbpci::usb::{
-    Assumption, Buffer, Completion, DeviceInfo, Operation, Pipe, Request, Transport,
-};
-use usbpci::{Clock, PciDevice, Result};
+use usbpci::usb::Request;
+
+use crate::support::tap::Tap;
 
 type Action = Box<dyn FnMut(&Simulator) + Send>;
 
@@ -29,8 +28,8 @@ impl Meddler {
     pub fn device(&self) -> Box<dyn PciDevice> {
         let mut options = Options::default();
         (options.interrupts, options.layout_cache) = (true, None);
-        let cable = Cable(self.dock.connect(), self.clone());
-        Bridge::open(Box::new(cable), options).unwrap().device(None).unwrap()
+        let cable = self.clone().on(self.dock.connect());
+        Bridge::open(cable, options).unwrap().device(None).unwrap()
     }
 
     pub fn before_each_transfer(&self, action: impl FnMut(&Simulator) + Send + 'static) {
@@ -38,38 +37,11 @@ impl Meddler {
     }
 }
 
-struct Cable(Box<dyn Transport>, Meddler);
-
-impl Transport for Cable {
-    fn info(&self) -> &DeviceInfo {
-        self.0.info()
-    }
-
-    fn clock(&self) -> Clock {
-        self.0.clock()
-    }
-
-    fn perform(&mut self, operation: Operation) -> Result<()> {
-        self.0.perform(operation)
-    }
-
-    fn submit(&mut self, request: Request, buffer: Buffer) {
+impl Tap for Meddler {
+    fn before_submit(&mut self, _: Request) {
         // After a failed assertion in the action, drops still make transfers.
-        if let Ok(mut action) = self.1.action.lock() {
-            action(&self.1.dock);
+        if let Ok(mut action) = self.action.lock() {
+            action(&self.dock);
         }
-        self.0.submit(request, buffer);
-    }
-
-    fn reap(&mut self, pipe: Pipe, timeout: Duration) -> Option<Completion> {
-        self.0.reap(pipe, timeout)
-    }
-
-    fn cancel(&mut self, pipe: Pipe) {
-        self.0.cancel(pipe);
-    }
-
-    fn assume(&mut self, assumption: Assumption<'_>) {
-        self.0.assume(assumption);
     }
 }

@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test binary uses only a part")]
 
+pub mod tap;
+
 use std::process::{Command, Output, Stdio};
 
 use tempfile::TempDir;
